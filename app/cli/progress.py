@@ -1,0 +1,28 @@
+"""The progress bar that long commands share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[..., None]]:
+    """Yields `report(fraction, note="", label=label)`; each label gets a bar on standard error."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bars:
+        tasks = {}
+
+        def report(fraction: float, note: str = "", label: str = label) -> None:
+            if label not in tasks:
+                tasks[label] = bars.add_task(label, total=1.0, note="")
+            bars.update(tasks[label], completed=fraction, note=note)
+
+        yield report

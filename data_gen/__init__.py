@@ -1,0 +1,1 @@
+"""Physics and data. Knows no network and no HTTP."""

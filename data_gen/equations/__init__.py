@@ -1,0 +1,20 @@
+"""Equations by name. A new one is one file and one row."""
+
+from data_gen.equations.base import Equation
+from data_gen.settings import Registry
+
+EQUATIONS: Registry[type[Equation]] = Registry(
+    "equation",
+    {
+        "burgers": "data_gen.equations.burgers:Burgers",
+        "darcy": "data_gen.equations.darcy:Darcy",
+        "navier-stokes": "data_gen.equations.navier_stokes:NavierStokes",
+        "navier-stokes-history": "data_gen.equations.navier_stokes_history:NavierStokesHistory",
+        "convection": "data_gen.equations.convection:Convection",
+        "cdr": "data_gen.equations.cdr:ConvectionDiffusionReaction",
+        "burgers-shock": "data_gen.equations.burgers_shock:BurgersShock",
+        "helmholtz": "data_gen.equations.helmholtz:Helmholtz",
+        "allen-cahn": "data_gen.equations.allen_cahn:AllenCahn",
+        "schrodinger": "data_gen.equations.schrodinger:Schrodinger",
+    },
+)

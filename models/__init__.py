@@ -1,0 +1,1 @@
+"""Learning and inference. Knows no HTTP."""

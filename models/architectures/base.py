@@ -1,0 +1,30 @@
+"""What every architecture offers."""
+
+from abc import abstractmethod
+from typing import ClassVar, Self
+
+from data_gen.equations.base import Equation
+from data_gen.settings import Settings
+from data_gen.signature import Signature
+from models.surrogate import Surrogate
+from models.training.stage import Stage, Task
+
+
+class Architecture(Settings):
+    """Frozen hyperparameters that build a surrogate for a signature, and the stages to train it."""
+
+    name: ClassVar[str]
+    needs_data: ClassVar[bool] = True
+    """False for an architecture that learns from the equation alone."""
+
+    def sized(self, signature: Signature, samples: int) -> Self:
+        """Fill in what was left to suit the data. The result is what a bundle stores."""
+        return self
+
+    @abstractmethod
+    def build(self, signature: Signature, equation: Equation | None) -> Surrogate:
+        """An untrained surrogate on the CPU. Raises `InputError` for a signature it cannot fit."""
+
+    @abstractmethod
+    def stages(self, surrogate: Surrogate, task: Task) -> list[Stage]:
+        """Fit the surrogate's scaling, and say how to train it. It is on the task's device."""

@@ -1,0 +1,78 @@
+"""The Fourier neural operator, in one to three dimensions."""
+
+import math
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, PositiveInt
+from torch import nn
+
+from data_gen.equations.base import Equation
+from data_gen.signature import Signature
+from models.architectures.layers import MLP, FourierBlock, FourierNetwork, Stencil
+from models.architectures.spectral import SpectralConv
+from models.grid_surrogate import GridSurrogate
+from models.training.supervised import Supervised
+
+
+class FNO(Supervised):
+    """`residual` blocks are x + W GELU(Sx + Kx); the `paper`'s are GELU(Sx + Kx)."""
+
+    name: ClassVar[str] = "fno"
+
+    width: PositiveInt | None = None
+    modes: PositiveInt | None = None
+    """Frequencies below this are kept, as far as the grid holds them."""
+    layers: PositiveInt = 4
+    block: Literal["residual", "paper"] = "residual"
+    stencil: bool = False
+    """K reads neighbouring nodes too. That is more accurate, and ties the network to its grid."""
+    resolution: int | None = Field(None, ge=2)
+    """Run the network at this many nodes per axis, whatever grid is posted."""
+    coordinates: bool = True
+    padding: float = Field(0.125, ge=0, le=1)
+    """The share by which a non-periodic axis is extended, so that its ends do not meet."""
+    head: PositiveInt = 64
+    """The projection's hidden width."""
+
+    def sized(self, signature: Signature, samples: int) -> Self:
+        dimensions = self.dimensions(signature)
+        width = self.width or {1: 48, 2: 32, 3: 16}[dimensions]
+        return self.replace(width=width, modes=self.modes or {1: 16, 2: 8, 3: 5}[dimensions])
+
+    def build(self, signature: Signature, equation: Equation | None) -> GridSurrogate:
+        surrogate = GridSurrogate(
+            signature,
+            equation,
+            coordinates=self.coordinates,
+            working_grid=self.working_grid(signature),
+        )
+        surrogate.network = self.network(surrogate)
+        return surrogate
+
+    def working_grid(self, signature: Signature) -> tuple[int, ...] | None:
+        if self.resolution:
+            return (self.resolution,) * len(signature.grid)
+        return signature.grid if self.stencil else None
+
+    def network(self, surrogate: GridSurrogate) -> FourierNetwork:
+        sized = self.sized(surrogate.signature, 0)
+        assert sized.width and sized.modes
+        width = sized.width
+        conventions = [axis.convention for axis in surrogate.space]
+        periodic = [convention == "periodic" for convention in conventions]
+        # A mode that the trained grid cannot hold would stay random, and spoil finer grids.
+        grid = surrogate.working_grid or surrogate.signature.grid
+        kept = [min(sized.modes, max(1, math.ceil((size - 1) / 2))) for size in grid]
+        modes = [2 * m for m in kept[:-1]] + kept[-1:]
+        residual = self.block == "residual"
+        blocks = [
+            FourierBlock(
+                SpectralConv(width, modes, conventions, self.padding),
+                Stencil(width, periodic) if self.stencil else nn.Linear(width, width),
+                MLP(width, width) if residual else None,
+                inner_activation=residual or index < self.layers - 1,
+            )
+            for index in range(self.layers)
+        ]
+        lift = MLP(surrogate.in_channels, width)
+        return FourierNetwork(lift, blocks, MLP(width, self.head, surrogate.out_channels))

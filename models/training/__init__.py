@@ -1,0 +1,1 @@
+"""One trainer, and the data, losses and optimiser that stages are made of."""

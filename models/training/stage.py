@@ -1,0 +1,64 @@
+"""A stage of training: what to draw, what to minimise, with which optimisers, for how long."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from data_gen.dataset import Dataset
+from data_gen.equations.base import Equation
+from data_gen.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Task:
+    """What an architecture is asked to learn from."""
+
+    device: torch.device
+    equation: Equation | None = None
+    training: Dataset | None = None
+    validation: Dataset | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters that share an optimiser."""
+
+    parameters: Sequence[torch.Tensor]
+    learning_rate: float
+    optimiser: Literal["soap", "adam", "sgd"] = "soap"
+    weight_decay: float = 0.0
+    momentum: float = 0.9
+    """For SGD."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """On a GPU, `draw`, `loss`, `backward` and the optimisers are captured in one CUDA graph.
+
+    So they keep their shapes, never read a tensor's value in Python or copy from the host, and
+    take all randomness from the generator that `draw` is given, which is on the task's device.
+    """
+
+    name: str
+    groups: Sequence[Group]
+    draw: Callable[[torch.Generator], Tensors]
+    """A batch, with samples first in every tensor, so that ranks can share it out."""
+    loss: Callable[[Tensors], torch.Tensor]
+    """A mean over the batch."""
+    share: float = 1.0
+    """This stage's part of the budget, relative to the other stages."""
+    validate: Callable[[], float] | None = None
+    """An error on held-out data. The stage ends with the weights that scored lowest."""
+    backward: Callable[[Tensors], torch.Tensor] | None = None
+    """Replaces `loss(batch).backward()`: sets each parameter's gradient and returns the loss."""
+    refresh: Callable[[int], None] | None = None
+    """Called outside the graph with the step number; may load other samples in place."""
+    state: Sequence[torch.Tensor] = ()
+    """Other tensors that a step changes in place, which checkpoints must keep."""
+    schedule: Literal["cosine", "halving", "constant"] = "cosine"
+    precision: Literal["float32", "tf32", "float16"] = "float32"
+    """Of matrix products on a GPU. The CPU always trains in float32."""
+    clip: float | None = None
+    """A cap on the gradient's norm."""
