@@ -57,7 +57,9 @@ def check_batch(
             return array
         return array[None] if count == 1 else np.broadcast_to(array, (count, *array.shape))
 
-    _check_cells(signature, {v.name: per_sample(v, arrays[v.name]) for v in signature.inputs}, steps)
+    _check_cells(
+        signature, {v.name: per_sample(v, arrays[v.name]) for v in signature.inputs}, steps
+    )
     inputs = {
         v.name: per_sample(v, check_values(v, arrays[v.name], first)) for v in signature.inputs
     }

@@ -104,7 +104,9 @@ class Bundle:
         # The weights' name carries their checksum, so renaming the manifest switches both.
         current = _weights_path(folder, self.manifest)
         write_atomically(current, weights)
-        write_atomically(folder / MANIFEST, self.manifest.model_dump_json(indent=1).encode() + b"\n")
+        write_atomically(
+            folder / MANIFEST, self.manifest.model_dump_json(indent=1).encode() + b"\n"
+        )
         for path in folder.glob("weights-*.safetensors"):
             if path != current:
                 path.unlink()

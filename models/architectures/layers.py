@@ -54,7 +54,9 @@ class _Wrap(torch.autograd.Function):
     """`_wrap`, whose automatic gradient would fill and add two whole fields for two edges."""
 
     @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, x: torch.Tensor, dim: int) -> torch.Tensor:
+    def forward(
+        ctx: torch.autograd.function.FunctionCtx, x: torch.Tensor, dim: int
+    ) -> torch.Tensor:
         ctx.dim = dim  # type: ignore[attr-defined]
         return _wrap(x, dim)
 
