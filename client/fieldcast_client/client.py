@@ -1,0 +1,87 @@
+"""The way in: a server's models and jobs."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Self, Unpack
+
+from fieldcast_client.arrays import as_arrays, encode
+from fieldcast_client.connection import Body, Connection, route
+from fieldcast_client.jobs import Job, blocks
+from fieldcast_client.model import Model, Named, Policy
+from fieldcast_client.progress import Progress, reporting
+
+
+class Client:
+    """A connection to one server, which threads may share.
+
+    `url` and `api_key` default to FIELDCAST_URL and FIELDCAST_API_KEY. `timeout` is the longest
+    silence within a request, and `patience` is how long to keep retrying a server that is busy or
+    restarting. Both are in seconds.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 600.0,
+        patience: float = 60.0,
+    ) -> None:
+        url = url or os.environ.get("FIELDCAST_URL") or "http://127.0.0.1:8000"
+        api_key = api_key or os.environ.get("FIELDCAST_API_KEY")
+        self._connection = Connection(url, api_key, timeout, patience)
+
+    def models(self) -> list[str]:
+        return [row["name"] for row in self._connection.json("GET", route("models"))["models"]]
+
+    def model(self, name: str) -> Model:
+        return Model(self._connection, name)
+
+    def submit(
+        self,
+        model: str,
+        data: str | os.PathLike[str] | Named,
+        *,
+        inputs: Sequence[str] = (),
+        progress: Progress = None,
+        **policy: Unpack[Policy],
+    ) -> Job:
+        """Start a job on a file, or on named arrays with the sample axis first.
+
+        `inputs` names the file's arrays, in the model's order, where they differ from the model's.
+        """
+        names = inputs if isinstance(inputs, str) else ",".join(inputs)
+        query = {"model": model, "inputs": names or None, **policy}
+        headers = {"Content-Type": "application/octet-stream"}
+        with reporting(progress, "upload", "bytes") as report:
+            body: Body
+            if isinstance(data, str | os.PathLike):
+                # With the length, the server can refuse a file that is too large before it is sent.
+                headers["Content-Length"] = str(Path(data).stat().st_size)
+                body = partial(blocks, Path(data), report)
+            else:
+                body = encode(as_arrays(data))
+            info = self._connection.json(
+                "POST", route("jobs"), query=query, body=body, headers=headers, repeatable=False
+            )
+        return Job(self._connection, info)
+
+    def job(self, job_id: str) -> Job:
+        return Job(self._connection, self._connection.json("GET", route("jobs", job_id)))
+
+    def jobs(self, status: str | None = None, limit: int = 100) -> list[Job]:
+        """This key's jobs, newest first."""
+        query = {"status": status, "limit": limit}
+        rows = self._connection.json("GET", route("jobs"), query=query)["jobs"]
+        return [Job(self._connection, row) for row in rows]
+
+    def close(self) -> None:
+        self._connection.http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
