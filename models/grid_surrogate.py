@@ -20,7 +20,7 @@ class GridSurrogate(Surrogate):
 
     The network maps [batch, *grid, in_channels] to [batch, *grid, out_channels]. One that is tied
     to a grid names it as `working_grid`, and other grids are resampled to and from it. A rollout's
-    network predicts the change of state.
+    network predicts the change of state. `derived` describes further fields that it is shown.
     """
 
     network: nn.Module
@@ -32,32 +32,40 @@ class GridSurrogate(Surrogate):
         *,
         coordinates: bool = True,
         working_grid: tuple[int, ...] | None = None,
+        derived: Sequence[Variable] = (),
     ) -> None:
         super().__init__(signature)
         self.equation = equation
         self.coordinates = coordinates
         self.working_grid = working_grid
         self.space = signature.space
+        self.features = (*signature.inputs, *derived)
         self.state = {o: i for i, o in signature.rollout.state} if signature.rollout else {}
         self.components = {
             v.name: tuple(a.size for a in map(signature.axis, v.axes) if a.kind == "component")
-            for v in signature.inputs + signature.outputs
+            for v in self.features + signature.outputs
         }
-        self.input_scaling = Scaling(self._channels(signature.inputs))
+        self.input_scaling = Scaling(self._channels(self.features))
         self.output_scaling = Scaling(self._channels(signature.outputs))
         self.out_channels = self._channels(signature.outputs)
         context = self.context(signature.grid, torch.device("cpu"), torch.float32)
-        self.in_channels = self._channels(signature.inputs) + context.shape[-1]
+        self.in_channels = self._channels(self.features) + context.shape[-1]
 
     def step(self, inputs: Tensors) -> Tensors:
         grid = self.grid_of(inputs)
         inputs = self.on_grid(inputs, self.signature.inputs, self.working_grid or grid)
+        if self.features[-1].name not in inputs:  # Training derives them once, beforehand.
+            inputs = inputs | self.derive(inputs)
         outputs = self.decode(self.network(self.encode(inputs)), inputs)
         return self.on_grid(outputs, self.signature.outputs, grid)
 
+    def derive(self, inputs: Tensors) -> Tensors:
+        """The `derived` fields, from inputs on the working grid."""
+        return {}
+
     def encode(self, inputs: Tensors) -> torch.Tensor:
         grid = self.grid_of(inputs)
-        packed = self.input_scaling(self.pack(inputs, self.signature.inputs, grid))
+        packed = self.input_scaling(self.pack(inputs, self.features, grid))
         context = self.context(grid, packed.device, packed.dtype)
         return torch.cat([packed, context.expand(packed.shape[0], *context.shape)], -1)
 
@@ -71,7 +79,7 @@ class GridSurrogate(Surrogate):
         for example in examples:
             grid = self.grid_of(example)
             change = {name: example[name] - example[start] for name, start in self.state.items()}
-            inputs.add(self.pack(example, self.signature.inputs, grid))
+            inputs.add(self.pack(example, self.features, grid))
             outputs.add(self.pack(example | change, self.signature.outputs, grid))
         inputs.finish(logarithms=True)
         outputs.finish(logarithms=False)

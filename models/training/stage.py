@@ -1,7 +1,7 @@
 """A stage of training: what to draw, what to minimise, with which optimisers, for how long."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -32,6 +32,9 @@ class Group:
     momentum: float = 0.9
     """For SGD."""
 
+    def slowed(self, factor: float) -> "Group":
+        return replace(self, learning_rate=self.learning_rate / factor)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -51,6 +54,7 @@ class Stage:
     """This stage's part of the budget, relative to the other stages."""
     validate: Callable[[], float] | None = None
     """An error on held-out data. The stage ends with the weights that scored lowest."""
+    validations: int = 10
     backward: Callable[[Tensors], torch.Tensor] | None = None
     """Replaces `loss(batch).backward()`: sets each parameter's gradient and returns the loss."""
     refresh: Callable[[int], None] | None = None

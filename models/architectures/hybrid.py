@@ -1,0 +1,68 @@
+"""A coarse solver plus a learned correction: each step is C(w) + N(w, C(w))."""
+
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+
+from data_gen.equations.base import Equation
+from data_gen.errors import InputError
+from data_gen.signature import Signature, Variable
+from data_gen.tensors import Tensors
+from models.architectures.fno import FNO
+from models.grid_surrogate import GridSurrogate
+
+
+class Hybrid(FNO):
+    """For any equation that steps in time and has a coarse solver. N is an FNO."""
+
+    name: ClassVar[str] = "hybrid"
+
+    coarse: int | None = Field(None, ge=4)
+    """The solver's nodes per axis; by default the data's."""
+    stencil: bool = True
+    # Training solves once per example, so the state cannot be perturbed or unrolled.
+    noise: float = Field(0.0, ge=0, le=0)
+    unroll: int = Field(1, ge=1, le=1)
+
+    def build(self, signature: Signature, equation: Equation | None) -> GridSurrogate:
+        if signature.rollout is None or equation is None:
+            got = "no equation" if equation is None else f"{equation.name}, which has no steps"
+            raise InputError("arch", got, "data from an equation that steps in time, for hybrid")
+        if type(equation).approximate is Equation.approximate:
+            got = f"{equation.name}, which has no coarse solver"
+            raise InputError("arch", got, "an equation that defines `approximate`, for hybrid")
+        surrogate = HybridSurrogate(signature, equation, self)
+        surrogate.network = self.network(surrogate)
+        return surrogate
+
+
+class HybridSurrogate(GridSurrogate):
+    capturable = False
+    """The solver reads its time step on the host, which a CUDA graph cannot."""
+
+    equation: Equation
+
+    def __init__(self, signature: Signature, equation: Equation, settings: Hybrid) -> None:
+        coarse = {
+            v.name: Variable(name=f"coarse {v.name}", axes=v.axes[1:]) for v in signature.outputs
+        }
+        super().__init__(
+            signature,
+            equation,
+            coordinates=settings.coordinates,
+            working_grid=settings.working_grid(signature) or signature.grid,
+            derived=tuple(coarse.values()),
+        )
+        self.resolution = settings.coarse or max(signature.grid)
+        self.state = {name: variable.name for name, variable in coarse.items()}
+
+    def derive(self, inputs: Tensors) -> Tensors:
+        like = next(iter(inputs.values()))
+        fixed = {
+            v.name: torch.full((len(like),), v.default, dtype=like.dtype, device=like.device)
+            for v in self.equation.signature.inputs
+            if v.default is not None and v.name not in inputs
+        }
+        frames = self.equation.approximate(inputs | fixed, self.resolution, 1)
+        return {coarse: frames[name][:, 0] for name, coarse in self.state.items()}
