@@ -1,33 +1,134 @@
 """Owns the device, the precision, the kernels and the per-shape caches."""
 
 import copy
+import functools
+import math
 
 import torch
 
+from data_gen.errors import InputError
 from data_gen.signature import Arrays
-from data_gen.tensors import Tensors, pick_device, to_arrays, to_tensors
+from data_gen.tensors import Tensors, pick_device, to_tensors
+from models.engine import pieces
+from models.engine.cores import limit_threads
+from models.engine.gpu.graphs import Graphs
+from models.engine.gpu.transfers import Transfers
+from models.engine.pieces import Function
+from models.engine.replacement import PRECISIONS, accelerate, capturable, graph_parts
 from models.surrogate import Surrogate
 
 
 class Engine:
-    """One thread at a time may call an engine. The surrogate that it is given is left as it is."""
+    """One thread at a time may call an engine. The surrogate that it is given is left as it is.
+
+    `precision` is the lowest that a GPU may use; a CPU always computes in float32.
+    """
 
     def __init__(
         self, surrogate: Surrogate, device: str | torch.device = "auto", precision: str = "float32"
     ) -> None:
+        if precision not in PRECISIONS:
+            raise InputError("precision", repr(precision), "one of " + ", ".join(PRECISIONS))
+        limit_threads()
         self.device = pick_device(device)
-        self.precision = precision
+        on_gpu = self.device.type == "cuda"
+        self.precision = precision if on_gpu else "float32"
         self.surrogate = copy.deepcopy(surrogate).to(self.device).eval()
+        self._signature = signature = surrogate.signature
+        self._rolls_out = signature.default_steps is not None
+        self._extents = [axis.name for axis in signature.axes if axis.kind in ("space", "points")]
+        self._graphs = Graphs(self.device) if on_gpu else None
+        self._transfers = Transfers(self.device) if on_gpu else None
+        self._fast = accelerate(self.surrogate, self.device, self.precision)
+        self._capturable = capturable(self._fast)
+        if self._graphs and not self._capturable:
+            graph_parts(self._fast, self._graphs)
+        self._step = pieces.by_points(self._fast.step, signature, pieces.POINTS[self.device.type])
+        # The surrogate's own rollout then replays one graph per frame, and stays on the device.
+        self._fast.step = self.step  # type: ignore[method-assign]
+        # Graphs are found by function, so each combination must stay the same object.
+        self._step_then = functools.lru_cache(8)(functools.partial(_chain, self._step))
 
-    def predict(self, inputs: Arrays, steps: int | None = None) -> Arrays:
-        """Raw predictions for any number of valid samples."""
-        return to_arrays(self.run(to_tensors(inputs, self.device), steps))
+    def predict(
+        self, inputs: Arrays, steps: int | None = None, then: Function | None = None
+    ) -> Arrays:
+        """Raw predictions for any number of valid samples.
+
+        `then` maps inputs and outputs to further results while they are on the device. It must
+        treat each sample on its own and read no value on the host, as it may join a CUDA graph.
+        """
+        tensors = to_tensors(inputs)
+        total, size = pieces.count(tensors), self._piece_size(tensors)
+        function = functools.partial(self._forward, steps=steps, then=then)
+        with torch.inference_mode():
+            if self._transfers is None:
+                outputs = pieces.join(map(function, pieces.split(tensors, size)), total)
+            elif total <= max(1, size // 4):
+                outputs = self._transfers.once(function, tensors)
+            else:
+                # Smaller pieces let the copies overlap even within one full batch.
+                parts = pieces.split(tensors, max(1, size // 4 if total <= 2 * size else size))
+                outputs = pieces.join(self._transfers.overlapped(function, parts), total)
+        return {name: value.contiguous().numpy() for name, value in outputs.items()}
 
     def run(self, inputs: Tensors, steps: int | None = None) -> Tensors:
         """The same, for tensors that are and stay on the engine's device."""
         with torch.inference_mode():
-            return self.surrogate(inputs, steps)
+            parts = pieces.split(inputs, self._piece_size(inputs))
+            return pieces.join((self._forward(p, steps) for p in parts), pieces.count(inputs))
 
-    def warm(self, inputs: Arrays) -> None:
+    def step(self, inputs: Tensors) -> Tensors:
+        """`surrogate.step` through the fast kernels, on one piece."""
+        with torch.inference_mode():
+            return self._call(self._step, inputs, self._capturable)
+
+    def graphed(self, function: Function) -> Function:
+        """Split, and on a GPU replay, a function like `predict`'s `then`. It may call `step`."""
+
+        def call(inputs: Tensors) -> Tensors:
+            size = pieces.fitting(pieces.CELLS[self.device.type], pieces.largest_sample(inputs))
+            with torch.inference_mode():
+                parts = (self._call(function, part) for part in pieces.split(inputs, size))
+                return pieces.join(parts, pieces.count(inputs))
+
+        return call
+
+    def warm(self, inputs: Arrays, then: Function | None = None) -> None:
         """Do the one-off work for inputs of this shape before the first request."""
-        self.predict(inputs)
+        if self._graphs is None:
+            self.predict(inputs, 1 if self._rolls_out else None, then)
+        else:
+            for _ in range(2):
+                self.predict(inputs, then=then)
+
+    def _forward(self, inputs: Tensors, steps: int | None, then: Function | None = None) -> Tensors:
+        if not self._rolls_out:
+            function = self._step_then(then) if then else self._step
+            return self._call(function, inputs, self._capturable)
+        inputs = {name: x.to(self.device, non_blocking=True) for name, x in inputs.items()}
+        outputs = self._fast(inputs, steps)
+        return outputs | self._call(then, inputs | outputs) if then else outputs
+
+    def _call(self, function: Function, inputs: Tensors, capture: bool = True) -> Tensors:
+        if self._graphs is None:
+            return function(inputs)
+        return (self._graphs.call if capture else self._graphs.eagerly)(function, inputs)
+
+    def _piece_size(self, inputs: Tensors) -> int:
+        if pieces.count(inputs) == 1:
+            return 1
+        sizes = self._signature.sizes(inputs)
+        cells = math.prod(sizes[name] for name in self._extents)
+        if working_grid := getattr(self.surrogate, "working_grid", None):
+            # The posted grid then holds a channel or two, against the network's dozens.
+            cells = max(math.prod(working_grid), cells // 16)
+        budget = pieces.CELLS if self._signature.space else pieces.POINTS
+        return pieces.fitting(budget[self.device.type], cells)
+
+
+def _chain(step: Function, then: Function) -> Function:
+    def both(inputs: Tensors) -> Tensors:
+        outputs = step(inputs)
+        return outputs | then(inputs | outputs)
+
+    return both

@@ -1,0 +1,1 @@
+"""Measures speed and memory, and writes docs/performance.md. Run `python -m benchmarks`."""

@@ -1,0 +1,56 @@
+"""What a benchmark is given, and how it times things.
+
+A benchmark is a module with a docstring (its heading and text in the docs), `SECONDS` (its time
+budget by device type) and `measure(run)`, which yields the rows of its table.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+Row = dict[str, str | int | float | None]
+"""Values by column heading. None is unmeasured."""
+
+K = TypeVar("K")
+TURN_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Run:
+    device: torch.device
+    seconds: float
+    """The time budget for the whole benchmark."""
+    folder: Path
+    """Scratch space, removed afterwards."""
+
+
+def seconds_of(work: Callable[[], object], device: torch.device) -> float:
+    start = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - start
+
+
+def median_seconds(
+    sides: Mapping[K, Callable[[], object]], seconds: float, device: torch.device
+) -> dict[K, float]:
+    """Each side's median time per call. They are warmed, then take turns until time is up."""
+    for work in sides.values():
+        seconds_of(work, device)
+    deadline = time.perf_counter() + seconds
+    turn = min(TURN_SECONDS, seconds / (4 * len(sides)))
+    times: dict[K, list[float]] = {name: [] for name in sides}
+    while True:
+        for name, work in sides.items():
+            turn_ends = time.perf_counter() + turn
+            times[name].append(seconds_of(work, device))
+            while time.perf_counter() < turn_ends:
+                times[name].append(seconds_of(work, device))
+        if time.perf_counter() >= deadline:
+            return {name: statistics.median(calls) for name, calls in times.items()}

@@ -1,0 +1,31 @@
+"""How many cores this process may really use."""
+
+import math
+import os
+from pathlib import Path
+
+import torch
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The smaller of the affinity mask and a container's CPU quota, which torch does not see."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, math.ceil(min(allowed or 1, _quota(cgroups))))
+
+
+def limit_threads() -> None:
+    """Keep torch's thread pool, which the CPU kernels share, within the usable cores."""
+    cores = usable_cores()
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > cores:
+        torch.set_num_threads(cores)
+
+
+def _quota(cgroups: Path) -> float:
+    version_2, version_1 = ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]
+    for names in (version_2, version_1):
+        try:
+            quota, period = " ".join((cgroups / name).read_text() for name in names).split()
+        except OSError:
+            continue
+        return math.inf if quota in ("max", "-1") else int(quota) / int(period)
+    return math.inf

@@ -1,0 +1,1 @@
+"""Vector kernels that are generated for this processor, and the programs that they run."""

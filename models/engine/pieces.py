@@ -1,0 +1,79 @@
+"""Cuts a batch into pieces that suit the device, and joins their results."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+
+from data_gen.signature import Signature
+from data_gen.tensors import Tensors
+
+Function = Callable[[Tensors], Tensors]
+"""Treats each sample on its own."""
+
+CELLS = {"cpu": 2**15, "cuda": 2**20}
+"""Cells in a piece: activations that stay in a CPU's cache, or enough work to fill a GPU."""
+POINTS = {"cpu": 2**12, "cuda": 2**18}
+"""Query points in a piece. Their layers are not fused, so on a CPU they must fit a nearer cache."""
+
+
+def count(tensors: Tensors) -> int:
+    return next(iter(tensors.values())).shape[0]
+
+
+def bucket(samples: int) -> int:
+    """The least of 1, 2, 3, 4, 6, 8, 12, ... that holds this many samples."""
+    power = 1 << (samples - 1).bit_length()
+    return 3 * power // 4 if 4 * samples <= 3 * power else power
+
+
+def fitting(budget: int, cells: int) -> int:
+    """The most samples of this size that fit the budget, as a power of two; at least one."""
+    return 1 << max(0, (budget // max(1, cells)).bit_length() - 1)
+
+
+def largest_sample(tensors: Tensors) -> int:
+    return max(math.prod(tensor.shape[1:]) for tensor in tensors.values())
+
+
+def split(tensors: Tensors, size: int) -> Iterator[Tensors]:
+    total = count(tensors)
+    if total <= size:
+        yield tensors
+        return
+    for start in range(0, total, size):
+        yield {name: tensor[start : start + size] for name, tensor in tensors.items()}
+
+
+def join(pieces: Iterable[Tensors], total: int) -> Tensors:
+    """Copies each piece as it comes, so that the pieces never all exist at once."""
+    joined: Tensors = {}
+    start = 0
+    for piece in pieces:
+        stop = start + count(piece)
+        if stop - start == total:
+            return piece
+        for name, tensor in piece.items():
+            if name not in joined:
+                joined[name] = tensor.new_empty(total, *tensor.shape[1:])
+            joined[name][start:stop] = tensor
+        start = stop
+    return joined
+
+
+def by_points(step: Function, signature: Signature, size: int) -> Function:
+    """`step`, taking at most `size` query points at a time."""
+    axis = next((axis.name for axis in signature.axes if axis.kind == "points"), None)
+    if axis is None or not all(axis in variable.axes for variable in signature.outputs):
+        return step
+    listed = {v.name: 1 + v.axes.index(axis) for v in signature.inputs if axis in v.axes}
+    answered = {v.name: v.axes.index(axis) - len(v.axes) for v in signature.outputs}
+
+    def chunked(inputs: Tensors) -> Tensors:
+        chunks = zip(*(inputs[name].split(size, dim) for name, dim in listed.items()), strict=True)
+        parts = [step(inputs | dict(zip(listed, chunk, strict=True))) for chunk in chunks]
+        if len(parts) == 1:
+            return parts[0]
+        return {name: torch.cat([p[name] for p in parts], dim) for name, dim in answered.items()}
+
+    return chunked if listed else step
