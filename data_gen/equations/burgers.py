@@ -1,0 +1,147 @@
+"""Burgers' equation: u_t + u u_x = ν u_xx, periodic on [0, 2π). It maps u(·, 0) to u(·, horizon).
+
+u₀ = Σ_{k≥1} √2 σ ((2πk)² + τ²)^(−α/2) (A_k cos kx + B_k sin kx), with standard normal A and B.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from data_gen.equations.viscous import Viscous
+from data_gen.errors import SolverError
+from data_gen.numerics import symmetry
+from data_gen.numerics.batching import in_batches
+from data_gen.numerics.etdrk4 import advance
+from data_gen.numerics.fourier import shells, to_modes, to_nodes, top_mode
+from data_gen.numerics.refinement import bandwidth, refine, rms
+from data_gen.random_fields import Generators, generators, periodic_field
+from data_gen.signature import Arrays, Axis, Signature, Variable
+from data_gen.tensors import Tensors, to_arrays
+
+TOLERANCE = 3e-6
+"""The gap between two grids at which the finer, about ten times closer, is accepted."""
+RESOLUTIONS = [96 * 2**level for level in range(8)]
+MAX_STEPS = 2**14
+CPU = torch.device("cpu")
+
+
+class Burgers(Viscous):
+    name = "burgers"
+
+    viscosity: PositiveFloat = 0.1
+    grid: int = Field(1024, ge=2, le=2**16)
+    horizon: PositiveFloat = 1.0
+    solver_grid: int = Field(1024, ge=4, le=2**16)
+    """Initial conditions are drawn and solved on this many nodes, or on `grid` if that is more."""
+    field_amplitude: NonNegativeFloat = 25.0
+    field_tau: NonNegativeFloat = 5.0
+    field_alpha: PositiveFloat = 2.0
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(
+            axes=(Axis(name="x", size=self.grid, stop=2 * math.pi, convention="periodic"),),
+            inputs=(
+                Variable(name="u0", axes=("x",), description="Velocity at t = 0"),
+                self._nu_variable,
+            ),
+            outputs=(
+                Variable(name="u", axes=("x",), description=f"Velocity at t = {self.horizon:g}"),
+            ),
+        )
+
+    def sample(self, rng: np.random.Generator) -> Arrays:
+        modes, nu = self._draw([rng], CPU)
+        return to_arrays({"u0": to_nodes(modes, [self.grid])[0].float(), "nu": nu[0]})
+
+    def generate(self, seed: int, indices: Sequence[int], device: torch.device) -> Tensors:
+        modes, nu = self._draw(generators(seed, indices), device)
+        u0, u = to_nodes(modes, [self.grid]), self._converged(modes, nu, self.grid)
+        return {"u0": u0.float(), "nu": nu, "u": u.float()}
+
+    def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
+        u0 = inputs["u0"]
+        size = u0.shape[1]
+        u = self._converged(to_modes(u0.double(), size // 2, 1), self._nu(inputs), size)
+        return {"u": u.to(u0.dtype)}
+
+    def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
+        u0 = inputs["u0"]
+        modes = to_modes(u0, top_mode(resolution), 1)
+        limit = min(MAX_STEPS, 8 * resolution * max(1, self.horizon))
+        return {"u": self._evolve(modes, self._nu(inputs), resolution, u0.shape[1], limit)}
+
+    def augment(self, fields: Tensors, generator: torch.Generator) -> Tensors:
+        """Shifts, and u(x) → −u(−x)."""
+        field = symmetry.any_field(fields)
+        size = field.shape[-1]
+        nodes = torch.arange(size, device=field.device) + symmetry.draw(size, field, generator, 1)
+        mirror = symmetry.draw(2, field, generator, 1)
+        return symmetry.rearranged(fields, nodes * (1 - 2 * mirror) % size, mirror)
+
+    def _draw(self, rngs: Generators, device: torch.device) -> tuple[Tensor, Tensor]:
+        nu = self._draw_nu(rngs, device)
+        top = (max(self.solver_grid, self.grid) - 1) // 2
+        weights = periodic_field(rngs, top, 1, self.field_tau, self.field_alpha, device)
+        # The weights at k and -k serve as A_k and B_k.
+        positive = torch.complex(weights, -weights.flip(1))[:, top:] * (self.field_amplitude / 2)
+        return _two_sided(positive), nu
+
+    def _converged(self, modes: Tensor, nu: Tensor, size: int) -> Tensor:
+        k = shells(modes.shape[1] // 2, 1, modes.device)
+        waves = modes.abs() * (k > 0)
+        # A mode matters if it survives, or if it drives others before viscosity removes it.
+        decay = nu.double()[:, None] * k.clamp(min=1) ** 2
+        driving = (waves.sum(1, keepdim=True) / decay).clamp(max=1)
+        influence = waves * torch.maximum(torch.exp(-decay * self.horizon), driving)
+        floor = 1e-6 * rms(modes.abs()) * math.sqrt(len(k))
+        top = bandwidth(influence**2, k, (TOLERANCE * influence.norm(dim=1)) ** 2)
+
+        def solve(samples: Tensor, resolution: int) -> Tensor:
+            kept = torch.nn.functional.pad(modes[samples], [top_mode(resolution) - len(k) // 2] * 2)
+            return self._evolve(kept, nu[samples], resolution, size, MAX_STEPS)
+
+        # The second grid, the first that can be accepted, holds every mode that matters.
+        u = refine(solve, dict.fromkeys(RESOLUTIONS, TOLERANCE), 1.5 * top, floor)
+        if u is None:
+            raise SolverError(
+                f"burgers: no convergence within {RESOLUTIONS[-1]} nodes and {MAX_STEPS} steps."
+                " Raise the viscosity or lower the amplitude."
+            )
+        return u
+
+    def _evolve(
+        self, modes: Tensor, nu: Tensor, resolution: int, size: int, max_steps: float
+    ) -> Tensor:
+        top = modes.shape[1] // 2
+        resolution = max(resolution, 3 * top + 1)
+        k = torch.arange(top + 1, device=modes.device, dtype=modes.real.dtype)
+        derivative = -0.5j * k
+
+        def nodes(u: Tensor) -> Tensor:
+            return torch.fft.irfft(u, resolution, norm="forward")
+
+        def nonlinear(u: Tensor) -> Tensor:
+            return torch.fft.rfft(nodes(u).square(), norm="forward")[:, : top + 1] * derivative
+
+        def frequency(u: Tensor) -> Tensor:
+            # The margin makes slow flows too take finer steps on finer grids.
+            return top * (nodes(u).abs().amax(1) + 0.25 / self.horizon)
+
+        def evolve(u0: Tensor, nu: Tensor) -> Tensor:
+            # The mean only carries the rest along, which a shift does exactly.
+            mean = u0[:, :1]
+            linear = -nu.double()[:, None] * k**2
+            u = advance(u0 * (k > 0), linear, nonlinear, frequency, self.horizon, max_steps)
+            u = u * torch.exp(-1j * self.horizon * k * mean.real)
+            return to_nodes(_two_sided(u), [size]) + mean.real
+
+        return in_batches(evolve, resolution, modes[:, top:], nu)
+
+
+def _two_sided(positive: Tensor) -> Tensor:
+    return torch.cat([positive[:, 1:].flip(1).conj(), positive], 1)

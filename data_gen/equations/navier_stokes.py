@@ -1,0 +1,185 @@
+"""2D Navier-Stokes in vorticity form on the unit torus, with axis 0 as x and nodes at i/N.
+
+w_t + u·∇w = νΔw + f, where −Δψ = w, u = (ψ_y, −ψ_x) and f = F (sin 2π(x+y) + cos 2π(x+y)).
+w₀ = Re Σ_{k≠0} √2 σ (4π²|k|² + τ²)^(−α/2) (ξ_k + iη_k) e^{2πik·x}, with standard normal ξ and η.
+Frames are one time unit apart.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+from torch.nn.functional import pad
+
+from data_gen.equations.viscous import Viscous
+from data_gen.errors import SolverError
+from data_gen.numerics import symmetry, vorticity
+from data_gen.numerics.batching import in_batches
+from data_gen.numerics.etdrk4 import COURANT
+from data_gen.numerics.fourier import from_hartley, shells, to_hartley, to_modes, to_nodes, top_mode
+from data_gen.numerics.refinement import bandwidth, refine, rms
+from data_gen.random_fields import Generators, generators, periodic_field
+from data_gen.signature import Arrays, Axis, Rollout, Signature, Variable
+from data_gen.tensors import Tensors, to_arrays
+from data_gen.validation import MAX_STEPS
+
+DEFAULT_STEPS = 10
+TOLERANCES = dict.fromkeys([48, 64, 96, 128, 192], 2e-4) | dict.fromkeys([256, 384, 512, 768], 1e-2)
+"""The gap from the grid before at which each is accepted. Its own error is about a third of it."""
+MAX_WORK = 2**30
+"""Nodes times time steps, for one sample on one grid."""
+MAX_TAIL = 0.1
+"""The share of a generated frame's norm that may lie in the top third of the wavenumbers."""
+
+
+class NavierStokes(Viscous):
+    name = "navier-stokes"
+
+    viscosity: PositiveFloat = 1e-5
+    grid: int = Field(64, ge=2, le=2048)
+    horizon: int = Field(20, ge=1, le=MAX_STEPS)
+    """The frames that `generate` records."""
+    solver_grid: int = Field(256, ge=4, le=2048)
+    forcing: float = 0.1
+    field_amplitude: NonNegativeFloat = 7**1.5
+    field_tau: NonNegativeFloat = 7.0
+    field_alpha: PositiveFloat = 2.5
+
+    @property
+    def signature(self) -> Signature:
+        space = (Axis(name=name, size=self.grid, convention="periodic") for name in "xy")
+        return Signature(
+            axes=(Axis(name="steps", kind="steps", size=DEFAULT_STEPS), *space),
+            inputs=(
+                Variable(name="w0", axes=("x", "y"), description="Initial vorticity"),
+                self._nu_variable,
+            ),
+            outputs=(
+                Variable(
+                    name="w", axes=("steps", "x", "y"), description="Vorticity at t = 1, 2, ..."
+                ),
+            ),
+            rollout=Rollout(state=(("w0", "w"),)),
+        )
+
+    def sample(self, rng: np.random.Generator) -> Arrays:
+        state, nu = self._draw([rng], torch.device("cpu"))
+        return to_arrays({"w0": _frame(state, (self.grid, self.grid))[0], "nu": nu[0]})
+
+    def generate(self, seed: int, indices: Sequence[int], device: torch.device) -> Tensors:
+        state, nu = self._draw(generators(seed, indices), device)
+        w = self._trajectories(state, nu, self.horizon)
+        return {"w0": _frame(state, w.shape[2:]), "nu": nu, "w": w}
+
+    def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
+        w0, nu, frames = inputs["w0"], self._nu(inputs), steps or DEFAULT_STEPS
+        coarsest = in_batches(lambda *sample: self._plan(*sample, frames), 256**2, w0, nu)
+
+        def solve(samples: Tensor, resolution: int) -> Tensor:
+            limit = _step_limit(resolution, frames)
+            return self._from_nodes(w0[samples], nu[samples], resolution, frames, limit)
+
+        w = refine(solve, TOLERANCES, coarsest, 1e-3 * rms(w0))
+        if w is None:
+            raise SolverError(_UNRESOLVED)
+        return {"w": w}
+
+    def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
+        w0, nu, frames = inputs["w0"], self._nu(inputs), steps or DEFAULT_STEPS
+        return {"w": self._from_nodes(w0, nu, resolution, frames, 8 * resolution)}
+
+    def augment(self, fields: Tensors, generator: torch.Generator) -> Tensors:
+        """Shifts along (1, −1), w → −w(y, x + ½) and w → w(¼ − x, −y), where nodes map to nodes."""
+        field = symmetry.any_field(fields)
+        rows, columns = field.shape[-2:]
+        x, y = symmetry.node_indices(field)
+        shifts = math.gcd(rows, columns)
+        shift = symmetry.draw(shifts, field, generator, 2)
+        x, y = x + shift * (rows // shifts), y - shift * (columns // shifts)
+        turn = symmetry.draw(2 if rows % 4 == 0 else 1, field, generator, 2)
+        x, y = torch.where(turn > 0, rows // 4 - x, x), torch.where(turn > 0, -y, y)
+        swap = symmetry.draw(2 if rows == columns and rows % 2 == 0 else 1, field, generator, 2)
+        x, y = torch.where(swap > 0, y, x), torch.where(swap > 0, x + rows // 2, y)
+        return symmetry.rearranged(fields, x % rows * columns + y % columns, swap)
+
+    def context(self, grid: tuple[int, ...]) -> Tensor:
+        x, y = (torch.arange(size, dtype=torch.float64) / size for size in grid)
+        phase = 2 * math.pi * (x[:, None] + y)
+        return torch.stack([phase.sin(), phase.cos()], -1).float()
+
+    @property
+    def _resolution(self) -> int:
+        return max(self.solver_grid, self.grid)
+
+    def _draw(self, rngs: Generators, device: torch.device) -> tuple[Tensor, Tensor]:
+        nu = self._draw_nu(rngs, device)
+        top = top_mode(self._resolution)
+        weights = periodic_field(rngs, top, 2, self.field_tau, self.field_alpha, device)
+        return (self.field_amplitude * weights).float(), nu
+
+    def _trajectories(self, state: Tensor, nu: Tensor, frames: int, resolution: int = 0) -> Tensor:
+        """Runs on `solver_grid`. One that piles up at the top wavenumbers is redone on twice that."""
+        resolution = resolution or self._resolution
+        top = top_mode(resolution)
+        state = pad(state, [top - state.shape[1] // 2] * 4)
+        outer = shells(top, 2, state.device) > 2 * top / 3
+        # A grid that the user chose may be as costly as it likes.
+        chosen = resolution == self._resolution
+        limit = 32 * resolution if chosen else _step_limit(resolution, frames)
+        recorded, resolved = [], torch.ones_like(nu, dtype=torch.bool)
+        for now in vorticity.evolve(state, nu, self.forcing, resolution, frames, limit):
+            recorded.append(_frame(now, (self.grid, self.grid)))
+            resolved &= (now * outer).norm(dim=(1, 2)) <= MAX_TAIL * now.norm(dim=(1, 2))
+        w = torch.stack(recorded, 1)
+        if not w.isfinite().all():
+            raise SolverError(_UNRESOLVED)
+        if not resolved.all():
+            redo = ~resolved
+            w[redo] = self._trajectories(state[redo], nu[redo], frames, 2 * resolution)
+        return w
+
+    def _from_nodes(
+        self, w0: Tensor, nu: Tensor, resolution: int, frames: int, max_steps: float
+    ) -> Tensor:
+        def run(w0: Tensor, nu: Tensor) -> Tensor:
+            state = to_hartley(to_modes(w0, top_mode(resolution), 2))
+            states = vorticity.evolve(state, nu, self.forcing, resolution, frames, max_steps)
+            return torch.stack([_frame(now, w0.shape[1:]) for now in states], 1)
+
+        return in_batches(run, resolution**2, w0, nu)
+
+    def _plan(self, w0: Tensor, nu: Tensor, frames: int) -> Tensor:
+        """The grid on which each sample starts. Refuses, before any work, what would cost too much."""
+        top = min(max(w0.shape[1:]) // 2, max(TOLERANCES))
+        state = to_hartley(to_modes(w0.double(), top, 2))
+        k = shells(top, 2, w0.device)
+        size = rms(w0 - w0.mean((1, 2), keepdim=True))
+        # Two grids that both miss part of the input would agree on a wrong answer.
+        surviving = torch.exp(-nu.double()[:, None, None] * (2 * math.pi * k) ** 2)
+        needed = 3 * bandwidth(state**2 * surviving, k, (1e-3 * size) ** 2)
+        # Vorticity is drawn out into filaments about √(ν / |w|) wide.
+        filaments = (3 / (2 * math.pi) * (2 * size / nu).sqrt()).clamp(64, 384)
+        expected = torch.maximum(needed, filaments)
+        speed = vorticity.top_speed(pad(state, [top_mode(64) - top] * 4), 64)
+        steps = 2 * math.pi * expected / 3 * speed / COURANT
+        if not ((steps <= _step_limit(expected, frames)) & (needed <= max(TOLERANCES))).all():
+            raise SolverError(_UNRESOLVED)
+        return torch.maximum(needed / 1.5, (filaments / 1.5).clamp(max=192))
+
+
+_UNRESOLVED = (
+    f"navier-stokes: no convergence within the solver's limit of {MAX_WORK:.2g} node-steps a sample."
+    " Raise the viscosity, lower the amplitude or take fewer steps."
+)
+
+
+def _step_limit(resolution: "int | Tensor", frames: int) -> "float | Tensor":
+    """Time steps per frame. Under 128² a step's cost is mostly overhead, and stops falling."""
+    return MAX_WORK / ((resolution**2 + 128**2) * frames)
+
+
+def _frame(state: Tensor, grid: Sequence[int]) -> Tensor:
+    return to_nodes(from_hartley(state), grid)

@@ -1,0 +1,54 @@
+"""The FNO paper's Navier-Stokes task: frames 1 to `history` give the rest, up to `horizon`."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import PositiveInt, model_validator
+
+from data_gen.equations.navier_stokes import NavierStokes
+from data_gen.signature import Arrays, Axis, Signature, Variable
+from data_gen.tensors import Tensors, to_arrays
+
+
+class NavierStokesHistory(NavierStokes):
+    name = "navier-stokes-history"
+
+    viscosity_max: None = None
+    history: PositiveInt = 10
+
+    @model_validator(mode="after")
+    def _has_future(self) -> Self:
+        if self.horizon <= self.history:
+            raise ValueError("a horizon beyond the history")
+        return self
+
+    @property
+    def signature(self) -> Signature:
+        past = f"Vorticity at t = 1 to {self.history}"
+        future = f"Vorticity at t = {self.history + 1} to {self.horizon}"
+        return Signature(
+            axes=(
+                Axis(name="past", kind="component", size=self.history),
+                Axis(name="future", kind="component", size=self.horizon - self.history),
+                *super().signature.space,
+            ),
+            inputs=(Variable(name="w_history", axes=("past", "x", "y"), description=past),),
+            outputs=(Variable(name="w", axes=("future", "x", "y"), description=future),),
+        )
+
+    def sample(self, rng: np.random.Generator) -> Arrays:
+        state, nu = self._draw([rng], torch.device("cpu"))
+        return to_arrays({"w_history": self._trajectories(state, nu, self.history)[0]})
+
+    def generate(self, seed: int, indices: Sequence[int], device: torch.device) -> Tensors:
+        w = super().generate(seed, indices, device)["w"]
+        return {"w_history": w[:, : self.history], "w": w[:, self.history :]}
+
+    def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
+        return super().solve({"w0": inputs["w_history"][:, -1]}, self.horizon - self.history)
+
+    def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
+        last = {"w0": inputs["w_history"][:, -1]}
+        return super().approximate(last, resolution, self.horizon - self.history)

@@ -1,0 +1,148 @@
+"""−∇·(a∇u) = 1 on the unit square with u = 0 on its edge, by five-point differences.
+
+Coefficients cover every node, [samples, x, y]. Unknowns cover the interior nodes only.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from data_gen.numerics.constants import constant
+
+ORDER = 2
+TOLERANCE = 3e-6
+"""A bound on the relative error in the energy norm. The L2 error is several times smaller."""
+MATRIX_NODES = 1024
+"""Up to this length, a sine transform is faster as a matrix product than as an FFT."""
+
+Faces = tuple[Tensor, Tensor]
+
+
+def face_coefficients(a: Tensor) -> Faces:
+    """Arithmetic means on the faces normal to x and to y, over the squared spacing."""
+    across_x = (a[:, 1:, 1:-1] + a[:, :-1, 1:-1]) * ((a.shape[1] - 1) ** 2 / 2)
+    across_y = (a[:, 1:-1, 1:] + a[:, 1:-1, :-1]) * ((a.shape[2] - 1) ** 2 / 2)
+    return across_x, across_y
+
+
+def diffusion(faces: Faces, u: Tensor) -> Tensor:
+    """−∇·(a∇u) at the interior nodes, for `u` on every node."""
+    flux_x = faces[0] * (u[:, 1:, 1:-1] - u[:, :-1, 1:-1])
+    flux_y = faces[1] * (u[:, 1:-1, 1:] - u[:, 1:-1, :-1])
+    return (flux_x[:, :-1] - flux_x[:, 1:]).add_(flux_y[:, :, :-1]).sub_(flux_y[:, :, 1:])
+
+
+def with_boundary(interior: Tensor) -> Tensor:
+    return pad(interior, [1, 1, 1, 1])
+
+
+def inverse_laplacian(source: Tensor) -> Tensor:
+    """The v with −Δv = source, both on the interior nodes."""
+    inverse = _inverse_eigenvalues(*source.shape[1:], source.dtype, source.device)
+    return _sine_transform(_sine_transform(source) * inverse)
+
+
+def conjugate_gradients(a: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Endless iterates, and which samples have converged and so no longer change. Differentiable.
+
+    The preconditioner is the Laplacian, so the steps needed grow as √contrast on any grid.
+    """
+    faces = face_coefficients(a)
+    lowest = a.detach().amin((1, 2), keepdim=True)
+    # A preconditioner need not be exact, and a CPU multiplies floats twice as fast as doubles.
+    rough = torch.float32 if a.device.type == "cpu" else a.dtype
+    residual = torch.ones_like(a[:, 1:-1, 1:-1]).contiguous()
+    u = torch.zeros_like(residual)
+    direction = inverse_laplacian(residual[:1].to(rough)).to(a.dtype).expand_as(u)
+    error = _dot(residual, direction)
+    energy = torch.zeros_like(error)
+    done = torch.zeros_like(error, dtype=torch.bool)
+    while True:
+        image = diffusion(faces, with_boundary(direction))
+        step = (error / _dot(direction, image).where(~done, 1)).where(~done, 0)
+        u = torch.addcmul(u, step, direction)
+        residual = torch.addcmul(residual, step, image, value=-1)
+        energy = energy + step * error
+        smoothed = inverse_laplacian(residual.to(rough)).to(a.dtype)
+        previous, error = error, _dot(residual, smoothed)
+        done = done | (error <= TOLERANCE**2 * lowest * energy)
+        yield u, done.flatten()
+        turn = (error / previous.where(~done, 1)).where(~done, 0)
+        direction = torch.addcmul(smoothed, turn, direction)
+
+
+def sparse_matrix(a: Tensor) -> scipy.sparse.csc_array:
+    """The scheme's matrix for one coefficient, [x, y]."""
+    across_x, across_y = (face[0].cpu().numpy() for face in face_coefficients(a[None].double()))
+    rows, columns = a.shape[0] - 2, a.shape[1] - 2
+
+    def difference(size: int) -> scipy.sparse.dia_array:
+        return scipy.sparse.diags_array([1.0, -1.0], offsets=[0, -1], shape=(size + 1, size))
+
+    gradient = scipy.sparse.vstack(
+        [
+            scipy.sparse.kron(difference(rows), scipy.sparse.eye_array(columns), "csr"),
+            scipy.sparse.kron(scipy.sparse.eye_array(rows), difference(columns), "csr"),
+        ]
+    )
+    weights = scipy.sparse.diags_array(np.concatenate([across_x.ravel(), across_y.ravel()]))
+    return (gradient.T @ weights @ gradient).tocsc()
+
+
+def factorised_solve(a: Tensor) -> Tensor:
+    """Solve for one coefficient by sparse LU, whatever its contrast; NaN if rounding spoils it."""
+    a = a.double()
+    faces = face_coefficients(a[None].cpu())
+    u = torch.zeros(a.shape[0] - 2, a.shape[1] - 2, dtype=a.dtype)
+    try:
+        factors = scipy.sparse.linalg.splu(sparse_matrix(a), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+    except RuntimeError:  # singular in double precision
+        return (u * torch.nan).to(a.device)
+    # The flux form loses less to rounding than the matrix does, so corrections measure the error.
+    for _ in range(6):
+        residual = 1 - diffusion(faces, with_boundary(u[None]))
+        correction = torch.from_numpy(factors.solve(residual.numpy().ravel())).view_as(u)
+        u = u + correction
+        if correction.norm() <= TOLERANCE * u.norm():
+            return u.to(a.device)
+    return (u * torch.nan).to(a.device)
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).sum((1, 2), keepdim=True)
+
+
+def _sine_transform(field: Tensor) -> Tensor:
+    """The orthonormal DST-I of the last two axes, which is its own inverse."""
+    rows, columns = field.shape[1:]
+    if max(rows, columns) <= MATRIX_NODES:
+        left, right = (_sines(size, field.dtype, field.device) for size in (rows, columns))
+        return left.expand(len(field), -1, -1) @ (field @ right)
+    for size in (columns, rows):
+        spectrum = torch.fft.rfft(pad(field, [1, 0]), n=2 * size + 2)
+        field = (spectrum.imag[..., 1:-1] * -math.sqrt(2 / (size + 1))).mT
+    return field
+
+
+@constant
+def _sines(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    k = torch.arange(1, size + 1, dtype=torch.float64)
+    sines = torch.sin(math.pi / (size + 1) * k[:, None] * k) * math.sqrt(2 / (size + 1))
+    return sines.to(device, dtype)
+
+
+@constant
+def _inverse_eigenvalues(
+    rows: int, columns: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    def eigenvalues(size: int) -> Tensor:
+        k = torch.arange(1, size + 1, dtype=torch.float64)
+        return (2 * (size + 1) * torch.sin(math.pi / 2 * k / (size + 1))) ** 2
+
+    return (1 / (eigenvalues(rows)[:, None] + eigenvalues(columns))).to(device, dtype)
