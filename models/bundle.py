@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.torch
+import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
@@ -94,7 +95,7 @@ class Bundle:
         }
         weights = safetensors.torch.save(
             {
-                f"{group}.{name}": tensor.detach().cpu().contiguous().clone()
+                f"{group}.{name}": _stored(tensor, narrow=group == "surrogate")
                 for group, tensors in groups.items()
                 for name, tensor in tensors.items()
             }
@@ -157,6 +158,14 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def _stored(tensor: torch.Tensor, narrow: bool) -> torch.Tensor:
+    """A copy to write; as float16 where that loses nothing, since loading widens it again."""
+    tensor = tensor.detach().cpu().contiguous().clone()
+    if narrow and tensor.dtype == torch.float32 and torch.equal(tensor.half().float(), tensor):
+        return tensor.half()
+    return tensor
 
 
 def _read_manifest(folder: Path) -> Manifest:

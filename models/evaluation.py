@@ -1,6 +1,7 @@
 """Measures a surrogate's error on data with known answers."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -11,15 +12,25 @@ from models.metrics import relative_errors
 
 
 def evaluate(engine: Engine, data: Dataset, report: Callable[[float], None] | None = None) -> Array:
-    """Each sample's relative error, with no fallback to a solver. Rollouts run the data's length."""
+    """Each sample's relative error, with no fallback. Rollouts run for the data's length."""
     errors: list[float] = []
     for chunk in data.chunks():
-        errors.extend(relative_errors(predict_chunk(engine, data, chunk), chunk))
+        errors.extend(relative_errors(_predict(engine, data, chunk), chunk))
         if report:
             report(len(errors) / len(data))
     return np.array(errors)
 
 
-def predict_chunk(engine: Engine, data: Dataset, chunk: Arrays) -> Arrays:
+def draw_errors(engine: Engine, data: Dataset, index: int, path: Path) -> None:
+    """Draw one sample's truth, prediction and error."""
+    from models.plots import draw_comparison  # matplotlib takes a second to import
+
+    chunk = data.read(index, index + 1)
+    truth = {name: value[0] for name, value in chunk.items()}
+    prediction = {name: value[0] for name, value in _predict(engine, data, chunk).items()}
+    draw_comparison(data.signature, truth, truth, prediction, path)
+
+
+def _predict(engine: Engine, data: Dataset, chunk: Arrays) -> Arrays:
     inputs = {v.name: chunk[v.name] for v in engine.surrogate.signature.inputs}
     return engine.predict(inputs, data.signature.default_steps)

@@ -20,6 +20,8 @@ class Equation(Settings):
     """
 
     name: ClassVar[str]
+    accuracy: ClassVar[float | None] = None
+    """The relative error that `solve` stays within."""
 
     @property
     @abstractmethod
@@ -49,6 +51,13 @@ class Equation(Settings):
     def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
         """A cheap, differentiable answer on the posted grid, from `resolution` nodes per axis."""
         raise NotImplementedError(f"{self.name} has no coarse solver")
+
+    def misfit(self, inputs: Tensors, outputs: Tensors) -> torch.Tensor | None:
+        """A cheap estimate of each sample's relative error in one step's outputs.
+
+        It runs inside CUDA graphs. Scalars that the model does not take are absent.
+        """
+        return None
 
     def augment(self, fields: Tensors, generator: torch.Generator) -> Tensors:
         """Apply one random exact symmetry per sample to every field, whatever its name.

@@ -9,7 +9,7 @@ import torch
 
 from data_gen.dataset import Dataset, MemoryDataset
 from data_gen.equations.base import Equation
-from data_gen.generation import generate_chunks
+from data_gen.generation import generate_chunks, stored_signature
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays
 from models.architectures.base import Architecture
@@ -38,9 +38,13 @@ class Recipe:
     """Solves to train on; none for an architecture that learns from the equation alone."""
     data: Source | None = None
     """By default, the equation's own samples."""
+    other_grids: tuple[Source, ...] = ()
+    """The same problem on further grids, on which the model is calibrated and tested too."""
     validation: int = 64
     calibration: int = 1000
     test: int = 200
+    compact: bool = False
+    """Round the weights to float16 before they are measured, which halves the bundle."""
 
     def dataset(self, split: Split, device: torch.device, scale: float = 1.0) -> Dataset:
         counts = dict(
@@ -71,11 +75,5 @@ def joined(parts: list[Arrays]) -> Arrays:
 
 def as_dataset(equation: Equation, arrays: Arrays, seed: int) -> Dataset:
     """Arrays of an equation's variables, on whatever grid and horizon they have."""
-    signature = equation.signature
-    sizes = {
-        axis: size
-        for variable in signature.inputs + signature.outputs
-        for axis, size in zip(variable.axes, arrays[variable.name].shape[1:], strict=True)
-    }
     provenance = {"source": f"generated from {equation.name}", "seed": int(seed)}
-    return MemoryDataset(signature.resized(sizes), arrays, equation, provenance)
+    return MemoryDataset(stored_signature(equation, arrays), arrays, equation, provenance)

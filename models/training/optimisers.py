@@ -57,6 +57,15 @@ class Optimiser:
         changes = [piece.view_as(p) for piece, p in zip(pieces, self.parameters, strict=True)]
         torch._foreach_sub_(self.parameters, changes)
 
+    def align(self) -> None:
+        """Start SOAP afresh in the exact eigenbases of the first gradient."""
+        for bases in self.bases:
+            for axis, covariance in bases.covariances.items():
+                vectors = torch.linalg.eigh(covariance.cpu().double()).eigenvectors
+                bases.vectors[axis].copy_(vectors.flip(-1))
+        for moment in (self.count, self.mean, self.square) if self.bases else ():
+            moment.zero_()
+
     def turn(self) -> None:
         """Move the eigenbases towards the current covariances."""
         pairs = zip(self._by_shape(self.mean), self._by_shape(self.square), strict=True)
@@ -98,14 +107,15 @@ class _Eigenbases:
         return self._multiply(update, {axis: q.mT for axis, q in self.vectors.items()})
 
     def turn(self, mean: torch.Tensor, square: torch.Tensor) -> None:
-        turns = {}
+        turns, orders = {}, {}
         for axis, old in self.vectors.items():
-            new = _power_step(self.covariances[axis].double(), old.double())
+            new, order = _power_step(self.covariances[axis].double(), old.double())
             turns[axis] = (old.double().mT @ new).to(old.dtype)
+            orders[axis] = _identity(old).expand_as(old).gather(-1, order.expand_as(old))
             old.copy_(new)
         if turns:
             mean.copy_(self._multiply(mean, turns))
-            square.copy_(self._multiply(square, {axis: t * t for axis, t in turns.items()}))
+            square.copy_(self._multiply(square, orders))
 
     def _multiply(
         self, x: torch.Tensor, matrices: dict[int, torch.Tensor], beta: float | None = None
@@ -135,8 +145,13 @@ def _identity(like: torch.Tensor) -> torch.Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
-def _power_step(covariance: torch.Tensor, vectors: torch.Tensor) -> torch.Tensor:
-    """One step of orthogonal iteration, by Cholesky QR, which batches well and never syncs."""
+def _power_step(
+    covariance: torch.Tensor, vectors: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """One step of orthogonal iteration, and the order into which it first sorted the vectors.
+
+    It uses Cholesky QR, which batches well and never waits for the device.
+    """
     trace = covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
     # The shift bounds the condition number, so that its square still fits float64.
     moved = (covariance / trace + 3e-7 * _identity(covariance)) @ vectors
@@ -148,4 +163,4 @@ def _power_step(covariance: torch.Tensor, vectors: torch.Tensor) -> torch.Tensor
         moved = torch.linalg.solve_triangular(factor.mT, moved, upper=True, left=False)
     # A weight that has had no gradient yet keeps its basis.
     orthogonal = (moved.mT @ moved - _identity(covariance)).abs().amax((1, 2), keepdim=True) < 1e-6
-    return moved.where(orthogonal, vectors)
+    return moved.where(orthogonal, vectors.gather(-1, order.expand_as(moved))), order

@@ -42,7 +42,10 @@ class Stepper:
             self.stage.refresh(number)
         self.rate.fill_(rate)
         self._update()
-        if number % TURN_EVERY == 0 and any(optimiser.bases for optimiser in self.optimisers):
+        if number == 0:
+            for optimiser in self.optimisers:
+                optimiser.align()
+        elif number % TURN_EVERY == 0 and any(optimiser.bases for optimiser in self.optimisers):
             self._turn()
 
     def recent_loss(self) -> float:

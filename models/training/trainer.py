@@ -72,6 +72,9 @@ class Run:
         self.queued: deque[torch.cuda.Event] = deque(maxlen=3)
         self.clock: float | None = None
         self.saved = time.monotonic()
+        if checkpoint:
+            # A folder that cannot be written should fail now, not after the training.
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
         if checkpoint and checkpoint.exists():
             self._resume(checkpoint)
 
@@ -169,7 +172,6 @@ class Run:
             name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()
         }
         metadata = {"position": json.dumps(asdict(self.position))}
-        self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.checkpoint, safetensors.torch.save(copies, metadata))
 
     @torch.no_grad()
