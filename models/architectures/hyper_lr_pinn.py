@@ -1,0 +1,168 @@
+"""Hyper-LR-PINN (Cho et al., 2023): one physics-informed network for a range of parameters.
+
+Each hidden layer's weight is U diag(s) V. In phase 1 a hypernetwork maps the parameters to s,
+and its ReLU's zeros set the layer's rank. Phase 2 specialises that network to one value.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import nn
+
+from data_gen.equations.base import Equation
+from data_gen.signature import Signature
+from data_gen.tensors import Tensors
+from models.architectures.base import Architecture
+from models.physics import jets
+from models.physics.ansatz import CONSTRAINED
+from models.physics.collocation import Collocation
+from models.point_surrogate import PointNetwork, PointSurrogate, point_equation
+from models.surrogate import Surrogate
+from models.training.stage import Group, Stage, Task
+
+
+class LowRankNetwork(PointNetwork):
+    def __init__(self, features: int, width: int, ranks: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(features, width)
+        self.left = nn.ParameterList(nn.init.orthogonal_(torch.empty(width, r)) for r in ranks)
+        self.right = nn.ParameterList(nn.init.orthogonal_(torch.empty(r, width)) for r in ranks)
+        self.biases = nn.ParameterList(torch.zeros(width) for _ in ranks)
+        self.last = nn.Linear(width, outputs)
+        nn.init.normal_(self.first.weight, std=0.5)
+
+    @abstractmethod
+    def coefficients(self, scaled: torch.Tensor) -> Sequence[torch.Tensor]:
+        """Each hidden layer's s, as [batch, rank] or [1, rank]."""
+
+    def forward(self, features: torch.Tensor, scaled: torch.Tensor) -> torch.Tensor:
+        hidden = self.first(features).tanh_()
+        # Multiplying the factors out halves the work per point, but costs a matrix per sample.
+        dense = not torch.compiler.is_exporting() and hidden.shape[1] >= hidden.shape[2]
+        layers = zip(self.left, self.coefficients(scaled), self.right, self.biases, strict=True)
+        for left, s, right, bias in layers:
+            if dense:
+                weight = ((left * s[:, None]) @ right).expand(len(hidden), -1, -1)
+                hidden = torch.baddbmm(bias, hidden, weight).tanh_()
+            else:
+                hidden = (((hidden @ left) * s[:, None]) @ right + bias).tanh()
+        return self.last(hidden)
+
+    def jet(self, features: torch.Tensor, scaled: torch.Tensor, space: int) -> torch.Tensor:
+        hidden = jets.tanh(features @ self.first.weight.T, self.first.bias, space)
+        layers = zip(self.left, self.coefficients(scaled), self.right, self.biases, strict=True)
+        for left, s, right, bias in layers:
+            mixed = hidden.flatten(1, 2) @ ((left * s[:, None]) @ right)
+            hidden = jets.tanh(mixed.view_as(hidden), bias, space)
+        return jets.add_constant(hidden @ self.last.weight.T, self.last.bias)
+
+    def ranks(self, scaled: torch.Tensor) -> torch.Tensor:
+        """How many directions each layer uses, as [batch, layers]."""
+        return torch.stack([s.count_nonzero(dim=1) for s in self.coefficients(scaled)], dim=1)
+
+
+class HyperNetwork(LowRankNetwork):
+    """Phase 1: s = ReLU(1 + head(parameters))."""
+
+    def __init__(
+        self, features: int, width: int, depth: int, outputs: int, parameters: int
+    ) -> None:
+        super().__init__(features, width, [width] * depth, outputs)
+        embedding, heads = nn.Linear(max(1, parameters), width), nn.Linear(width, depth * width)
+        middle = [nn.Linear(width, width) for _ in range(2)]
+        # Steep steps spread over the range let s vary quickly with the parameters from the start.
+        nn.init.normal_(embedding.weight, std=3 / embedding.in_features)
+        nn.init.normal_(embedding.bias, std=2 / embedding.in_features)
+        for layer in middle:
+            nn.init.orthogonal_(layer.weight)
+        nn.init.ones_(heads.bias)
+        tanh_layers = (module for layer in [embedding, *middle] for module in (layer, nn.Tanh()))
+        self.hyper = nn.Sequential(*tanh_layers, heads, nn.ReLU())
+
+    def coefficients(self, scaled: torch.Tensor) -> Sequence[torch.Tensor]:
+        return self.hyper(scaled).chunk(len(self.biases), dim=-1)
+
+    def skew(self) -> torch.Tensor:
+        """The mean square by which U and V miss being orthogonal."""
+        bases = torch.stack([*self.left, *self.right])
+        return (bases.mT @ bases - torch.eye(bases.shape[1], device=bases.device)).square().mean()
+
+
+class TunedNetwork(LowRankNetwork):
+    """Phase 2: s is learned directly, for one value of the parameters."""
+
+    def __init__(self, features: int, width: int, ranks: Sequence[int], outputs: int) -> None:
+        super().__init__(features, width, ranks, outputs)
+        self.diagonals = nn.ParameterList(torch.ones(rank) for rank in ranks)
+
+    def coefficients(self, scaled: torch.Tensor) -> Sequence[torch.Tensor]:
+        return [diagonal[None] for diagonal in self.diagonals]
+
+    @torch.no_grad()
+    def inherit(self, parent: LowRankNetwork, scaled: torch.Tensor) -> None:
+        """Become the parent at these scaled parameters [1, P], less its unused directions."""
+        for name in ("first", "last", "biases"):
+            self.get_submodule(name).load_state_dict(parent.get_submodule(name).state_dict())
+        for i, (s,) in enumerate(parent.coefficients(scaled)):
+            used = s != 0
+            self.left[i].copy_(parent.left[i][:, used])
+            self.right[i].copy_(parent.right[i][used])
+            self.diagonals[i].copy_(s[used])
+
+
+class HyperLRPINN(Architecture):
+    name = "hyper-lr-pinn"
+    needs_data = False
+
+    width: PositiveInt = 64
+    depth: PositiveInt = 3
+    """Low-rank layers."""
+    waves: PositiveInt = 8
+    """Frequencies among the features of each coordinate that is not periodic."""
+    ranks: tuple[NonNegativeInt, ...] | None = None
+    """Set by fine-tuning: each layer's rank at the one value that the model then serves."""
+    batch: PositiveInt = 16
+    """Parameter sets in a step."""
+    points: PositiveInt = 64
+    """Points for each of them."""
+    margin: Annotated[float, Field(ge=0, le=0.5)] = 0.06
+    orthogonality: NonNegativeFloat = 1e-3
+    learning_rate: PositiveFloat = 3e-3
+
+    def build(self, signature: Signature, equation: Equation | None) -> PointSurrogate:
+        equation = point_equation(self.name, equation)
+        ansatz = CONSTRAINED[equation.conditions](equation, self.waves)
+        features, gates, outputs = ansatz.sizes
+        network: LowRankNetwork
+        if self.ranks is None:
+            count = len(equation.ranges)
+            network = HyperNetwork(features, self.width, self.depth, gates * outputs, count)
+        else:
+            network = TunedNetwork(features, self.width, self.ranks, gates * outputs)
+        return PointSurrogate(signature, ansatz, network)
+
+    def stages(self, surrogate: Surrogate, task: Task) -> list[Stage]:
+        assert isinstance(surrogate, PointSurrogate)
+        network = surrogate.network
+
+        def physics(batch: Tensors) -> torch.Tensor:
+            return surrogate.weighted_residual(batch).square().mean()
+
+        draw = Collocation(surrogate, self.batch, self.points, self.margin)
+        if isinstance(network, HyperNetwork):
+
+            def loss(batch: Tensors) -> torch.Tensor:
+                return physics(batch).add(network.skew(), alpha=self.orthogonality)
+
+            group = Group(list(network.parameters()), self.learning_rate)
+            return [Stage("phase 1", [group], draw, loss)]
+
+        assert isinstance(network, TunedNetwork)
+        free = [*network.first.parameters(), *network.diagonals, *network.last.parameters()]
+        network.requires_grad_(False)
+        for parameter in free:
+            parameter.requires_grad_()
+        return [Stage("phase 2", [Group(free, self.learning_rate)], draw, physics)]

@@ -1,0 +1,1 @@
+"""Learning from an equation alone: derivatives, exact constraints, losses and experiments."""
