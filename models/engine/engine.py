@@ -14,7 +14,7 @@ from models.engine.cores import limit_threads
 from models.engine.gpu.graphs import Graphs
 from models.engine.gpu.transfers import Transfers
 from models.engine.pieces import Function
-from models.engine.replacement import PRECISIONS, accelerate, capturable, graph_parts
+from models.engine.replacement import PRECISIONS, accelerate, capturable, graph_parts, precision_of
 from models.surrogate import Surrogate
 
 
@@ -32,14 +32,15 @@ class Engine:
         limit_threads()
         self.device = pick_device(device)
         on_gpu = self.device.type == "cuda"
-        self.precision = precision if on_gpu else "float32"
+        precision = precision if on_gpu else "float32"
         self.surrogate = copy.deepcopy(surrogate).to(self.device).eval()
         self._signature = signature = surrogate.signature
         self._rolls_out = signature.default_steps is not None
         self._extents = [axis.name for axis in signature.axes if axis.kind in ("space", "points")]
         self._graphs = Graphs(self.device) if on_gpu else None
         self._transfers = Transfers(self.device) if on_gpu else None
-        self._fast = accelerate(self.surrogate, self.device, self.precision)
+        self._fast = accelerate(self.surrogate, self.device, precision)
+        self.precision = precision_of(self._fast, precision)
         self._capturable = capturable(self._fast)
         if self._graphs and not self._capturable:
             graph_parts(self._fast, self._graphs)

@@ -1,6 +1,7 @@
 """Makes a surrogate fast from outside, by replacing its modules in a private copy."""
 
 import copy
+import logging
 from collections.abc import Callable
 from itertools import chain
 
@@ -8,10 +9,15 @@ import torch
 from torch import nn
 
 from data_gen.tensors import Tensors
+from models.architectures.layers import FourierNetwork
+from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
+from models.grid_surrogate import GridSurrogate
 from models.surrogate import Surrogate
 
 PRECISIONS = ("float32", "tf32", "float16")
+
+_logger = logging.getLogger(__name__)
 
 
 def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Surrogate:
@@ -19,8 +25,18 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
     shared = {id(x): x for x in chain(surrogate.parameters(), surrogate.buffers())}
     with torch.no_grad():
         fast = _replace(copy.deepcopy(surrogate, shared), _folded)
+        if device.type == "cuda":
+            fast = _replace(fast, lambda module: _for_gpu(module, precision))
+        if precision == "float16":
+            fast = _replace(fast, _halved)
     assert isinstance(fast, Surrogate)
     return fast.eval()
+
+
+def precision_of(fast: Surrogate, allowed: str) -> str:
+    """What `accelerate` made of the allowed precision; most modules have only float32."""
+    lowered = any(isinstance(module, FusedNetwork | _Halved) for module in fast.modules())
+    return allowed if lowered else "float32"
 
 
 def capturable(module: nn.Module) -> bool:
@@ -45,6 +61,42 @@ def _replace(module: nn.Module, choose: Callable[[nn.Module], nn.Module | None])
 def _folded(module: nn.Module) -> nn.Module | None:
     fold = getattr(module, "for_inference", None)
     return fold() if fold else None
+
+
+def _for_gpu(module: nn.Module, precision: str) -> nn.Module | None:
+    if not isinstance(module, FourierNetwork):
+        return None
+    # Triton may be absent, lack the C compiler that it needs, or not support this GPU.
+    try:
+        from models.engine.gpu.network import TritonNetwork
+
+        if not TritonNetwork.accepts(module):
+            return None
+        fused = TritonNetwork(module, precision)
+        fused.compile()
+    except Exception as error:
+        reason = " ".join(str(error).split())[-200:]
+        _logger.warning("Running without fused kernels, which is slower: %s", reason)
+        return None
+    return fused
+
+
+def _halved(module: nn.Module) -> nn.Module | None:
+    if isinstance(module, GridSurrogate) and not isinstance(module.network, FusedNetwork):
+        module.network = _Halved(module.network)
+    return None
+
+
+class _Halved(nn.Module):
+    """float16 products for a network that has no kernels of its own."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        with torch.autocast("cuda", torch.float16, cache_enabled=False):
+            return self.network(x).float()
 
 
 class _Replayed(nn.Module):

@@ -19,7 +19,7 @@ MAX_GRAPHS = 64
 MAX_VALUES = 2**24
 """A larger input gains nothing from a graph, which would hold its memory."""
 ATTEMPTS = 3
-"""Another thread can spoil a capture, by waiting for the whole device, so one failure is no proof."""
+"""Another thread can spoil a capture, by waiting for the whole device, so try again."""
 
 _logger = logging.getLogger(__name__)
 _capture_lock = threading.Lock()

@@ -1,0 +1,40 @@
+"""Finds how low a model's precision may go on a GPU."""
+
+import numpy as np
+import torch
+
+from data_gen.dataset import Dataset
+from data_gen.tensors import pick_device
+from models.engine.engine import Engine
+from models.metrics import relative_errors
+from models.surrogate import Surrogate
+
+ALLOWED_RISE = 0.02
+
+
+def lowest_safe_precision(
+    surrogate: Surrogate, dataset: Dataset, device: str | torch.device = "auto"
+) -> str:
+    """The fastest precision that raises the mean error on these held-out samples by under 2%.
+
+    Only a GPU can measure that, so elsewhere the answer is float32.
+    """
+    if pick_device(device).type != "cuda" or not len(dataset):
+        return "float32"
+    limit = (1 + ALLOWED_RISE) * mean_error(Engine(surrogate, device), dataset)
+    for precision in ("float16", "tf32"):
+        engine = Engine(surrogate, device, precision)
+        if engine.precision == precision and mean_error(engine, dataset) < limit:
+            return precision
+    return "float32"
+
+
+def mean_error(engine: Engine, dataset: Dataset) -> float:
+    signature, steps = engine.surrogate.signature, dataset.signature.default_steps
+    errors = [
+        relative_errors(
+            engine.predict({v.name: chunk[v.name] for v in signature.inputs}, steps), chunk
+        )
+        for chunk in dataset.chunks()
+    ]
+    return float(np.concatenate(errors).mean())
