@@ -7,6 +7,8 @@ float16 products then give a float32 product, in half the time that three TF32 p
 Grid and batch sizes are run-time arguments, so a new shape compiles nothing.
 """
 
+# Triton compiles whatever follows a `return`, so each branch on a constant needs its `else`.
+# ruff: noqa: RET505, SIM108
 # mypy: ignore-errors
 import triton
 import triton.language as tl
@@ -139,7 +141,10 @@ def _mlp(x, mlp, unit):
         for index in tl.static_range(1, len(mlp)):
             h = _gelu(_affine(_product(x, _fetch(mlp[index][0])), unit, mlp[index][1]))
             part = _product(_split(h * (1 / unit), x), _fetch(mlp[index][2]))
-            y = part if index == 1 else y + part  # noqa: F821
+            if index == 1:
+                y = part
+            else:
+                y += part
     return _affine(y, unit, mlp[0])
 
 

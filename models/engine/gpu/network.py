@@ -337,7 +337,7 @@ def _planes(values: torch.Tensor, precision: str) -> Planes:
 def _row_bases(
     forward: torch.Tensor, inverse: torch.Tensor, nodes: int, precision: str, device: torch.device
 ) -> list[Planes]:
-    """Both as [node, wave]. The forward one's 1/size, too small for float16, is left to the kernel."""
+    """Both as [node, wave]. The kernel applies 1/size, which is too small for float16."""
     size, waves = inverse.shape
     shape = nodes, _block_size(waves)
     return [_planes(padded(m, *shape).to(device), precision) for m in (forward.T * size, inverse)]
