@@ -17,7 +17,7 @@ from data_gen.numerics.constants import constant
 from models.architectures import butterfly
 from models.architectures.convolution import padded_size, random_filter
 
-DENSE_POINTS = 128
+DENSE_POINTS = 32
 """A longer line is transformed by two factors. On a plane, the other axis repays a dense one."""
 PIECE_BYTES = 2**21
 """A CPU makes L w̃ in pieces this large and uses each at once, while it is still in cache."""

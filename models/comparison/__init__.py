@@ -1,0 +1,1 @@
+"""Trains the architectures against each other, and tabulates them beside published results."""
