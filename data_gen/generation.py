@@ -1,17 +1,19 @@
 """Draws and solves samples of an equation, a chunk at a time."""
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from data_gen.cluster import ordered_map, threaded_map
 from data_gen.dataset import MemoryDataset
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError, SolverError
 from data_gen.numerics.batching import batch_size
-from data_gen.signature import Signature
+from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays
 
 MAX_CHUNK = 4096
@@ -58,9 +60,22 @@ def generate_chunks(
 ) -> Iterator[Tensors]:
     """These samples in order, on `device`, in batches of the size that suits it."""
     device = torch.device(device)
-    size = chunk_size(equation, device)
-    for start in range(0, len(indices), size):
-        yield generate_chunk(equation, seed, indices[start : start + size], device)
+    work = functools.partial(generate_chunk, equation, seed, device=device)
+    # A user's solver may keep files or other state, so only one that says so runs on threads.
+    threaded = device.type == "cpu" and getattr(equation, "thread_safe", False)
+    return (threaded_map if threaded else map)(work, _slices(equation, indices, device))
+
+
+def generate_arrays(
+    equation: Equation, seed: int, indices: Sequence[int], device: torch.device, ray: str | None
+) -> Generator[Arrays, None, None]:
+    """The same chunks as host arrays, computed here or on the Ray cluster at this address."""
+    if ray is None:
+        yield from map(to_arrays, generate_chunks(equation, seed, indices, device))
+    else:
+        work = functools.partial(_chunk_arrays, equation, seed, device)
+        slices = _slices(equation, indices, device)
+        yield from ordered_map(work, slices, ray, gpu=device.type == "cuda")
 
 
 def generate_dataset(
@@ -83,3 +98,16 @@ def stored_signature(equation: Equation, fields: Mapping[str, Any]) -> Signature
                 got = f"shape {list(shape)} from {equation.name}"
                 raise InputError(variable.name, got, f"{sizes[name]} along {name}")
     return signature.resized(sizes)
+
+
+def _slices(
+    equation: Equation, indices: Sequence[int], device: torch.device
+) -> Iterator[Sequence[int]]:
+    size = chunk_size(equation, device)
+    return (indices[start : start + size] for start in range(0, len(indices), size))
+
+
+def _chunk_arrays(
+    equation: Equation, seed: int, device: torch.device, indices: Sequence[int]
+) -> Arrays:
+    return to_arrays(generate_chunk(equation, seed, indices, device))

@@ -1,10 +1,8 @@
 """Equations by name. A new one is one file and one row."""
 
-from data_gen.equations.base import Equation
-from data_gen.settings import Registry
+from data_gen.plugins import EquationRegistry
 
-EQUATIONS: Registry[type[Equation]] = Registry(
-    "equation",
+EQUATIONS = EquationRegistry(
     {
         "burgers": "data_gen.equations.burgers:Burgers",
         "darcy": "data_gen.equations.darcy:Darcy",

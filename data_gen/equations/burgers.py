@@ -4,20 +4,23 @@ u₀ = Σ_{k≥1} √2 σ ((2πk)² + τ²)^(−α/2) (A_k cos kx + B_k sin kx),
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
+from torch.nn.functional import pad
 
 from data_gen.equations.viscous import Viscous
 from data_gen.errors import SolverError
 from data_gen.numerics import symmetry
 from data_gen.numerics.batching import in_batches
+from data_gen.numerics.cole_hopf import cole_hopf, points_needed
 from data_gen.numerics.etdrk4 import advance
 from data_gen.numerics.fourier import shells, to_modes, to_nodes, top_mode
-from data_gen.numerics.refinement import bandwidth, refine, rms
+from data_gen.numerics.refinement import bandwidth, refine
 from data_gen.random_fields import Generators, generators, periodic_field
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
@@ -25,12 +28,18 @@ from data_gen.tensors import Tensors, to_arrays
 TOLERANCE = 3e-6
 """The gap between two grids at which the finer, about ten times closer, is accepted."""
 RESOLUTIONS = [96 * 2**level for level in range(8)]
+QUADRATURES = [2**level for level in range(6, 22)]
 MAX_STEPS = 2**14
+GENTLE_MODES = 1024
+GENTLE_TRAVEL = 1500
+"""Past this many modes, or modes times distance travelled, the integral is cheaper than steps."""
 CPU = torch.device("cpu")
 
 
 class Burgers(Viscous):
     name = "burgers"
+    accuracy = TOLERANCE
+    physical: ClassVar[tuple[str, ...]] = ("horizon",)
 
     viscosity: PositiveFloat = 0.1
     grid: int = Field(1024, ge=2, le=2**16)
@@ -92,27 +101,39 @@ class Burgers(Viscous):
         return _two_sided(positive), nu
 
     def _converged(self, modes: Tensor, nu: Tensor, size: int) -> Tensor:
+        nu = nu.double()
         k = shells(modes.shape[1] // 2, 1, modes.device)
-        waves = modes.abs() * (k > 0)
+        waves = modes * (k > 0)
+        speed = to_nodes(waves, [len(k)]).abs().amax(1)
         # A mode matters if it survives, or if it drives others before viscosity removes it.
-        decay = nu.double()[:, None] * k.clamp(min=1) ** 2
-        driving = (waves.sum(1, keepdim=True) / decay).clamp(max=1)
-        influence = waves * torch.maximum(torch.exp(-decay * self.horizon), driving)
-        floor = 1e-6 * rms(modes.abs()) * math.sqrt(len(k))
+        decay = nu[:, None] * k.clamp(min=1) ** 2
+        effect = torch.maximum(torch.exp(-decay * self.horizon), speed[:, None] / decay)
+        influence = waves.abs() * effect.clamp(max=1)
         top = bandwidth(influence**2, k, (TOLERANCE * influence.norm(dim=1)) ** 2)
+        # A shock is about ν/u wide.
+        finest = torch.maximum(top, 4 * speed / nu).clamp(min=64)
+        gentle = (finest <= GENTLE_MODES) & (finest * speed * self.horizon <= GENTLE_TRAVEL)
+        u = speed.new_empty(len(modes), size)
+        if gentle.any():
+            u[gentle] = self._stepped(modes[gentle], nu[gentle], size, top[gentle])
+        if not gentle.all():
+            u[~gentle] = self._integrated(modes[~gentle], nu[~gentle], size)
+        return u
 
+    def _stepped(self, modes: Tensor, nu: Tensor, size: int, top: Tensor) -> Tensor:
         def solve(samples: Tensor, resolution: int) -> Tensor:
-            kept = torch.nn.functional.pad(modes[samples], [top_mode(resolution) - len(k) // 2] * 2)
+            kept = pad(modes[samples], [top_mode(resolution) - modes.shape[1] // 2] * 2)
             return self._evolve(kept, nu[samples], resolution, size, MAX_STEPS)
 
         # The second grid, the first that can be accepted, holds every mode that matters.
-        u = refine(solve, dict.fromkeys(RESOLUTIONS, TOLERANCE), 1.5 * top, floor)
-        if u is None:
-            raise SolverError(
-                f"burgers: no convergence within {RESOLUTIONS[-1]} nodes and {MAX_STEPS} steps."
-                " Raise the viscosity or lower the amplitude."
-            )
-        return u
+        return _refined(solve, RESOLUTIONS, 1.5 * top, modes)
+
+    def _integrated(self, modes: Tensor, nu: Tensor, size: int) -> Tensor:
+        def solve(samples: Tensor, points: int) -> Tensor:
+            pairs = zip(modes[samples], nu[samples].tolist(), strict=True)
+            return torch.stack([cole_hopf(*pair, self.horizon, size, points) for pair in pairs])
+
+        return _refined(solve, QUADRATURES, points_needed(modes, nu, self.horizon), modes)
 
     def _evolve(
         self, modes: Tensor, nu: Tensor, resolution: int, size: int, max_steps: float
@@ -141,6 +162,19 @@ class Burgers(Viscous):
             return to_nodes(_two_sided(u), [size]) + mean.real
 
         return in_batches(evolve, resolution, modes[:, top:], nu)
+
+
+def _refined(
+    solve: Callable[[Tensor, int], Tensor], resolutions: list[int], coarsest: Tensor, modes: Tensor
+) -> Tensor:
+    # An answer that has decayed to a millionth of the input is mostly the input's rounding.
+    u = refine(solve, dict.fromkeys(resolutions, TOLERANCE), coarsest, 1e-6 * modes.norm(dim=1))
+    if u is None:
+        raise SolverError(
+            "burgers: the shocks are too thin to resolve within the work limit."
+            " Raise the viscosity, lower the amplitude or use a coarser grid."
+        )
+    return u
 
 
 def _two_sided(positive: Tensor) -> Tensor:

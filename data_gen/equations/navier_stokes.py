@@ -7,6 +7,7 @@ Frames are one time unit apart.
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -29,14 +30,18 @@ from data_gen.validation import MAX_STEPS
 DEFAULT_STEPS = 10
 TOLERANCES = dict.fromkeys([48, 64, 96, 128, 192], 2e-4) | dict.fromkeys([256, 384, 512, 768], 1e-2)
 """The gap from the grid before at which each is accepted. Its own error is about a third of it."""
+HOPELESS = {192: 0.3, 256: 0.15, 384: 0.06}
 MAX_WORK = 2**30
 """Nodes times time steps, for one sample on one grid."""
-MAX_TAIL = 0.1
-"""The share of a generated frame's norm that may lie in the top third of the wavenumbers."""
+MAX_TAIL = 0.04
+"""The share of a generated frame's norm that may lie in the top third of the wavenumbers, which is
+about three times its error. A `solver_grid` under 256 asks for less, and is allowed more."""
 
 
 class NavierStokes(Viscous):
     name = "navier-stokes"
+    accuracy = 5e-3
+    physical: ClassVar[tuple[str, ...]] = ("forcing",)
 
     viscosity: PositiveFloat = 1e-5
     grid: int = Field(64, ge=2, le=2048)
@@ -82,7 +87,7 @@ class NavierStokes(Viscous):
             limit = _step_limit(resolution, frames)
             return self._from_nodes(w0[samples], nu[samples], resolution, frames, limit)
 
-        w = refine(solve, TOLERANCES, coarsest, 1e-3 * rms(w0))
+        w = refine(solve, TOLERANCES, coarsest, 1e-3 * rms(w0), HOPELESS)
         if w is None:
             raise SolverError(_UNRESOLVED)
         return {"w": w}
@@ -121,7 +126,7 @@ class NavierStokes(Viscous):
         return (self.field_amplitude * weights).float(), nu
 
     def _trajectories(self, state: Tensor, nu: Tensor, frames: int, resolution: int = 0) -> Tensor:
-        """Runs on `solver_grid`. One that piles up at the top wavenumbers is redone on twice that."""
+        """Runs on `solver_grid`. One that is not resolved there is redone on twice the grid."""
         resolution = resolution or self._resolution
         top = top_mode(resolution)
         state = pad(state, [top - state.shape[1] // 2] * 4)
@@ -129,10 +134,11 @@ class NavierStokes(Viscous):
         # A grid that the user chose may be as costly as it likes.
         chosen = resolution == self._resolution
         limit = 32 * resolution if chosen else _step_limit(resolution, frames)
+        tail = min(0.3, MAX_TAIL * max(1, 256 / self._resolution) ** 2)
         recorded, resolved = [], torch.ones_like(nu, dtype=torch.bool)
         for now in vorticity.evolve(state, nu, self.forcing, resolution, frames, limit):
             recorded.append(_frame(now, (self.grid, self.grid)))
-            resolved &= (now * outer).norm(dim=(1, 2)) <= MAX_TAIL * now.norm(dim=(1, 2))
+            resolved &= (now * outer).norm(dim=(1, 2)) <= tail * now.norm(dim=(1, 2))
         w = torch.stack(recorded, 1)
         if not w.isfinite().all():
             raise SolverError(_UNRESOLVED)
@@ -152,7 +158,7 @@ class NavierStokes(Viscous):
         return in_batches(run, resolution**2, w0, nu)
 
     def _plan(self, w0: Tensor, nu: Tensor, frames: int) -> Tensor:
-        """The grid on which each sample starts. Refuses, before any work, what would cost too much."""
+        """The grid on which each sample starts. Refuses up front what would cost too much."""
         top = min(max(w0.shape[1:]) // 2, max(TOLERANCES))
         state = to_hartley(to_modes(w0.double(), top, 2))
         k = shells(top, 2, w0.device)
@@ -171,7 +177,7 @@ class NavierStokes(Viscous):
 
 
 _UNRESOLVED = (
-    f"navier-stokes: no convergence within the solver's limit of {MAX_WORK:.2g} node-steps a sample."
+    f"navier-stokes: no convergence within the limit of {MAX_WORK:.2g} node-steps a sample."
     " Raise the viscosity, lower the amplitude or take fewer steps."
 )
 

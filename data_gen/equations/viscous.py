@@ -1,6 +1,6 @@
 """What the periodic, viscous equations share."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import PositiveFloat, model_validator
@@ -13,6 +13,8 @@ from data_gen.tensors import Tensors
 
 class Viscous(Equation):
     """An equation whose optional input `nu` overrides `viscosity` sample by sample."""
+
+    thread_safe: ClassVar[bool] = True
 
     viscosity: PositiveFloat
     viscosity_max: PositiveFloat | None = None

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.fft
 import scipy.sparse
 import scipy.sparse.linalg
 import torch
@@ -16,10 +17,11 @@ from torch.nn.functional import pad
 from data_gen.numerics.constants import constant
 
 ORDER = 2
-TOLERANCE = 3e-6
+TOLERANCE = 1e-5
 """A bound on the relative error in the energy norm. The L2 error is several times smaller."""
-MATRIX_NODES = 1024
-"""Up to this length, a sine transform is faster as a matrix product than as an FFT."""
+MATRIX_NODES = range(128, 1025)
+"""Below these lengths a sine transform is fastest as a matrix product, and above them as an FFT.
+Among them the FFT wins only on a CPU, and only for lengths with small prime factors."""
 
 Faces = tuple[Tensor, Tensor]
 
@@ -121,13 +123,40 @@ def _dot(left: Tensor, right: Tensor) -> Tensor:
 def _sine_transform(field: Tensor) -> Tensor:
     """The orthonormal DST-I of the last two axes, which is its own inverse."""
     rows, columns = field.shape[1:]
-    if max(rows, columns) <= MATRIX_NODES:
-        left, right = (_sines(size, field.dtype, field.device) for size in (rows, columns))
-        return left.expand(len(field), -1, -1) @ (field @ right)
-    for size in (columns, rows):
-        spectrum = torch.fft.rfft(pad(field, [1, 0]), n=2 * size + 2)
-        field = (spectrum.imag[..., 1:-1] * -math.sqrt(2 / (size + 1))).mT
-    return field
+    longest = max(rows, columns)
+    smooth = all(scipy.fft.next_fast_len(size + 1) == size + 1 for size in (rows, columns))
+    if longest >= MATRIX_NODES.stop or (longest in MATRIX_NODES and smooth and field.is_cpu):
+        return _FastSineTransform.apply(field)
+    left, right = (_sines(size, field.dtype, field.device) for size in (rows, columns))
+    return left.expand(len(field), -1, -1) @ (field @ right)
+
+
+class _FastSineTransform(torch.autograd.Function):
+    """Linear and symmetric, so both of its derivatives are itself."""
+
+    @staticmethod
+    def forward(field: Tensor) -> Tensor:
+        if field.is_cpu:
+            values, threads = field.detach().numpy(), torch.get_num_threads()
+            return torch.from_numpy(
+                scipy.fft.dstn(values, 1, axes=(1, 2), norm="ortho", workers=threads)
+            )
+        for size in field.shape[:0:-1]:
+            spectrum = torch.fft.rfft(pad(field, [1, 0]), n=2 * size + 2)
+            field = (spectrum.imag[..., 1:-1] * -math.sqrt(2 / (size + 1))).mT
+        return field.contiguous()
+
+    @staticmethod
+    def setup_context(ctx: object, inputs: object, output: object) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: object, *cotangents: Tensor) -> Tensor:
+        return _FastSineTransform.apply(*cotangents)
+
+    @staticmethod
+    def jvp(ctx: object, *tangents: Tensor) -> Tensor:
+        return _FastSineTransform.apply(*tangents)
 
 
 @constant

@@ -11,12 +11,14 @@ def refine(
     tolerances: Mapping[int, float],
     coarsest: Tensor,
     floor: Tensor,
+    hopeless: Mapping[int, float] | None = None,
 ) -> Tensor | None:
     """Each sample's first answer that is within tolerance of the one before, or None if any fails.
 
     `solve(samples, resolution)` answers for those sample indices, with NaN past its work limit.
     `tolerances` maps rising resolutions to the relative gap at which each is accepted. Sample i
     starts at coarsest[i] or above, and its gap is relative to an RMS of at least floor[i].
+    `hopeless` gives the gaps that the grids still to come could not close.
     """
     answers = None
     pending = torch.ones_like(coarsest, dtype=torch.bool)
@@ -30,7 +32,10 @@ def refine(
         if answers is None:
             answers = fine.new_full((len(pending), *fine.shape[1:]), torch.nan)
         size = torch.maximum(rms(fine), floor[samples])
-        pending[samples] = ~(rms(fine - answers[samples]) <= tolerance * size)
+        gap = rms(fine - answers[samples])
+        if hopeless and resolution in hopeless and (gap > hopeless[resolution] * size).any():
+            return None
+        pending[samples] = ~(gap <= tolerance * size)
         answers[samples] = fine
         if not pending.any():
             return answers

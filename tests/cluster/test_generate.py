@@ -1,0 +1,98 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from data_gen import generation
+from data_gen.cluster import ordered_map
+from data_gen.dataset_writer import Request, write_dataset
+from data_gen.equations.darcy import Darcy
+from data_gen.errors import InputError, SolverError
+from data_gen.plugins import EquationRegistry
+
+FRAGILE = """
+import os, signal
+from data_gen.equations.darcy import Darcy
+
+class Fragile(Darcy):
+    name = "fragile"
+    marker: str
+
+    def generate(self, seed, indices, device):
+        if 4 in indices and not os.path.exists(self.marker):
+            open(self.marker, "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().generate(seed, indices, device)
+"""
+
+
+def test_a_lost_worker_changes_nothing(ray_address, tmp_path, monkeypatch):
+    monkeypatch.setattr(generation, "MAX_CHUNK", 2)
+    file, marker = tmp_path / "fragile.py", tmp_path / "killed"
+    file.write_text(FRAGILE)
+    fragile = EquationRegistry({}).find(str(file))(grid=9, solver_grid=17, marker=str(marker))
+    request = Request(fragile, 3, 11, ray=ray_address)
+    write_dataset(request, tmp_path / "cluster.h5")
+    alone = generation.generate_dataset(Darcy(grid=9, solver_grid=17), 3, range(11)).arrays
+    assert marker.exists()
+    with h5py.File(tmp_path / "cluster.h5") as written:
+        for name, array in alone.items():
+            np.testing.assert_array_equal(written[name], array)
+
+
+def test_the_map_is_ordered_and_bounded_and_workers_keep_their_function(ray_address):
+    drawn = []
+
+    def items():
+        for item in range(20):
+            drawn.append(item)
+            yield item
+
+    class Counter:
+        calls = 0
+
+        def __call__(self, item):
+            self.calls += 1
+            return item, self.calls
+
+    results = []
+    for result in ordered_map(Counter(), items(), ray_address):
+        results.append(result)
+        assert len(drawn) <= len(results) + 4
+    assert [item for item, _ in results] == list(range(20))
+    assert max(calls for _, calls in results) > 1
+
+
+def test_a_failure_comes_back_as_itself(ray_address):
+    def fail(item):
+        raise SolverError(f"sample {item} diverged.")
+
+    with pytest.raises(SolverError, match=r"^sample 0 diverged\.$"):
+        list(ordered_map(fail, range(3), ray_address))
+
+
+def test_asking_for_gpus_that_the_cluster_lacks_fails_rather_than_waits(ray_address):
+    with pytest.raises(InputError, match="no GPU"):
+        list(ordered_map(abs, [1], ray_address, gpu=True))
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_the_command_joins_a_cluster_by_its_address(ray_address, tmp_path, running):
+    with socket.socket() as idle:
+        idle.bind(("127.0.0.1", 0))
+        address = ray_address if running else f"127.0.0.1:{idle.getsockname()[1]}"
+        command = [sys.executable, "-c", "from app.cli.main import main; main()", "generate"]
+        options = ["-n", "3", "--set", "grid=16", "-o", tmp_path / "out.h5", "--ray", address]
+        done = subprocess.run(
+            [*command, "burgers", *options],
+            capture_output=True,
+            text=True,
+            cwd=Path(__file__).parents[2],
+            check=False,
+        )
+    assert (done.returncode == 0) == running == (tmp_path / "out.h5").exists(), done.stderr
+    assert running or done.stderr.startswith("error: --ray: got")
