@@ -1,0 +1,94 @@
+import itertools
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.data_options import with_layout
+
+if TYPE_CHECKING:
+    from data_gen.formats import FileDataset, Layout
+
+
+@with_layout
+def command(
+    file: Annotated[Path, typer.Argument(help="A data file.")],
+    layout: "Layout",
+    model: Annotated[
+        str | None, typer.Option(help="Show the inputs that this model would find in the file.")
+    ] = None,
+    picture: Annotated[
+        Path | None,
+        typer.Option("-o", "--picture", dir_okay=False, help="By default FILE.png, here."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how a data file is understood, check every value, and draw its first sample."""
+    from data_gen.formats import open_dataset
+    from models.batch_prediction import bundle_data
+    from models.bundle import Bundle, find_bundle
+    from models.plots import draw_sample
+
+    if model:
+        data = bundle_data(Bundle.load(find_bundle(model)), file, layout, with_outputs=False)
+    else:
+        data = open_dataset(file, layout)
+    with data:
+        if not as_json:
+            typer.echo("\n".join(_description(file, data)))
+        ranges = _ranges(data)
+        picture = picture or _unused_name(file.stem)
+        sample = {name: values[0] for name, values in data.read(0, 1).items()}
+        draw_sample(data.signature, sample, picture)
+    if as_json:
+        facts = {"signature": data.signature.model_dump(mode="json"), "read_from": data.origins}
+        typer.echo(
+            json.dumps(data.provenance | facts | {"ranges": ranges, "picture": str(picture)})
+        )
+        return
+    spans = (f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in ranges.items())
+    typer.echo(f"ranges   {'; '.join(spans)}\npicture  {picture}")
+
+
+def _description(file: Path, data: "FileDataset") -> list[str]:
+    signature, provenance = data.signature, data.provenance
+    lines = [f"{file.name}: {provenance['format']}, {len(data):,} samples"]
+    if data.windows > 1:
+        lines[0] += f" (each trajectory is cut into {data.windows:,})"
+    if "equation" in provenance:
+        lines.append(f"equation {provenance['equation']}")
+    for role, variables in (("input", signature.inputs), ("output", signature.outputs)):
+        for variable in variables:
+            shape = f"[{', '.join(variable.axes)}]" if variable.axes else "(a number)"
+            lines.append(f"{role:8} {variable.name} {shape}, from {data.origins[variable.name]}")
+    for axis in signature.axes:
+        detail = ""
+        if axis.kind == "space":
+            detail = f" nodes on [{axis.start:g}, {axis.stop:g}], {axis.convention}"
+        elif axis.kind == "steps" and signature.rollout:
+            detail = f" frames, {signature.rollout.interval:g} apart"
+        lines.append(f"axis     {axis.name}: {axis.size}{detail}")
+    lines += [f"constant {name} = {v:g}" for name, v in provenance.get("constants", {}).items()]
+    unused = [name for name in provenance["unused"] if name not in provenance.get("constants", {})]
+    return lines + ([f"not used {', '.join(unused)}"] if unused else [])
+
+
+def _ranges(data: "FileDataset") -> dict[str, tuple[float, float]]:
+    from app.cli.progress import progress_bar
+
+    ranges: dict[str, tuple[float, float]] = {}
+    done = 0
+    with progress_bar("checking") as report:
+        for chunk in data.chunks():
+            for name, values in chunk.items():
+                ends = (*ranges.get(name, ()), float(values.min()), float(values.max()))
+                ranges[name] = (min(ends), max(ends))
+            done += len(values)
+            report(done / len(data))
+    return ranges
+
+
+def _unused_name(stem: str) -> Path:
+    names = (Path(f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
+    return next(name for name in names if not name.exists())

@@ -1,0 +1,78 @@
+"""The flags that say how to read a data file. Nothing heavy may be imported here."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from app.cli.options import split_names
+from data_gen.errors import InputError
+
+if TYPE_CHECKING:
+    from data_gen.formats import Layout
+
+Command = Callable[..., None]
+
+
+def _flag(name: str, kind: Any, metavar: str, text: str) -> inspect.Parameter:
+    option = typer.Option(f"--{name}", metavar=metavar, help=text, show_default=False)
+    annotation = Annotated[kind | None, option]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(f"layout_{name}", keyword, default=None, annotation=annotation)
+
+
+_FLAGS = (
+    _flag("inputs", str, "A,B", "The input arrays. NAME=ARRAY gives one another name."),
+    _flag("outputs", str, "U,V", "The output arrays."),
+    _flag("axes", list[str], "[ARRAY=]AXES", "Such as u=sample,x,y,time; may be repeated."),
+    _flag("periodic", str, "X,Y", "The periodic axes, or none. By default, told from the data."),
+    _flag("ignore", str, "A,B", "Arrays or attributes to pass over."),
+    _flag("value", list[str], "NAME=NUMBER", "A scalar input for all samples; may be repeated."),
+    _flag("start", int, "N", "Begin this many frames into each trajectory."),
+)
+
+
+def with_layout(command: Command | None = None, *, steps: bool = True) -> Any:
+    """Offer the data flags in place of a command's `layout` parameter.
+
+    `steps=False` is for a command with a `--steps` of its own; ours is then `--frames`.
+    """
+    if command is None:
+        return functools.partial(with_layout, steps=steps)
+    length = _flag("steps" if steps else "frames", int, "N", "The number of frames that follow.")
+    flags = (*_FLAGS, length)
+
+    @functools.wraps(command)
+    def wrapped(**given: Any) -> None:
+        values = {flag.name.removeprefix("layout_"): given.pop(flag.name) for flag in flags}
+        command(layout=_layout(values), **given)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "layout"]
+    wrapped.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {p.name: p.annotation for p in (*own, *flags)}
+    return wrapped
+
+
+def _layout(flags: dict[str, Any]) -> "Layout":
+    from data_gen.formats import Layout
+
+    values = []
+    for entry in flags["value"] or ():
+        name, _, number = entry.partition("=")
+        try:
+            values.append((name.strip(), float(number)))
+        except ValueError:
+            raise InputError("--value", repr(entry), "NAME=NUMBER") from None
+    periodic = [name for name in split_names(flags["periodic"]) if name != "none"]
+    return Layout.parse(
+        {
+            **{name: split_names(flags[name]) for name in ("inputs", "outputs", "ignore")},
+            "axes": flags["axes"] or (),
+            "periodic": None if flags["periodic"] is None else periodic,
+            "values": values,
+            "start": flags["start"],
+            "steps": flags.get("steps", flags.get("frames")),
+        }
+    )

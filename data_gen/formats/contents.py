@@ -1,0 +1,147 @@
+"""What a file holds, before anything is decided about what it means."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from data_gen.equations.base import Equation
+from data_gen.errors import FormatError
+from data_gen.signature import Array, Convention, Signature
+
+Index = tuple[slice, ...]
+"""One slice per axis, each with its start and stop inside the array."""
+
+Labels = tuple[str, ...]
+"""Per axis: one of the four roles below, or the name of a space axis."""
+
+SAMPLE, TIME, COMPONENT, SINGLE = "sample", "time", "component", "1"
+SPACE_NAMES = ("x", "y", "z")
+_ALIASES = {
+    SAMPLE: "n sample samples run runs case member ensemble realization realisation batch"
+    " trajectory sim simulation",
+    TIME: "t time times step steps frame frames",
+    COMPONENT: "c component components channel channels species",
+}
+_COORDINATES = {
+    TIME: ("t", "time", "times", "tt", "t-coordinate"),
+    **{name: (name, f"{name}-coordinate") for name in SPACE_NAMES},
+}
+_MAX_COORDINATE = 2**20
+
+
+def label_of(name: str) -> str:
+    """The role that an axis's name implies, or else the name itself."""
+    return next((role for role, names in _ALIASES.items() if name.lower() in names.split()), name)
+
+
+def coordinate_label(name: str) -> str:
+    """The axis whose nodes an array of this name would list."""
+    return next((label for label, names in _COORDINATES.items() if name in names), name)
+
+
+def is_space(label: str) -> bool:
+    return label not in (SAMPLE, TIME, COMPONENT, SINGLE)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in a file, with its axes as its author wrote them."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[Index], Array]
+    order: tuple[int, ...] | None = None
+    """The axes from slowest to fastest on disk, where that is not C order."""
+    labels: Labels | None = None
+    units: str = ""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def everything(self) -> Index:
+        return tuple(slice(0, size) for size in self.shape)
+
+    def whole(self) -> Array:
+        return self.read(self.everything)
+
+
+def in_memory(value: Any, labels: Labels | None = None) -> Stored:
+    array = np.asarray(value)
+    return Stored(array.shape, array.dtype, lambda index: np.asarray(array[index]), labels=labels)
+
+
+@dataclass
+class Contents:
+    """The arrays of one file, and whatever its layout says about them."""
+
+    kind: str
+    arrays: dict[str, Stored] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """What each of the other entries holds."""
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    coordinates: dict[str, Array] = field(default_factory=dict)
+    """Node positions by axis label."""
+    conventions: dict[str, Convention] = field(default_factory=dict)
+    attributes: dict[str, float] = field(default_factory=dict)
+    """Numbers that describe the whole file."""
+    auxiliary: set[str] = field(default_factory=set)
+    """Arrays that are known to be neither inputs nor outputs."""
+    signature: Signature | None = None
+    equation: Equation | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, name: str, stored: Stored) -> None:
+        if stored.dtype.kind not in "fiubc":
+            self.unreadable[name] = "objects" if stored.dtype.hasobject else "text or records"
+        elif stored.size == 0:
+            self.unreadable[name] = "an empty array"
+        else:
+            self.arrays[name] = stored
+
+    def __getitem__(self, name: str) -> Stored:
+        if name in self.unreadable:
+            raise FormatError(f"{name}: holds {self.unreadable[name]}; expected numbers.")
+        if name not in self.arrays:
+            raise FormatError(f"{name[:80]}: no such array. The file holds {self.listing()}.")
+        return self.arrays[name]
+
+    def listing(self) -> str:
+        entries = [f"{name[:40]} {list(stored.shape)}" for name, stored in self.arrays.items()]
+        entries += [f"{name[:40]} ({what})" for name, what in self.unreadable.items()]
+        more = f" and {len(entries) - 12} more" if len(entries) > 12 else ""
+        return (", ".join(entries[:12]) or "no arrays") + more
+
+    def find_coordinates(self, taken: set[str]) -> None:
+        """Note the monotonic vectors that are named like an axis."""
+        for label, names in _COORDINATES.items():
+            for name in names:
+                stored = self.arrays.get(name)
+                if stored is None or name in taken or stored.dtype.kind == "c":
+                    continue
+                if 1 < stored.size == max(stored.shape) <= _MAX_COORDINATE:
+                    nodes = stored.whole().astype(np.float64).ravel()
+                    if (nodes[1:] > nodes[:-1]).all() or (nodes[1:] < nodes[:-1]).all():
+                        self.coordinates.setdefault(label, nodes)
+                        self.auxiliary.add(name)
+
+    def candidates(self) -> list[str]:
+        """The arrays that could be inputs or outputs."""
+        return [name for name in self.arrays if name not in self.auxiliary]
+
+
+def spacing(nodes: Array) -> float | None:
+    """The distance between nodes, if they are evenly spaced."""
+    if len(nodes) < 2 or not np.isfinite(nodes).all():
+        return None
+    step = float(nodes[-1] - nodes[0]) / (len(nodes) - 1)
+    return step if step and np.abs(np.diff(nodes) - step).max() <= 0.02 * abs(step) else None

@@ -1,0 +1,214 @@
+"""Delimited text: a grid of numbers, or a table whose header names its columns."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from data_gen.errors import FormatError, LimitError
+from data_gen.formats.contents import Contents, Stored, in_memory
+from data_gen.formats.numpy_files import LONE
+from data_gen.formats.storage import PIECE_BYTES, Bytes, Opened, strided
+
+MAX_LINE = 2**22
+_HEAD_LINES = 64
+_DELIMITERS = "\t;|,"
+_UNITS = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
+# 1,234 is a thousand to some and about one to others.
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}\{mark}\d{{3}}") for mark in ".,"}
+_SPELLING = str.maketrans({"−": "-", "D": "e", "d": "e", "_": "?"})
+
+Row = tuple[int, list[str]]
+
+
+def read_csv(opened: Opened) -> Contents:
+    try:
+        with opened.path.open(encoding="utf-8-sig") as file:
+            lines = _lines(file)
+            head = list(itertools.islice(lines, _HEAD_LINES))
+            delimiter = _delimiter([line for _, line in head])
+            return _table(opened, _rows(itertools.chain(head, lines), delimiter), delimiter)
+    except UnicodeDecodeError:
+        raise FormatError(
+            "Not HDF5, NumPy, MATLAB, PyTorch, NetCDF or UTF-8 text. Save a table as CSV UTF-8."
+        ) from None
+
+
+def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+        if len(line) >= MAX_LINE:
+            raise LimitError(f"line {number}", "a longer line", f"under {MAX_LINE:,} characters")
+        if line.strip(' \t\n\x1a\xa0;,|"'):
+            yield number, line.rstrip("\n")
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The first that the data's lines share. A comma comes last, as it may be a decimal mark."""
+    data = [re.sub(r'"[^"]*"', "0", line).strip() for line in lines if line.lstrip()[0] not in "#%"]
+    last = data[len(data) // 2 :]
+    for delimiter in _DELIMITERS:
+        if 2 * sum(delimiter in line for line in last) >= max(1, len(last)):
+            return delimiter
+    return " " if any(" " in line for line in last) else ","
+
+
+def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
+    for number, line in lines:
+        # NumPy and MATLAB write a header as a comment.
+        comment = line.lstrip()[0] in "#%"
+        line = line.lstrip("#% ") if comment else line
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        cells = [cell.strip() for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield -number if comment else number, cells
+
+
+class _Numbers:
+    """Parses cells, and refuses a file whose decimal mark is in doubt."""
+
+    def __init__(self, delimiter: str) -> None:
+        self.delimiter = delimiter
+        self.certain: set[str] = set()
+        self.doubtful: dict[str, str] = {}
+
+    def parse(self, line: int, cells: list[str]) -> list[float]:
+        values = []
+        for column, cell in enumerate(cells, 1):
+            value = _number(cell)
+            if value is None:
+                got = repr(cell[:40]) if cell else "an empty cell"
+                raise FormatError(f"line {line}, column {column}: got {got}; expected a number.")
+            mark = "," if "," in cell else "." if "." in cell else None
+            if mark and mark not in self.certain:
+                if _GROUPED[mark].fullmatch(cell):
+                    self.doubtful.setdefault(mark, f"line {line}, column {column}: {cell}")
+                else:
+                    self.certain.add(mark)
+            values.append(value)
+        return values
+
+    def finish(self) -> None:
+        for mark, place in self.doubtful.items():
+            usual = mark == "." and self.delimiter != ";" and "," not in self.certain
+            if mark not in self.certain and not usual:
+                raise FormatError(
+                    f"{place} may be a decimal or have a thousands separator."
+                    " Save the file with commas between cells, decimal points and no separators."
+                )
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.translate(_SPELLING).replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _table(opened: Opened, rows: Iterator[Row], delimiter: str) -> Contents:
+    header, first = _header(rows)
+    width = len(header or first[1])
+    text = _text_columns(header, first[1])
+    numbers, scratch, count = _Numbers(delimiter), opened.scratch(), 0
+    for line, cells in itertools.chain([first], rows):
+        if line < 0 or cells == header:
+            continue
+        if len(cells) != width:
+            raise FormatError(f"line {line}: got {len(cells)} values; expected {width}.")
+        cells = ["0" if i in text else cell for i, cell in enumerate(cells)] if text else cells
+        scratch.write(np.array(numbers.parse(line, cells)).data)
+        count += 1
+    numbers.finish()
+    source, dtype = Bytes(scratch), np.dtype(np.float64)
+
+    def part(column: int, shape: list[int]) -> Stored:
+        return strided(lambda: source, 8 * column, dtype, shape, [width, 1][: len(shape)])
+
+    contents = Contents("CSV")
+    skipped = next(i for i in range(width + 1) if i not in text)
+    if not header or _is_series(header[skipped:]):
+        if max(text, default=-1) >= skipped:
+            raise FormatError(f"line {first[0]}, column {max(text) + 1}: expected a number.")
+        contents.add(LONE, part(skipped, [count, width - skipped]))
+        return contents
+    for column, title in enumerate(header):
+        match = _UNITS.fullmatch(title[:200])
+        name, units = match.groups() if match else (title, "")
+        if name in contents.arrays:
+            raise FormatError(f"{name[:80]}: two columns have this name.")
+        if column not in text:
+            contents.add(name, replace(part(column, [count]), units=units))
+        elif name:
+            contents.unreadable[name] = "text"
+    _pivot(contents)
+    return contents
+
+
+def _header(rows: Iterator[Row]) -> tuple[list[str], Row]:
+    """The column names, if any, and the first row of numbers. Titles above them are passed over."""
+    above: list[Row] = []
+    for line, cells in itertools.islice(rows, _HEAD_LINES):
+        parsed = [_number(cell) is not None for cell in cells]
+        counting = [str(i) for i in range(len(cells))]
+        # pandas heads the columns of a bare array 0, 1, 2, after a blank one for the row numbers.
+        numbered = cells == ["", *counting[:-1]] or (cells == counting and len(cells) > 2)
+        fitting = [row for row in above if len(row[1]) == len(cells) and not _is_units(row[1])]
+        if line > 0 and any(parsed) and (above or not numbered) and (all(parsed) or fitting):
+            header = fitting[-1][1] if fitting else []
+            _refuse_lost_numbers(above, header)
+            return header, (line, cells)
+        above.append((line, cells))
+    raise FormatError("Not HDF5, NumPy, MATLAB, PyTorch or NetCDF, nor text with rows of numbers.")
+
+
+def _refuse_lost_numbers(above: list[Row], header: list[str]) -> None:
+    """A row that is mostly numbers is damaged data, and must not pass for a title or a header."""
+    for line, cells in above:
+        numeric = sum(_number(cell) is not None for cell in cells)
+        counting = cells is header and _is_series([cell for cell in cells if cell])
+        if line > 0 and not counting and 2 * numeric >= len(cells) and (numeric > 1 or not header):
+            _Numbers(",").parse(line, cells)
+
+
+def _is_units(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"[(\[].*[)\]]|-*", cell) for cell in cells)
+
+
+def _text_columns(header: list[str], cells: list[str]) -> set[int]:
+    """The columns that label rows: those with no name, or with words in the first row."""
+    pairs = enumerate(zip(header, cells, strict=False))
+    return {i for i, (name, cell) in pairs if not name or (cell and _number(cell) is None)}
+
+
+def _is_series(names: list[str]) -> bool:
+    """Whether the columns are only numbered, as in 0, 1, 2 or u1, u2, ..., u64."""
+    stems = {name.rstrip("0123456789") for name in names}
+    if len(stems) != 1 or (stems != {""} and len(names) < 16):
+        return False
+    stem = stems.pop()
+    return any(names == [f"{stem}{i + n}" for i in range(len(names))] for n in (0, 1))
+
+
+def _pivot(contents: Contents) -> None:
+    """Turn rows of x, y and values into fields, where they cover a grid exactly once."""
+    space = [name for name in ("x", "y", "z") if name in contents.arrays]
+    if not 1 < len(space) < len(contents.arrays) or contents[space[0]].nbytes > PIECE_BYTES:
+        return
+    found = [np.unique(contents[name].whole(), return_inverse=True) for name in space]
+    grid = [len(nodes) for nodes, _ in found]
+    if min(grid) < 2 or np.prod(grid, dtype=float) != contents[space[0]].size:
+        return
+    places = np.ravel_multi_index([indices for _, indices in found], grid)
+    if len(np.unique(places)) < len(places):
+        return
+    order = np.argsort(places)
+    for name in [name for name in contents.arrays if name not in space]:
+        column = contents.arrays[name]
+        field = in_memory(column.whole()[order].reshape(grid), tuple(space))
+        contents.arrays[name] = replace(field, units=column.units)
+    contents.arrays |= {n: in_memory(nodes) for n, (nodes, _) in zip(space, found, strict=True)}

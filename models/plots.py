@@ -1,0 +1,130 @@
+"""Pictures of one sample: lines in 1D, images in 2D, a middle slice in 3D, and query points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from data_gen.errors import InputError
+from data_gen.signature import Array, Arrays, Signature, Variable
+
+MAX_ROWS = 8
+COLUMNS = 4
+_INCHES = (3.8, 3.0)
+
+Limits = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """At most two axes of a variable, and where its values lie."""
+
+    title: str
+    values: Array
+    nodes: dict[str, Array]
+    scattered: bool = False
+
+    def draw(self, axes: Axes, limits: Limits | None = None, colours: str = "viridis") -> None:
+        axes.set_title(self.title, fontsize=10, parse_math=False)
+        nodes, (low, high) = list(self.nodes.values()), limits or (None, None)
+        for label, name in zip((axes.set_xlabel, axes.set_ylabel), self.nodes, strict=False):
+            label(name, parse_math=False)
+        if not nodes:
+            axes.bar(range(self.values.size), self.values.ravel())
+        elif len(nodes) == 1:
+            axes.plot(nodes[0], self.values, "." if self.scattered else "-")
+        else:
+            paint: Callable = axes.scatter if self.scattered else axes.pcolormesh
+            extra = {"c": self.values, "s": 4} if self.scattered else {}
+            cells = () if self.scattered else (self.values.T,)
+            image = paint(*nodes, *cells, **extra, vmin=low, vmax=high, cmap=colours)
+            axes.figure.colorbar(image, ax=axes)
+
+
+def draw_sample(signature: Signature, arrays: Arrays, path: Path) -> None:
+    """Every field of one sample, which has no sample axis. Scalars go in the heading."""
+    variables = [v for v in signature.inputs + signature.outputs if v.axes and not v.domain]
+    panels = [p for v in variables for p in _panels(signature, v, arrays[v.name], arrays)]
+    panels = panels[: MAX_ROWS * COLUMNS]
+    columns = min(COLUMNS, len(panels)) or 1
+    figure, cells = _figure(-(-len(panels) // columns) or 1, columns, signature, arrays)
+    for panel, axes in zip(panels, cells.flat, strict=False):
+        panel.draw(axes)
+    for axes in cells.flat[len(panels) :]:
+        axes.set_axis_off()
+    _save(figure, path)
+
+
+def draw_comparison(
+    signature: Signature, inputs: Arrays, truth: Arrays, prediction: Arrays, path: Path
+) -> None:
+    """One sample's truth, prediction and error, with a row for each output and component."""
+    rows = [
+        pair
+        for variable in signature.outputs
+        for pair in zip(
+            _panels(signature, variable, truth[variable.name], inputs),
+            _panels(signature, variable, prediction[variable.name], inputs),
+            strict=True,
+        )
+    ][:MAX_ROWS]
+    figure, cells = _figure(len(rows), 3, signature, inputs)
+    for (exact, predicted), (left, middle, right) in zip(rows, cells, strict=True):
+        limits = (float(exact.values.min()), float(exact.values.max()))
+        error = predicted.values - exact.values
+        reach = float(np.abs(error[np.isfinite(error)]).max(initial=0)) or 1.0
+        replace(exact, title=f"Truth: {exact.title}").draw(left, limits)
+        replace(predicted, title="Prediction").draw(middle, limits)
+        replace(exact, title="Error", values=error).draw(right, (-reach, reach), "RdBu_r")
+        middle.sharey(left)
+    _save(figure, path)
+
+
+def _panels(
+    signature: Signature, variable: Variable, values: Array, inputs: Arrays
+) -> list[_Panel]:
+    title = variable.name + (f" ({variable.units})" if variable.units else "")
+    axes = [signature.axis(name) for name in variable.axes]
+    values = np.asarray(values, np.float64)
+    if axes and axes[-1].kind == "points":
+        points = next(v for v in signature.inputs if v.domain)
+        nodes = {a.name: inputs[points.name][:, i] for i, a in enumerate(points.domain[:2])}
+        return [_Panel(title, values.reshape(-1, values.shape[-1])[0], nodes, scattered=True)]
+    sized = list(zip(axes, values.shape, strict=True))
+    nodes = {axis.name: axis.nodes(size) for axis, size in sized if axis.kind == "space"}
+    if not nodes:
+        return [_Panel(title, values, {})]
+    if len(nodes) == 3:
+        name, depths = nodes.popitem()
+        values = values[..., len(depths) // 2]
+        title += f", {name} = {depths[len(depths) // 2]:.3g}"
+    if axes[0].kind == "steps" and signature.rollout:
+        times = signature.rollout.interval * np.arange(1, len(values) + 1)
+        if len(nodes) == 1 and len(times) > 1:
+            nodes["t"], values = times, np.moveaxis(values, 0, -1)
+        else:
+            values, title = values[-1], f"{title}, t = {times[-1]:g}"
+    parts = values.reshape(-1, *values.shape[-len(nodes) :])
+    if len(parts) == 1:
+        return [_Panel(title, parts[0], nodes)]
+    shown = range(len(parts)) if len(parts) <= 4 else (0, len(parts) // 2, len(parts) - 1)
+    return [_Panel(f"{title} [{index}]", parts[index], nodes) for index in shown]
+
+
+def _figure(rows: int, columns: int, signature: Signature, inputs: Arrays) -> tuple[Figure, Array]:
+    figure = Figure((_INCHES[0] * columns, _INCHES[1] * rows), layout="constrained")
+    scalars = [v.name for v in signature.inputs if not v.axes and v.name in inputs]
+    if scalars:
+        heading = ", ".join(f"{name} = {float(inputs[name]):.4g}" for name in scalars)
+        figure.suptitle(heading, parse_math=False, wrap=False)
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
+        raise InputError("picture", repr(path.name), "a name ending in .png, .svg, .pdf or .jpg")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
