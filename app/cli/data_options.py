@@ -76,3 +76,11 @@ def _layout(flags: dict[str, Any]) -> "Layout":
             "steps": flags.get("steps", flags.get("frames")),
         }
     )
+
+
+def parse_grid(flag: str, text: str | None) -> list[int] | None:
+    """Sizes typed as 85,85 or 85x85."""
+    try:
+        return None if text is None else [int(size) for size in text.replace("x", ",").split(",")]
+    except ValueError:
+        raise InputError(flag, repr(text), "whole numbers, as in 85,85") from None

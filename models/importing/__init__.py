@@ -1,0 +1,1 @@
+"""Turns a neuraloperator checkpoint into a bundle, running none of its code."""
