@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.data_options import with_layout
+from app.cli.options import Device, Model
+
+if TYPE_CHECKING:
+    from data_gen.formats import Layout
+
+
+@with_layout
+def command(
+    model: Model,
+    data: Annotated[
+        list[Path],
+        typer.Argument(help="Samples that training never saw; one file for each grid to trust."),
+    ],
+    layout: "Layout",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A new bundle folder. By default MODEL is updated."),
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Give a model an error bound and a default tolerance, in place of any that it has."""
+    from contextlib import ExitStack
+
+    from app.cli.progress import progress_bar
+    from data_gen.errors import InputError
+    from data_gen.formats import open_dataset
+    from models.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
+    from models.card import calibration_summary
+    from models.trust.calibration import calibrate
+
+    source = find_bundle(model)
+    if output is None and source != Path(model) and source.parent == SHIPPED:
+        raise InputError("--output", "nothing", "a folder, as a shipped model is never changed")
+    if output and (output / MANIFEST).exists() and not output.samefile(source):
+        raise InputError("--output", "a folder that holds another model", "a new folder")
+    bundle = Bundle.load(source)
+    with ExitStack() as files, progress_bar("calibrating") as report:
+        first, *others = (
+            files.enter_context(
+                open_dataset(path, layout, bundle.signature, equation=bundle.equation)
+            )
+            for path in data
+        )
+        bundle = calibrate(bundle, first, device, other_grids=others, report=report)
+    bundle.save(output or source)
+    typer.echo(calibration_summary(bundle))

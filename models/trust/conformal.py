@@ -1,0 +1,58 @@
+"""Split conformal prediction: from held-out scores to a level that fresh scores stay under."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from data_gen.signature import Array
+
+COVERAGE = 0.95
+CONFIDENCE = 0.99
+"""How sure we are, over the draw of the calibration set, that the coverage is reached."""
+MIN_SAMPLES = math.ceil(COVERAGE / (1 - COVERAGE) - 1e-9)
+"""With fewer, even the largest score covers less than `COVERAGE` on average."""
+PRIOR_SPREAD, PRIOR_SAMPLES = 0.4, 3
+"""The spread of log errors that is assumed until there are samples enough to measure it."""
+
+
+class Parts(NamedTuple):
+    """Disjoint indices into the held-out samples."""
+
+    fitting: Array
+    conformal: Array
+    checking: Array
+
+
+def split(count: int) -> Parts:
+    """The conformal part is served first, as the guarantee rests on it alone."""
+    order = np.random.default_rng(0).permutation(count)
+    checking = count // 5 if count >= 250 else 0
+    fitting = min(2 * count // 5, count - checking - 100) if count >= 140 else 0
+    fitted, checked, conformal = np.split(order, [fitting, fitting + checking])
+    return Parts(fitted, conformal, checked)
+
+
+def rank(count: int) -> int | None:
+    """Which of `count` sorted scores, from 1, covers enough with `CONFIDENCE`, if any does."""
+    # The k-th score covers enough unless k or more scores fell under the true quantile.
+    sure = special.bdtr(np.arange(count), count, COVERAGE) >= CONFIDENCE
+    return int(sure.argmax()) + 1 if sure.any() else None
+
+
+def upper_level(scores: Array) -> Array:
+    """The level for each column of `scores` [samples, ...], which are logarithms of errors."""
+    count = len(scores)
+    if position := rank(count):
+        return np.partition(scores, position - 1, axis=0)[position - 1]
+    # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
+    freedom = count - 1 + PRIOR_SAMPLES
+    spread = np.sqrt((count * scores.var(0) + PRIOR_SAMPLES * PRIOR_SPREAD**2) / freedom)
+    reach = special.stdtrit(freedom, 0.98) * math.sqrt(1 + 1 / count)
+    return np.maximum(scores.max(0), scores.mean(0) + reach * spread)
+
+
+def logarithm(errors: Array) -> Array:
+    """Finite even for an exact answer, a zero truth or a prediction that failed."""
+    return np.log(np.fmin(np.maximum(errors, 1e-8), 1e6))

@@ -1,0 +1,114 @@
+"""How far a sample lies from the data, as Mahalanobis distances over groups of features.
+
+The data may fall into several regimes, such as early and late in a flow. A sample's novelty is
+its distance in its farthest group, from its nearest regime. Ordinary samples stay under 1.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.vq import vq
+
+from data_gen.signature import Array, Arrays
+
+FOLDS = 5
+RARITY = 0.002
+"""The share of ordinary samples that lie past the edge."""
+SAMPLES_PER_REGIME = 120
+MAX_REGIMES = 6
+MAX_NUMBERS = 30_000
+"""Regimes are added only while their matrices stay this small."""
+
+Groups = Sequence[Sequence[int]]
+
+
+class Familiarity:
+    def __init__(self, groups: Groups, state: Arrays) -> None:
+        """`state` holds `centres` [regimes, features] and each group's `whitening.N`."""
+        self.state = state
+        self.centres = state["centres"].astype(np.float64)
+        regimes, width = self.centres.shape
+        owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+        # One product then serves every group of every regime.
+        matrix = np.zeros((regimes, width, len(owner)))
+        for index, group in enumerate(groups):
+            matrix[np.ix_(range(regimes), group, owner == index)] = state[f"whitening.{index}"]
+        self._shift = (self.centres[:, None] @ matrix).ravel()
+        self._matrix = np.concatenate(matrix, 1)
+        self._members = np.eye(len(groups))[owner]
+
+    def squared_distances(self, rows: Array) -> Array:
+        """[rows, regimes, groups], for [rows, features]."""
+        whitened = rows @ self._matrix - self._shift
+        squares = np.square(whitened, out=whitened).reshape(-1, len(self._members))
+        return (squares @ self._members).reshape(len(rows), len(self.centres), -1)
+
+    def novelty(self, rows: Array) -> Array:
+        return np.sqrt(self.squared_distances(rows).max(2).min(1))
+
+
+def fit_familiarity(rows: Array, groups: Groups, resolution: Array, telling: Array) -> Arrays:
+    """The state for `rows` [samples, steps, features].
+
+    Differences under `resolution` never count. The `telling` features tell regimes apart.
+    """
+    count, steps, width = rows.shape
+    flat, sample = rows.reshape(-1, width), np.repeat(np.arange(count), steps)
+    most = min(MAX_REGIMES, MAX_NUMBERS // sum(len(group) ** 2 for group in groups))
+    standard = ((flat - flat.mean(0)) / np.hypot(flat.std(0), resolution))[:, telling]
+    labels = _regimes(standard, sample, min(most, count // SAMPLES_PER_REGIME))
+
+    def fitted(chosen: Array) -> Arrays:
+        return _gaussians(flat[chosen], labels[chosen], sample[chosen], groups, resolution)
+
+    # A fit flatters its own samples, so the edge is placed by samples that it has not seen.
+    distances = np.empty((len(flat), labels.max() + 1, len(groups)))
+    for fold in range(min(FOLDS, count)):
+        held = sample % FOLDS == fold
+        distances[held] = Familiarity(groups, fitted(~held)).squared_distances(flat[held])
+    own = distances[np.arange(len(flat)), labels]
+    # No group is held tighter than a normal distribution would be, if it had a few dimensions.
+    reach = np.maximum(np.quantile(own, 0.99, axis=0), 3.5**2)
+    novelty = (distances / reach).max(2).min(1).reshape(count, steps).max(1)
+    edge = max(1.0, np.quantile(novelty, 1 - RARITY)) * (1 + 0.15 * max(0, math.log(300 / count)))
+    state = fitted(np.ones(len(flat), bool))
+    for index, squared in enumerate(reach * edge):
+        state[f"whitening.{index}"] = (state[f"whitening.{index}"] / math.sqrt(squared)).astype(
+            "f4"
+        )
+    return state
+
+
+def _regimes(rows: Array, sample: Array, count: int) -> Array:
+    """Each row's regime, by k-means. Every regime has rows of many samples."""
+    for regimes in range(count, 1, -1):
+        leading = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -1]
+        labels = leading.argsort().argsort() * regimes // len(rows)
+        for _ in range(20):
+            labels = vq(rows, np.array([rows[labels == r].mean(0) for r in np.unique(labels)]))[0]
+        sizes = [len(np.unique(sample[labels == regime])) for regime in range(regimes)]
+        if min(sizes) >= SAMPLES_PER_REGIME // 3:
+            return labels
+    return np.zeros(len(rows), int)
+
+
+def _gaussians(
+    rows: Array, labels: Array, sample: Array, groups: Groups, resolution: Array
+) -> Arrays:
+    members = [labels == regime for regime in np.unique(labels)]
+    state = {
+        "centres": np.array([rows[chosen].mean(0) for chosen in members]),
+        "spreads": np.array([np.hypot(rows[chosen].std(0), resolution) for chosen in members]),
+    }
+    for index, group in enumerate(groups):
+        matrices = []
+        for chosen, centre in zip(members, state["centres"], strict=True):
+            centred = rows[np.ix_(chosen, group)] - centre[group]
+            covariance = centred.T @ centred / len(centred)
+            # Few samples make directions look narrower than they are.
+            shrinkage = (len(group) / len(np.unique(sample[chosen]))) ** 2 + 1e-3
+            covariance += np.diag(shrinkage * covariance.diagonal() + resolution[group] ** 2)
+            matrices.append(np.linalg.inv(np.linalg.cholesky(covariance)).T)
+        state[f"whitening.{index}"] = np.array(matrices)
+    return state

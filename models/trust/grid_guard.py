@@ -1,0 +1,145 @@
+"""The bound for a model whose answers lie on a grid."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from data_gen.equations.base import Equation
+from data_gen.numerics.resampling import resample
+from data_gen.signature import Array, Arrays
+from data_gen.tensors import to_arrays, to_tensors
+from data_gen.validation import Batch
+from models.engine import Engine
+from models.trust.features import MISFIT, Features, Observer
+from models.trust.guard import UNBOUNDED, Guard, Verdict, raised
+from models.trust.profile import Profile
+from models.trust.ranges import Range, Ranges
+from models.trust.reasons import explain, grid_text
+
+Grid = tuple[int, ...]
+
+
+class GridGuard(Guard):
+    """`state` holds `units.FIELD`, and each calibrated grid's profile under that grid's name."""
+
+    def __init__(
+        self, engine: Engine, equation: Equation | None, ranges: dict[str, Range], state: Arrays
+    ) -> None:
+        super().__init__(engine)
+        self.features = features = Features(self.signature)
+        self.ranges = Ranges(self.signature, ranges)
+        self.extremes = {name: (r.low, r.high) for name, r in ranges.items()}
+        units = {name: state[f"units.{name}"] for name in features.inputs | features.outputs}
+        checked = equation if self.signature.default_steps is None else None
+        self.observer = Observer(self.signature, units, checked, engine.device)
+        self.profiles = {
+            tuple(map(int, name.split("×"))): Profile(features, _under(state, name))
+            for name in (key.removesuffix(".levels") for key in state if key.endswith(".levels"))
+            if not name.startswith("units")
+        }
+        self.working_grid: Grid | None = getattr(engine.surrogate, "working_grid", None)
+
+    def run(self, batch: Batch) -> Arrays:
+        return self.engine.predict(batch.inputs, batch.steps, self.observer)
+
+    def judge(self, batch: Batch, results: Arrays) -> Verdict:
+        grid = self.grid_of(batch.inputs)
+        with np.errstate(all="ignore"):
+            if grid in self.profiles:
+                return self._judge(self.profiles[grid], batch, results)
+            home = min(self.profiles, key=lambda known: _separation(known, grid))
+            if self._resamples_as_calibrated(grid):
+                return self._judge(self.profiles[home], batch, results)
+            return self._judge_from(home, batch, results)
+
+    def streams(self, batch: Batch) -> bool:
+        grid = self.grid_of(batch.inputs)
+        return grid in self.profiles or self._resamples_as_calibrated(grid)
+
+    def extended(self, earlier: Arrays, latest: Arrays) -> Arrays:
+        return self.features.joined(earlier, latest)
+
+    def grid_of(self, inputs: Arrays) -> Grid:
+        for name in self.features.inputs:
+            return inputs[name].shape[-len(self.observer.periodic) :]
+        return self.signature.grid
+
+    def _resamples_as_calibrated(self, grid: Grid) -> bool:
+        """Whether calibration has seen what going down to the working grid and back costs."""
+        working = self.working_grid
+        if working is None or any(np.less(grid, working)):
+            return False
+        return any(all(np.greater(known, working)) for known in self.profiles)
+
+    def _judge(self, profile: Profile, batch: Batch, results: Arrays) -> Verdict:
+        count, inputs = len(batch), batch.inputs
+        positions = self.ranges.positions(inputs)
+        rows = profile.scaled(self.features.rows(results, positions, batch.steps or 1))
+        misfits = results.get(MISFIT)
+        bounds, reasons = profile.bounds(rows, misfits), [""] * count
+        novelty = profile.novelty(rows)
+        outside = self.ranges.outside(inputs, positions)
+        # Written so that NaN takes the slow path too.
+        if not outside and novelty.max() <= 1 and bounds.max() <= 1:
+            return Verdict(bounds, reasons)
+        novelty = np.nan_to_num(novelty, nan=np.inf, posinf=np.inf)
+        for index in np.flatnonzero(novelty.max(1) > 1).tolist():
+            row = rows[index, (novelty[index] > 1).argmax()]
+            sample = {name: value[index] for name, value in inputs.items()}
+            reasons[index] = explain(self.features, profile, row, sample, self.extremes)
+        for index, (distance, reasons[index]) in outside.items():
+            novelty[index] = np.maximum(novelty[index], distance)
+        return Verdict(raised(bounds, novelty), reasons)
+
+    def _judge_from(self, home: Grid, batch: Batch, results: Arrays) -> Verdict:
+        """For a grid that calibration says nothing about: predict on `home` too, and compare.
+
+        The bound is the one there, plus the gap between the two answers, plus the detail that is
+        too fine for the coarser grid to vouch for.
+        """
+        grid, profile = self.grid_of(batch.inputs), self.profiles[home]
+        moved = Batch(self._on(home, batch.inputs), batch.steps)
+        reference = self.run(moved)
+        bounds, reasons = self._judge(profile, moved, reference)
+        outputs = {variable.name: results[variable.name] for variable in self.signature.outputs}
+        expected = self._on(grid, {name: reference[name] for name in outputs})
+        resolved = [max(2, 2 * min(sizes) // 3) for sizes in zip(grid, home, strict=True)]
+        smooth = self._on(grid, self._on(resolved, expected))
+        doubt = sum(running_errors(x, expected, batch.steps) for x in (outputs, smooth))
+        note = f"The grid is {grid_text(grid)}, and the bound was calibrated on {grid_text(home)}."
+        # Going down to `home` may have smoothed away what is odd about the input.
+        posted = self._judge(profile, batch, results) if any(np.greater(grid, home)) else None
+        if posted:
+            bounds = np.maximum(bounds, posted.bounds)
+            reasons = [own or other for own, other in zip(posted.reasons, reasons, strict=True)]
+        bounds = np.fmin(bounds + np.maximum.accumulate(doubt, axis=1), UNBOUNDED)
+        return Verdict(bounds, [f"{note} {reason}".rstrip() for reason in reasons])
+
+    def _on(self, grid: Sequence[int], arrays: Arrays) -> Arrays:
+        fields = self.features.inputs | self.features.outputs
+        with torch.inference_mode():
+            tensors = to_tensors({name: arrays[name] for name in arrays if name in fields})
+            moved = {name: resample(x, self.signature.space, grid) for name, x in tensors.items()}
+        return arrays | to_arrays(moved)
+
+
+def running_errors(predicted: Arrays, truth: Arrays, steps: int | None) -> Array:
+    """[samples, steps]: `relative_errors` of the first frame, the first two, and so on."""
+    errors = []
+    for name, value in predicted.items():
+        exact = truth[name].reshape(len(value), steps or 1, -1).astype(np.float64)
+        miss = np.square(value.reshape(exact.shape) - exact).sum(2).cumsum(1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            errors.append(np.where(miss == 0, 0.0, miss / np.square(exact).sum(2).cumsum(1)))
+    return np.sqrt(np.max(errors, axis=0))
+
+
+def _under(state: Arrays, name: str) -> Arrays:
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
+
+
+def _separation(first: Grid, second: Grid) -> float:
+    return sum(abs(math.log(a / b)) for a, b in zip(first, second, strict=True))

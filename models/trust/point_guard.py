@@ -1,0 +1,154 @@
+"""The bound for a model that takes a few parameters and answers at any query points.
+
+Its error is the root mean square miss at the posted points, over that of the solution there.
+The divisor is at least `FLOOR` of the solution's size over the whole domain, as a point where the
+solution is zero would otherwise have no relative error.
+
+The miss is modelled as a level, read from the nearest calibrated parameters, times a map of where
+in the domain the model is weak.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from data_gen.dataset import Dataset
+from data_gen.signature import Array, Arrays, Axis
+from data_gen.tensors import Tensors
+from data_gen.validation import Batch
+from models.engine import Engine
+from models.trust import conformal
+from models.trust.guard import EVIDENCE, UNBOUNDED, Guard, Verdict, raised
+from models.trust.ranges import Range, Ranges
+
+FLOOR = 0.5
+MAX_CELLS = 2**13
+MAX_ANCHORS = 512
+POINTS_PER_SAMPLE = 64
+
+
+class PointGuard(Guard):
+    """`state` holds `map` [*cells, outputs], and each anchor's `position`, `level` and `size`."""
+
+    def __init__(self, engine: Engine, ranges: dict[str, Range], state: Arrays) -> None:
+        super().__init__(engine)
+        self.state = state
+        self.points = next(variable for variable in self.signature.inputs if variable.domain)
+        self.outputs = [variable.name for variable in self.signature.outputs]
+        self.ranges = Ranges(self.signature, ranges)
+        self.cells = Cells(self.points.domain, engine.device)
+        self._map = torch.tensor(state["map"], device=engine.device).flatten(0, -2)
+        self._observer = self._observe
+
+    def run(self, batch: Batch) -> Arrays:
+        return self.engine.predict(batch.inputs, then=self._observer)
+
+    def _observe(self, values: Tensors) -> Tensors:
+        """Per output, the mean squares of the map and of the answer over the posted points."""
+        weakness = self._map[self.cells.index(values[self.points.name])]
+        squares = [values[name].square().unsqueeze(-1) for name in self.outputs]
+        return {EVIDENCE: torch.cat([weakness, *squares], -1).mean(1)}
+
+    def judge(self, batch: Batch, results: Arrays) -> Verdict:
+        positions = self.ranges.positions(batch.inputs)
+        nearest = _nearest(self.state["position"], positions)
+        weakness, size = np.sqrt(results[EVIDENCE]).reshape(len(batch), 2, -1).swapaxes(0, 1)
+        with np.errstate(all="ignore"):
+            divisor = np.maximum(size, FLOOR * self.state["size"][nearest])
+            # Multiplying by zero lets an infinite answer through as NaN.
+            bounds = (self.state["level"][nearest] * weakness / divisor + 0 * size).max(
+                1, keepdims=True
+            )
+        bounds, reasons = np.fmin(bounds, UNBOUNDED), [""] * len(batch)
+        for index, (novelty, reasons[index]) in self.ranges.outside(
+            batch.inputs, positions
+        ).items():
+            bounds[index] = raised(np.maximum(bounds[index], 1e-3), np.array(novelty))
+        return Verdict(bounds, reasons)
+
+
+class Cells:
+    """An even partition of the domain, about as fine as its default grid."""
+
+    def __init__(self, domain: Sequence[Axis], device: torch.device) -> None:
+        share = min(1.0, MAX_CELLS / math.prod(axis.size for axis in domain)) ** (1 / len(domain))
+        self.shape = tuple(max(1, int(axis.size * share)) for axis in domain)
+        # Slightly under the cell count, so that the domain's far edge is in the last cell.
+        scale = [(n - 0.01) / (a.stop - a.start) for a, n in zip(domain, self.shape, strict=True)]
+        shift = [-axis.start * factor for axis, factor in zip(domain, scale, strict=True)]
+        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(domain))]
+        self._scale, self._shift, self._strides = torch.tensor(
+            [scale, shift, strides], device=device
+        )
+
+    def index(self, points: torch.Tensor) -> torch.Tensor:
+        cells = torch.addcmul(self._shift, points, self._scale).trunc_()
+        return (cells @ self._strides).long().clamp_(0, math.prod(self.shape) - 1)
+
+
+def fit_point_guard(
+    engine: Engine, data: Dataset, ranges: dict[str, Range], parts: conformal.Parts
+) -> Arrays:
+    """The state of a `PointGuard`. Its level covers whole sets of points, and single points."""
+    signature = engine.surrogate.signature
+    points = next(variable for variable in signature.inputs if variable.domain)
+    cells = Cells(points.domain, torch.device("cpu"))
+    numbers = Ranges(signature, ranges)
+    # With few samples, a table of their own errors would flatter them: one level serves all.
+    teachers = parts.fitting[:MAX_ANCHORS] if len(parts.fitting) else parts.conformal
+    taught = np.isin(np.arange(len(data)), teachers)
+    total, visits = (
+        np.zeros((math.prod(cells.shape), len(signature.outputs))),
+        np.zeros(math.prod(cells.shape)),
+    )
+    rng, records = np.random.default_rng(0), []
+    for number, (inputs, misses, truth) in enumerate(_misses(engine, data)):
+        index = cells.index(torch.tensor(inputs[points.name][0])).numpy()
+        level, size = misses.mean(0) + 1e-30, np.square(truth).mean(0) + 1e-30
+        if taught[number]:
+            total += np.stack([np.bincount(index, x, len(total)) for x in (misses / level).T], 1)
+            visits += np.bincount(index, minlength=len(total))
+        picks = rng.integers(len(index), size=POINTS_PER_SAMPLE)
+        records.append((numbers.positions(inputs)[0], level, size, index[picks], misses[picks]))
+    position, level, size, picked, missed = map(np.array, zip(*records, strict=True))
+    weakness = _smoothed(total, visits, cells.shape)
+    anchors = level[teachers] if len(parts.fitting) else np.tile(level.mean(0), (len(teachers), 1))
+    judged = parts.conformal
+    expected = anchors[_nearest(position[teachers], position[judged])]
+    whole = conformal.upper_level(conformal.logarithm(np.sqrt(level[judged] / expected).max(1)))
+    single = np.sqrt(missed[judged] / (expected[:, None] * weakness[picked[judged]])).max(2)
+    factor = max(math.exp(whole), np.quantile(single, 0.97))
+    return {
+        "map": weakness.reshape(*cells.shape, -1).astype(np.float32),
+        "position": position[teachers],
+        "level": factor * np.sqrt(anchors),
+        "size": np.sqrt(size[teachers]),
+    }
+
+
+def _misses(engine: Engine, data: Dataset) -> Iterator[tuple[Arrays, Array, Array]]:
+    """Each sample's inputs, and its squared misses and truth as [points, outputs]."""
+    signature = engine.surrogate.signature
+    for chunk in data.chunks():
+        batch = Batch({variable.name: chunk[variable.name] for variable in signature.inputs})
+        outputs = engine.predict(batch.inputs)
+        truth = np.stack([chunk[v.name] for v in signature.outputs], -1).astype(np.float64)
+        misses = np.square(np.stack([outputs[v.name] for v in signature.outputs], -1) - truth)
+        for index in range(len(batch)):
+            yield batch[index : index + 1].inputs, np.fmin(misses[index], 1e30), truth[index]
+
+
+def _smoothed(total: Array, visits: Array, shape: tuple[int, ...]) -> Array:
+    """Mean squares over each cell and its neighbours, which also hold what lies between nodes."""
+    window = [3] * len(shape) + [1]
+    total, visits = (ndimage.uniform_filter(x.reshape(*shape, -1), window) for x in (total, visits))
+    means = np.where(visits > 1e-6, total / np.maximum(visits, 1e-6), 1.0)
+    # Nowhere is trusted much more than the average place.
+    return np.maximum(means, 0.05).reshape(math.prod(shape), -1)
+
+
+def _nearest(anchors: Array, positions: Array) -> Array:
+    return (np.square(anchors).sum(1) - 2 * positions @ anchors.T).argmin(1)

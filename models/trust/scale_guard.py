@@ -1,0 +1,73 @@
+"""An uncalibrated model has no bound, but still knows the scale of its inputs."""
+
+import numpy as np
+import torch
+
+from data_gen.signature import Array, Arrays
+from data_gen.validation import Batch
+from models.bundle import Manifest
+from models.engine import Engine
+from models.prediction import finite_samples
+from models.scaling import Scaling
+from models.trust.features import components
+from models.trust.guard import UNBOUNDED, Guard, Verdict
+from models.trust.ranges import Range, Ranges, is_field
+
+MAX_DEVIATION = 6.0
+"""The root mean square of an ordinary input, in standard deviations from the training mean."""
+MAX_PEAK = 50.0
+MIN_SIZE = 0.03
+"""An ordinary field's root mean square, as a share of the training data's."""
+
+
+class ScaleGuard(Guard):
+    """Its bounds are NaN. It only gives reasons, from the normaliser and the trained ranges."""
+
+    def __init__(self, engine: Engine, manifest: Manifest) -> None:
+        super().__init__(engine)
+        signature = self.signature
+        samples = manifest.data.get("training_samples", 10**9)
+        known = {name: Range.drawn(*ends, samples) for name, ends in manifest.ranges.items()}
+        self.ranges = Ranges(signature, known)
+        self.normalisers: dict[str, Array] = {}
+        scalings = (getattr(module, "input_scaling", None) for module in engine.surrogate.modules())
+        scaling = next((found for found in scalings if isinstance(found, Scaling)), None)
+        if scaling is None or not manifest.data.get("normaliser", True):
+            return
+        table = torch.stack([scaling.mean, scaling.spread, scaling.logarithmic]).double().cpu()
+        start = 0
+        for variable in signature.inputs:
+            count = components(signature, variable)
+            if is_field(signature, variable):
+                # A surrogate that steps inside has one channel for all of its past frames.
+                channels = np.arange(start, start + count) % table.shape[1]
+                self.normalisers[variable.name] = table.numpy()[:, channels, None]
+            start += count
+
+    def judge(self, batch: Batch, results: Arrays) -> Verdict:
+        reasons = [""] * len(batch)
+        for name, normaliser in self.normalisers.items():
+            field = batch.inputs[name]
+            for index in np.flatnonzero(_out_of_scale(field, *normaliser)).tolist():
+                mean, spread, logarithmic = normaliser.mean((1, 2))
+                reasons[index] = (
+                    f"{name} ranges from {field[index].min():.3g} to {field[index].max():.3g}, but"
+                    f" the training data{'’s logarithm' if logarithmic else ''} had a mean of"
+                    f" {mean:.3g} and a standard deviation of {spread:.3g}."
+                )
+        outside = self.ranges.outside(batch.inputs, self.ranges.positions(batch.inputs))
+        for index, (_, reason) in outside.items():
+            reasons[index] = reason
+        bounds = np.where(finite_samples(results), np.nan, UNBOUNDED)
+        return Verdict(bounds[:, None].repeat(batch.steps or 1, 1), reasons)
+
+
+def _out_of_scale(field: Array, mean: Array, spread: Array, logarithmic: Array) -> Array:
+    values = field.reshape(len(field), len(mean), -1).astype(np.float64)
+    if logarithmic.any():
+        values = np.where(logarithmic, np.log(np.maximum(values, 1e-45)), values)
+    squares = np.square((values - mean) / spread)
+    large = (squares.mean(2) > MAX_DEVIATION**2) | (squares.max(2) > MAX_PEAK**2)
+    # A field in units 1,000 times too small is only a deviation or two from the mean.
+    small = np.square(values).mean(2) < (MIN_SIZE**2 * (mean**2 + spread**2) * (1 - logarithmic)).T
+    return large.any(1) | small.all(1)
