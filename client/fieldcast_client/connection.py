@@ -2,6 +2,7 @@
 
 import random
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -42,6 +43,7 @@ class Connection:
             # A proxy named in the environment cannot reach this machine's loopback.
             trust_env=address.host not in LOOPBACK,
         )
+        weakref.finalize(self, self.http.close)
 
     def json(self, method: str, path: str, **options: Any) -> Any:
         with self.open(method, path, **options) as response:

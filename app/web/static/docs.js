@@ -1,6 +1,12 @@
+import { authorisation } from "./key.js";
+
 SwaggerUIBundle({
   url: "openapi.json",
   dom_id: "#reference",
   deepLinking: true,
   validatorUrl: null, // The default sends the address of the schema to another host.
+  requestInterceptor: (request) => ({
+    ...request,
+    headers: { ...authorisation(), ...request.headers },
+  }),
 });

@@ -1,0 +1,44 @@
+// Building the page. Strings only ever become text nodes or properties, never markup.
+
+export const $ = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter((child) => child !== null && child !== false));
+  return node;
+}
+
+export const button = (label, onclick) => element("button", { type: "button", onclick }, label);
+
+/** A table's head and body. The first cell of each row names it. */
+export function tableParts(headings, rows) {
+  const row = ([name, ...cells]) =>
+    element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, name),
+      ...cells.map((cell) => element("td", {}, cell)),
+    );
+  const head = headings.map((heading) => element("th", { scope: "col" }, heading));
+  return [element("thead", {}, element("tr", {}, ...head)), element("tbody", {}, ...rows.map(row))];
+}
+
+export function save(href, filename) {
+  element("a", { href, download: filename }).click();
+}
+
+export function saveBlob(blob, filename) {
+  const href = URL.createObjectURL(blob);
+  save(href, filename);
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** Make `trigger` open the file input `chooser`, and hand the chosen file to `use`. */
+export function onFile(trigger, chooser, use) {
+  trigger.onclick = () => chooser.click();
+  chooser.onchange = () => {
+    const [file] = chooser.files;
+    chooser.value = ""; // Or choosing the same file again would not count as a change.
+    if (file) use(file);
+  };
+}

@@ -1,0 +1,103 @@
+// A slider and a player for each axis that is not drawn: time, components, slices and cuts.
+
+import { button, element } from "./dom.js";
+import { positionOn } from "./stage.js";
+
+const FRAME_MS = 220;
+/** A long axis plays faster, so that one pass takes about this long. */
+const PASS_MS = 5000;
+const still = matchMedia("(prefers-reduced-motion: reduce)");
+
+export class Selectors {
+  /** The axis across which a volume is sliced. */
+  normal = null;
+  #places = new Map();
+  #rows = new Map();
+  #playing = null;
+  #timer = null;
+  #slicer = null;
+
+  constructor(container, signature, onChange) {
+    this.container = container;
+    this.onChange = onChange;
+    container.replaceChildren();
+    const domain = signature.inputs.flatMap((variable) => variable.domain);
+    const space = [...signature.axes.filter((axis) => axis.kind === "space"), ...domain];
+    if (space.length > 2) this.#addSlicer(space.map((axis) => axis.name));
+    if (!still.matches) this.#playing = signature.axes.find((a) => a.kind === "steps")?.name ?? null;
+  }
+
+  /** The chosen place on `axis`. */
+  index = ({ name, kind, size }) => {
+    const first = { space: Math.floor(size / 2), steps: still.matches ? size - 1 : 0 }[kind] ?? 0;
+    return Math.min(this.#places.get(name) ?? first, size - 1);
+  };
+
+  /** Offer exactly these axes. */
+  show(axes) {
+    const wanted = new Map(axes.filter((axis) => axis.size > 1).map((axis) => [axis.name, axis]));
+    for (const [name, row] of this.#rows) row.node.hidden = !wanted.has(name);
+    for (const [name, axis] of wanted) {
+      if (!this.#rows.has(name)) this.#rows.set(name, this.#addRow(name));
+      const row = Object.assign(this.#rows.get(name), { axis });
+      const position = positionOn(axis, this.index(axis));
+      Object.assign(row.slider, { max: axis.size - 1, value: this.index(axis) });
+      row.slider.ariaValueText = row.label.textContent = position;
+      const playing = this.#playing === name;
+      const title = axis.kind === "steps" ? "time" : name;
+      row.slider.ariaLabel = title;
+      row.play.ariaLabel = row.play.title = `${playing ? "Pause" : "Play"} ${title}`;
+      row.play.className = playing ? "pause" : "play";
+    }
+    if (wanted.has(this.#playing)) this.#schedule(wanted.get(this.#playing));
+  }
+
+  close() {
+    this.#play(null);
+  }
+
+  #addRow(name) {
+    const slider = element("input", { type: "range", min: 0 });
+    slider.oninput = () => {
+      if (this.#playing === name) this.#play(null);
+      this.#places.set(name, slider.valueAsNumber);
+      this.onChange();
+    };
+    const play = button("", () => {
+      this.#play(this.#playing === name ? null : name);
+      this.onChange();
+    });
+    const label = element("span");
+    const node = element("div", { className: "selector" }, play, slider, label);
+    this.container.insertBefore(node, this.#slicer);
+    return { node, slider, play, label };
+  }
+
+  #addSlicer(names) {
+    const choice = element("select", {}, ...names.map((name) => new Option(name, name)));
+    this.normal = choice.value = names.at(-1);
+    choice.onchange = () => {
+      this.normal = choice.value;
+      this.onChange();
+    };
+    this.#slicer = element("label", { className: "slicer" }, "Slice across", choice);
+    this.container.append(this.#slicer);
+  }
+
+  #play(name) {
+    clearTimeout(this.#timer);
+    [this.#playing, this.#timer] = [name, null];
+  }
+
+  /** Each frame is asked for once the last is drawn, so a slow machine plays slower. */
+  #schedule(axis) {
+    const atEnd = this.index(axis) === axis.size - 1;
+    const pause = (atEnd ? 3 * FRAME_MS : 0) + Math.min(FRAME_MS, PASS_MS / axis.size);
+    this.#timer ??= setTimeout(() => {
+      const current = this.#rows.get(axis.name).axis;
+      this.#timer = null;
+      this.#places.set(axis.name, (this.index(current) + 1) % current.size);
+      this.onChange();
+    }, pause);
+  }
+}

@@ -1,0 +1,101 @@
+"""Tiny untrained bundles, one for each kind of signature."""
+
+import numpy as np
+import torch
+
+from data_gen.dataset import MemoryDataset
+from data_gen.equations import EQUATIONS
+from data_gen.generation import generate_dataset
+from data_gen.signature import Axis, Rollout, Signature, Variable
+from data_gen.tensors import to_arrays, to_tensors
+from models.architectures import ARCHITECTURES
+from models.bundle import Bundle, Manifest, Named
+from models.trust.calibration import calibrate
+
+CPU = torch.device("cpu")
+FNO = ARCHITECTURES["fno"](width=6, modes=3, layers=1, head=8)
+MARKUP = "<img src=x onerror=alert(1)><b>'\"$(touch pwned)&amp;"
+HOSTILE_MODEL = "<b>it's #1 & 50%?"
+
+
+def variables(**axes):
+    return tuple(Variable(name=name, axes=names.split()) for name, names in axes.items())
+
+
+X, Y, Z = Axis(name="x", size=12), Axis(name="y", size=9), Axis(name="z", size=5, stop=0.8)
+SIGNATURES = {
+    "volume": Signature(axes=(X, Y, Z), inputs=variables(f="x y z"), outputs=variables(g="x y z")),
+    "several": Signature(
+        axes=(Axis(name="c", kind="component", size=2), X, Y),
+        inputs=variables(file="x y", velocity="c x y", speed=""),
+        outputs=variables(flux="c x y", drag="", forces="c"),
+    ),
+    "scalars": Signature(axes=(X,), inputs=variables(p="", q=""), outputs=variables(u="x")),
+    "waves": Signature(
+        axes=(Axis(name="t", kind="steps", size=4), X.replace(convention="periodic")),
+        inputs=variables(h0="x"),
+        outputs=variables(h="t x"),
+        rollout=Rollout(state=(("h0", "h"),), interval=0.25),
+    ),
+    HOSTILE_MODEL: Signature(
+        axes=(X.replace(name=MARKUP), Y),
+        inputs=(
+            Variable(name="__proto__", axes=(MARKUP, "y"), units=MARKUP, description=MARKUP),
+            Variable(name=f"k{MARKUP}"),
+        ),
+        outputs=(Variable(name=f"é{MARKUP}", axes=(MARKUP, "y")),),
+    ),
+}
+
+
+def untrained(signature, architecture, equation, inputs):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(len(architecture.model_dump_json()))
+        surrogate = architecture.build(signature, equation).eval().requires_grad_(False)
+        for parameter in surrogate.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    manifest = Manifest(
+        description=MARKUP if signature is SIGNATURES[HOSTILE_MODEL] else "An untrained model.",
+        signature=signature,
+        architecture=Named.of(architecture),
+        equation=equation and Named.of(equation),
+        ranges={name: (float(value.min()), float(value.max())) for name, value in inputs.items()},
+    )
+    return Bundle(manifest, surrogate)
+
+
+def from_data(signature):
+    """A user's model: no equation, no solver and no error bound."""
+    rng = np.random.default_rng(0)
+    inputs = {
+        v.name: rng.normal(size=(4, *(signature.axis(a).size for a in v.axes))).astype(np.float32)
+        for v in signature.inputs
+    }
+    bundle = untrained(signature, FNO, None, inputs)
+    bundle.examples = inputs
+    return bundle
+
+
+def from_equation(equation, architecture=FNO):
+    """Calibrated against its own answers, slightly changed, so that it trusts ordinary inputs."""
+    data = generate_dataset(equation, 0, range(24), CPU)
+    inputs = {v.name: data.arrays[v.name] for v in data.signature.inputs}
+    bundle = untrained(data.signature, architecture, equation, inputs)
+    outputs = to_arrays(bundle.surrogate(to_tensors(inputs)))
+    arrays = inputs | {name: 1.002 * value for name, value in outputs.items()}
+    return calibrate(bundle, MemoryDataset(data.signature, arrays, equation), CPU)
+
+
+def build_zoo(folder):
+    darcy = EQUATIONS["darcy"](grid=17, solver_grid=17)
+    flow = EQUATIONS["navier-stokes"](grid=16, solver_grid=32, viscosity=1e-3, horizon=3)
+    bundles = {name: from_data(signature) for name, signature in SIGNATURES.items()} | {
+        "line": from_equation(EQUATIONS["burgers"](grid=64, solver_grid=64, viscosity_max=0.2)),
+        "plane": from_equation(darcy),
+        "plane-wide": from_equation(darcy, FNO.replace(width=10)),
+        "vortices": from_equation(flow),
+        "points": from_equation(EQUATIONS["convection"](), ARCHITECTURES["hyper-lr-pinn"]()),
+    }
+    for name, bundle in bundles.items():
+        bundle.save(folder / name)
+    return bundles
