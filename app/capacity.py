@@ -1,0 +1,98 @@
+"""What a server can hold at once: devices, memory, and threads for slow work."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+import torch
+
+from app.errors import Overloaded
+from data_gen.tensors import pick_device
+
+T = TypeVar("T")
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def find_devices(name: str) -> list[torch.device]:
+    """`auto` and `cuda` mean every GPU; several devices may be listed, with commas."""
+    devices = [pick_device(part.strip()) for part in name.split(",")]
+    if torch.device("cuda") in devices:
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    return devices
+
+
+def usable_memory(device: torch.device) -> int:
+    """A GPU's memory, or the least of the machine's and the container's."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [psutil.virtual_memory().total]
+    for path in CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+class MemoryBudget:
+    """The bytes that requests in progress hold: bodies, decoded arrays and answers."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self._held: dict[object, int] = {}
+        self._lock = threading.Lock()
+
+    def open(self, holder: object) -> None:
+        self._held[holder] = 0
+
+    def check(self, holder: object, size: int) -> None:
+        """A request that is alone always fits, as waiting would not help it."""
+        if self.used + size > self.limit and self.used > self._held.get(holder, 0):
+            raise Overloaded("The server's queue is full.")
+
+    def take(self, holder: object, size: int) -> None:
+        with self._lock:
+            # A decoder may still be running for a request that has ended; this stops it.
+            if holder not in self._held:
+                raise Overloaded("The request has ended.")
+            self.check(holder, size)
+            self._held[holder] += size
+            self.used += size
+
+    def close(self, holder: object) -> None:
+        with self._lock:
+            self.used -= self._held.pop(holder)
+
+
+class Pool:
+    """Threads for one kind of slow work, and a cap on the requests that may wait for them."""
+
+    def __init__(self, name: str, threads: int, places: int) -> None:
+        self.name = name
+        self.places = places
+        self.taken = 0
+        self._threads = ThreadPoolExecutor(threads, name)
+
+    def check(self) -> None:
+        if self.taken >= self.places:
+            raise Overloaded(f"Too many requests are waiting for the {self.name}.", 2)
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        self.check()
+        self.taken += 1
+        try:
+            yield
+        finally:
+            self.taken -= 1
+
+    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Cancelling this drops work that has not begun."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)

@@ -1,0 +1,14 @@
+"""Named arrays to and from JSON, npy and npz, without a Python object per number."""
+
+from collections.abc import Callable
+
+JSON = "application/json"
+NDJSON = "application/x-ndjson"
+NPY = "application/x-npy"
+NPZ = "application/x-npz"
+
+Body = bytes | bytearray
+Parts = list[bytes | memoryview]
+"""An encoded answer, in pieces that need not be copied together."""
+Reserve = Callable[[int], None]
+"""Told how many bytes a decoder is about to allocate. It raises to refuse them."""

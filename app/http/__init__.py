@@ -1,0 +1,1 @@
+"""What all routes share: access, reading requests, writing answers and errors, OpenAPI."""

@@ -1,0 +1,172 @@
+"""Named arrays in and out of a request, in whichever format it speaks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from app.codecs import JSON, NDJSON, NPY, NPZ, Body
+from app.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
+from app.codecs.numpy_files import NPY_MAGIC, NPZ_MAGIC, read_npy, read_npz, write_npy, write_npz
+from app.errors import UnsupportedMedia
+from app.http.answers import Answer
+from app.http.call import Call
+from data_gen.errors import InputError, LimitError
+from data_gen.signature import Array, Arrays, Signature
+from data_gen.validation import Batch, cells, check_batch
+from models.predictor import Prediction
+
+# Rough costs, which only decide what is moved off the event loop.
+SECONDS_PER_BYTE = {JSON: 5e-9, NPY: 5e-10, NPZ: 1e-8}
+SECONDS_PER_NUMBER = {JSON: 4e-8, NPY: 0.0, NPZ: 6e-9}
+ANSWER_BYTES = {JSON: 20, NPY: 8, NPZ: 12, NDJSON: 8}
+"""Memory per number of an answer: the engine's pieces, the whole, and its encoding."""
+
+
+@dataclass(frozen=True)
+class Posted:
+    """A body that has been read but not decoded."""
+
+    call: Call
+    body: Body
+    media: str
+
+    @classmethod
+    async def read(cls, call: Call) -> "Posted":
+        """First bytes outrank the Content-Type, which many clients get wrong or leave out."""
+        body = await call.body()
+        declared = call.header("content-type").partition(";")[0].strip().lower()
+        media = declared if declared in (NPY, NPZ) else JSON
+        if body.startswith(NPY_MAGIC):
+            media = NPY
+        elif body.startswith(NPZ_MAGIC):
+            media = NPZ
+        return cls(call, body, media)
+
+    @property
+    def seconds(self) -> float:
+        return len(self.body) * SECONDS_PER_BYTE[self.media]
+
+    def groups(self, signature: Signature, *names: str) -> dict[str, Arrays]:
+        """Maps of named arrays, such as `inputs`. In npz a member is named `GROUP.NAME`."""
+        if self.media == JSON:
+            return _json_groups(read_json(self.body, self.call.reserve), names)
+        groups: dict[str, Arrays] = {name: {} for name in names}
+        if self.media == NPY:
+            name = only_array(signature) if names == ("inputs",) else None
+            if name is None:
+                raise UnsupportedMedia(
+                    "npy holds one array, and this needs more. Send npz or JSON."
+                )
+            groups["inputs"][name] = read_npy(self.body, name)
+            return groups
+        for key, array in read_npz(self.body, self.call.inflate).items():
+            group, dot, name = key.partition(".")
+            group, name = (group, name) if dot and group in groups else ("inputs", key)
+            groups[group][name] = array
+        return groups
+
+
+def only_array(signature: Signature) -> str | None:
+    """The input that a bare array stands for: the required array, or else the only one."""
+    arrays = [v for v in signature.inputs if v.axes]
+    candidates = [v for v in arrays if v.required] or arrays or signature.inputs
+    return candidates[0].name if len(candidates) == 1 else None
+
+
+def scalar_names(signature: Signature) -> tuple[str, ...]:
+    return tuple(v.name for v in signature.inputs if not v.axes)
+
+
+def admit_batch(
+    call: Call, signature: Signature, given: Arrays, steps: int | None, media: str
+) -> Batch:
+    """Validate inputs, and reserve the memory that their answer will take as `media`."""
+    batch = check_batch(signature, given, steps)
+    total = cells(signature, batch.inputs, batch.steps)
+    count = total - sum(value.size for value in batch.inputs.values())
+    if media == JSON and count > MAX_NUMBERS:
+        got, expected = f"an answer of {count:,} numbers", f"at most {MAX_NUMBERS:,} in JSON"
+        raise LimitError("inputs", got, expected, f"Send `Accept: {NPZ}`, or split the batch.")
+    converted = sum(4 * value.size for value in given.values() if value.dtype != np.float32)
+    # Each sample also has a source, a bound and perhaps a reason, however small it is.
+    call.reserve(converted + count * ANSWER_BYTES[media] + 256 * len(batch))
+    return batch
+
+
+def with_scalars(given: Arrays, scalars: Mapping[str, float]) -> Arrays:
+    """Add the scalar inputs that came in the query."""
+    for name in given.keys() & scalars.keys():
+        raise InputError(name, "it in both the query and the body", "one of them")
+    return given | {name: np.asarray(value) for name, value in scalars.items()}
+
+
+async def answer_arrays(
+    call: Call, media: str, document: Mapping[str, Any], arrays: Arrays, headers: dict[str, str]
+) -> Answer:
+    """`document` is the answer in JSON, and `arrays` are the same in npz. npy takes the first."""
+    seconds = sum(value.size for value in arrays.values()) * SECONDS_PER_NUMBER[media]
+    if media == NPY:
+        parts = write_npy(next(iter(arrays.values())))
+    elif media == NPZ:
+        parts = await call.run(seconds, write_npz, arrays)
+    else:
+        parts = await call.run(seconds, write_json, document)
+    return Answer(parts, media, headers=headers)
+
+
+def prediction_document(prediction: Prediction, batched: bool) -> dict[str, Any]:
+    """As JSON values, in which a refused sample's outputs are null."""
+    outputs: dict[str, Any] = dict(prediction.outputs)
+    sources = prediction.source.tolist()
+    if "refused" in sources:
+        for name, value in prediction.outputs.items():
+            rows = zip(value, sources, strict=True)
+            outputs[name] = [None if source == "refused" else row for row, source in rows]
+    marks: dict[str, Any] = {"source": sources, "error_bound": prediction.error_bound}
+    if any(prediction.reasons):
+        marks["reason"] = [reason or None for reason in prediction.reasons]
+    return {"outputs": unbatch(outputs, batched), **unbatch(marks, batched)}
+
+
+def prediction_arrays(prediction: Prediction, batched: bool) -> Arrays:
+    marks = {"source": prediction.source, "error_bound": prediction.error_bound}
+    if any(prediction.reasons):
+        marks["reason"] = np.array(prediction.reasons)
+    return unbatch(prediction.outputs | marks, batched)
+
+
+def worst_marks(prediction: Prediction) -> dict[str, Any]:
+    """The worst source and the largest bound, if there is one."""
+    sources = set(prediction.source.tolist())
+    marks = {"source": next(s for s in ("refused", "solver", "surrogate") if s in sources)}
+    bound = np.fmax.reduce(prediction.error_bound)
+    return marks if np.isnan(bound) else marks | {"error_bound": bound}
+
+
+def prediction_headers(prediction: Prediction, **labels: str) -> dict[str, str]:
+    """The worst marks, beside labels such as the model's name."""
+    values = labels | worst_marks(prediction)
+    return {f"fieldcast-{k.replace('_', '-')}": quote(str(v), "+") for k, v in values.items()}
+
+
+def unbatch(values: Mapping[str, Any], batched: bool) -> dict[str, Any]:
+    return {name: value if batched else value[0] for name, value in values.items()}
+
+
+def _json_groups(document: dict[str, Any], names: tuple[str, ...]) -> dict[str, Arrays]:
+    for key in document:
+        if key not in names:
+            remedy = 'Arrays go under "inputs"; options such as steps are query parameters.'
+            raise InputError(key, "an unknown member", " and ".join(names), remedy)
+    groups: dict[str, dict[str, Array]] = {}
+    for group in names:
+        members = document.get(group)
+        if not isinstance(members, dict):
+            got = describe(members) if group in document else "nothing"
+            raise InputError(group, got, "an object of named arrays")
+        prefix = "" if group == "inputs" else f"{group}."
+        groups[group] = {name: as_array(prefix + name, value) for name, value in members.items()}
+    return groups

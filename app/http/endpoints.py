@@ -1,0 +1,63 @@
+"""Declares routes. A handler takes only the `Call`, so nothing pays for dependency injection."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from app.http.call import Call
+from data_gen.settings import Settings
+
+Handler = Callable[[Call], Awaitable[ASGIApp]]
+Content = Mapping[str, Mapping[str, Any]]
+"""A JSON schema for each media type."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A handler and what OpenAPI says of it. The handler's docstring is its description."""
+
+    method: str
+    path: str
+    tag: str
+    handler: Handler
+    query: type[Settings] | None = None
+    body: Content = field(default_factory=dict)
+    answer: Content = field(default_factory=dict)
+    status: int = 200
+
+
+class Endpoints(list[Endpoint]):
+    def __init__(self, tag: str) -> None:
+        self.tag = tag
+
+    def add(self, method: str, path: str, **details: Any) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            self.append(Endpoint(method, path, self.tag, handler, **details))
+            return handler
+
+        return register
+
+
+class _Resource:
+    """The handlers of one path, as an ASGI application."""
+
+    def __init__(self, path: str, handlers: dict[str, Handler]) -> None:
+        self.path = path
+        self.handlers = handlers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call: Call = scope["call"]
+        call.route = self.path
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]
+        response = await self.handlers[method](call)
+        await response(scope, receive, send)
+
+
+def build_routes(endpoints: list[Endpoint]) -> list[Route]:
+    paths: dict[str, dict[str, Handler]] = {}
+    for endpoint in endpoints:
+        paths.setdefault(endpoint.path, {})[endpoint.method] = endpoint.handler
+    return [Route(path, _Resource(path, by), methods=list(by)) for path, by in paths.items()]

@@ -1,0 +1,1 @@
+"""File-to-file predictions that outlive the request, and the process."""

@@ -1,0 +1,140 @@
+"""Runs jobs one at a time, oldest first, through the engine that answers requests."""
+
+import asyncio
+import errno
+import json
+import math
+import shutil
+import threading
+import time
+from collections.abc import Coroutine
+from concurrent.futures import wait
+from typing import Any
+
+from app.http.answers import Problem
+from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore
+from app.jobs.uploads import JobOptions
+from app.logs import log, log_failure
+from app.served import Served
+from app.service import Service
+from data_gen.errors import FieldcastError
+from data_gen.formats import FileDataset
+from models.batch_prediction import Cancelled, Summary, predict_file
+from models.predictor import Prediction
+
+POLL_SECONDS = 0.25
+IDLE_SECONDS = 1
+SWEEP_SECONDS = 60
+MAX_ATTEMPTS = 5
+"""A job that brings the server down must not do so at every start."""
+
+
+class JobRunner(threading.Thread):
+    def __init__(self, service: Service, store: JobStore) -> None:
+        super().__init__(name="jobs", daemon=True)
+        self.service = service
+        self.store = store
+        self.wake = threading.Event()
+        self._loop = asyncio.get_running_loop()
+        self._stopping = False
+
+    def close(self) -> None:
+        """Leave the job in hand where it is, for the next server to resume."""
+        self._stopping = True
+        self.wake.set()
+        self.join()
+
+    def run(self) -> None:
+        sweep_at = 0.0
+        while not self._stopping:
+            self.wake.clear()
+            try:
+                if time.monotonic() > sweep_at:
+                    sweep_at = time.monotonic() + min(SWEEP_SECONDS, self.store.keep_seconds)
+                    self.store.sweep()
+                if any(self._try(job.id) for job in self.store.unfinished()):
+                    continue
+            except Exception as error:
+                log_failure("jobs_failed", error)
+            self.wake.wait(IDLE_SECONDS)
+
+    def _try(self, job_id: str) -> bool:
+        with self.store.claim(job_id) as job:
+            if job is None or job.finished is not None:
+                return False
+            try:
+                summary = self._run(job)
+            except Cancelled:
+                # Stopping on purpose does not count against a job.
+                if self._stopping and self.store.update(job.id, status="queued", attempts=0):
+                    return True
+            except Exception as error:
+                if not isinstance(error, FieldcastError):
+                    log_failure("job_failed", error, job=job.id)
+                # Files first: on a full disk, that makes the room that the status needs.
+                self.store.clear(job.id)
+                self.store.finish(job.id, "failed", error=Problem.of(error).detail)
+            else:
+                counts = {"solved": summary.solver, "refused": summary.refused}
+                self.store.finish(job.id, "succeeded", done=summary.samples, **counts)
+            self._tidy(job)
+        return True
+
+    def _run(self, job: Job) -> Summary:
+        if job.attempts >= MAX_ATTEMPTS:
+            raise FieldcastError(f"The server died {MAX_ATTEMPTS} times at the same place in it.")
+        self.store.update(job.id, status="running", attempts=job.attempts + 1)
+        log("job_started", job=job.id, model=job.model, done=job.done, total=job.total)
+        folder = self.store.folder(job.id)
+        model = self.service.catalogue.models.get(job.model)
+        if model is None or model.version != job.version:
+            model = self.service.catalogue.load(job.model, folder / BUNDLE)
+        options = JobOptions.model_validate_json(job.options)
+        written = 0.0
+
+        def progress(done: int, total: int) -> None:
+            nonlocal written
+            if done > job.done and time.monotonic() - written > POLL_SECONDS:
+                written = time.monotonic()
+                self.store.update(job.id, done=done, attempts=0)
+
+        with options.open(folder / UPLOAD, model, json.loads(job.scalars)) as dataset:
+            self._check_room(job, model, dataset, options.steps)
+            return predict_file(
+                dataset,
+                model.signature,
+                lambda batch: self._wait(
+                    job, self.service.predict(model, batch, options.policy, background=True)
+                ),
+                folder / RESULT,
+                steps=options.steps,
+                identity=job.id,
+                progress=progress,
+                cancelled=lambda: self._cancelled(job),
+            )
+
+    def _wait(self, job: Job, work: Coroutine[Any, Any, Prediction]) -> Prediction:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        while not wait([future], POLL_SECONDS).done:
+            if self._cancelled(job):
+                future.cancel()
+                raise Cancelled("The job was cancelled.")
+        return future.result()
+
+    def _cancelled(self, job: Job) -> bool:
+        now = None if self._stopping else self.store.get(job.id)
+        return now is None or now.finished is not None
+
+    def _check_room(self, job: Job, model: Served, dataset: FileDataset, steps: int | None) -> None:
+        """Fail now, rather than after filling the disk for everyone else."""
+        shapes = model.signature.output_shapes(dataset.read(0, 1), steps)
+        needed = 4 * sum(map(math.prod, shapes.values())) * (job.total - job.done)
+        if needed > shutil.disk_usage(self.store.root).free:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def _tidy(self, job: Job) -> None:
+        ended = self.store.get(job.id)
+        status = ended.status if ended else "cancelled"
+        self.store.clear(job.id, *([RESULT] if status == "succeeded" else []))
+        self.service.metrics.jobs.labels(status).inc()
+        log("job_ended", job=job.id, status=status, error=ended and ended.error)

@@ -1,0 +1,1 @@
+"""Standard protocols, so that existing clients work unchanged."""

@@ -1,0 +1,1 @@
+"""The routes of fieldcast's own API."""

@@ -1,0 +1,67 @@
+"""What the classical solvers take."""
+
+from functools import cache
+
+from app.errors import NotFound
+from app.http import schemas
+from app.http.answers import Answer
+from app.http.call import Call
+from app.http.endpoints import Endpoints
+from app.options import ExampleOptions
+from app.routes.models import answer_inputs
+from data_gen.equations import EQUATIONS
+from data_gen.equations.base import Equation
+
+endpoints = Endpoints("equations")
+NAMES = schemas.record(equations=schemas.list_of(schemas.record(name=schemas.TEXT)))
+CARD = schemas.record(name=schemas.TEXT, settings=schemas.OBJECT, signature=schemas.OBJECT)
+
+
+async def find_equation(call: Call) -> Equation:
+    name = call.path("name")
+    if name not in EQUATIONS.rows:
+        raise NotFound(f"There is no equation {name[:80]!r}. Known: {', '.join(EQUATIONS.rows)}.")
+    # The first use imports its module.
+    return await call.service.codecs.run(_with_defaults, name)
+
+
+@endpoints.add("GET", "/v1/equations", answer=schemas.json_of(NAMES))
+async def list_equations(call: Call) -> Answer:
+    """List the equations"""
+    return Answer.json({"equations": [{"name": name} for name in EQUATIONS.rows]})
+
+
+@endpoints.add("GET", "/v1/equations/{name}", answer=schemas.json_of(CARD))
+async def describe_equation(call: Call) -> Answer:
+    """An equation's settings, inputs and outputs"""
+    equation = await find_equation(call)
+    return Answer.json(
+        {
+            "name": call.path("name"),
+            "settings": equation.model_dump(mode="json"),
+            "signature": equation.signature.model_dump(mode="json"),
+        }
+    )
+
+
+@endpoints.add(
+    "GET",
+    "/v1/equations/{name}/example",
+    query=ExampleOptions,
+    answer=schemas.arrays_of(schemas.INPUTS),
+)
+async def equation_example(call: Call) -> Answer:
+    """A body that can be posted to `solve` as it is"""
+    equation = await find_equation(call)
+    options, _ = call.query(ExampleOptions)
+    # Drawing an input can mean solving for it.
+    with call.service.examples.place():
+        drawn = await call.service.examples.run(equation.samples, options.seed, [0])
+    lists = {v.name for v in equation.signature.inputs if v.domain}
+    inputs = {name: value[0] for name, value in drawn.items() if name not in lists}
+    return await answer_inputs(call, equation.signature, inputs)
+
+
+@cache
+def _with_defaults(name: str) -> Equation:
+    return EQUATIONS[name].parse({})

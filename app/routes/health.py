@@ -1,0 +1,39 @@
+"""Probes and metrics."""
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from app.errors import NotReady
+from app.http import schemas
+from app.http.answers import Answer
+from app.http.call import Call
+from app.http.endpoints import Endpoints
+
+endpoints = Endpoints("operations")
+STATUS = schemas.json_of(schemas.record(status=schemas.TEXT))
+
+
+@endpoints.add("GET", "/health/live", answer=STATUS)
+async def live(call: Call) -> Answer:
+    """Whether the process answers"""
+    return Answer.json({"status": "live"})
+
+
+@endpoints.add("GET", "/health/ready", answer=STATUS)
+async def ready(call: Call) -> Answer:
+    """Whether the engine can work
+
+    503 if every device is failing or stuck, or if there are bundles and none of them loaded.
+    """
+    catalogue = call.service.catalogue
+    if fault := call.service.batcher.fault():
+        raise NotReady(f"Not ready: {fault}.")
+    if catalogue.failed and not catalogue.models:
+        raise NotReady("Not ready: no model could be loaded.")
+    return Answer.json({"status": "ready"})
+
+
+@endpoints.add("GET", "/metrics", answer={"text/plain": schemas.TEXT})
+async def metrics(call: Call) -> Answer:
+    """Prometheus metrics"""
+    text = await call.service.codecs.run(generate_latest, call.service.metrics.registry)
+    return Answer([text], CONTENT_TYPE_LATEST)

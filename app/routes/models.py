@@ -1,0 +1,82 @@
+"""What the models are, and what they take."""
+
+from app.codecs import JSON, NPY, NPZ
+from app.http import schemas
+from app.http.answers import Answer
+from app.http.arrays import answer_arrays, only_array
+from app.http.call import Call
+from app.http.endpoints import Endpoints
+from app.options import ExampleOptions
+from data_gen.signature import Arrays, Signature
+
+endpoints = Endpoints("models")
+SUMMARY = schemas.record(
+    name=schemas.TEXT,
+    version=schemas.TEXT,
+    description=schemas.TEXT,
+    equation=schemas.nullable(schemas.TEXT),
+    architecture=schemas.TEXT,
+    signature=schemas.OBJECT,
+)
+FAILURE = schemas.record(name=schemas.TEXT, error=schemas.TEXT)
+LIST = schemas.record(models=schemas.list_of(SUMMARY), failed=schemas.list_of(FAILURE))
+CARD = schemas.record(name=schemas.TEXT, version=schemas.TEXT, signature=schemas.OBJECT)
+
+
+@endpoints.add("GET", "/v1/models", answer=schemas.json_of(LIST))
+async def list_models(call: Call) -> Answer:
+    """List the models, and the bundles that failed to load"""
+    catalogue = call.service.catalogue
+    models = [
+        {
+            "name": model.name,
+            "version": model.version,
+            "description": model.bundle.manifest.description,
+            "equation": getattr(model.predictor.equation, "name", None),
+            "architecture": model.bundle.manifest.architecture.name,
+            "signature": model.signature.model_dump(mode="json"),
+        }
+        for model in catalogue.models.values()
+    ]
+    failed = [{"name": name, "error": error} for name, error in catalogue.failed.items()]
+    return Answer.json({"models": models, "failed": failed})
+
+
+@endpoints.add("GET", "/v1/models/{name}", answer=schemas.json_of(CARD))
+async def model_card(call: Call) -> Answer:
+    """The model card
+
+    What the model takes and gives, what it was trained on, and how far it can be trusted.
+    """
+    model = call.model()
+    has_solver = model.predictor.equation is not None
+    return Answer.json({"name": model.name, "has_solver": has_solver, **model.predictor.card()})
+
+
+@endpoints.add(
+    "GET",
+    "/v1/models/{name}/example",
+    query=ExampleOptions,
+    answer=schemas.arrays_of(schemas.INPUTS),
+)
+async def model_example(call: Call) -> Answer:
+    """A body that can be posted to `predict` as it is"""
+    model = call.model()
+    options, _ = call.query(ExampleOptions)
+    with call.service.examples.place():
+        inputs = await call.service.examples.run(model.predictor.example, options.seed)
+    lists = {v.name for v in model.signature.inputs if v.domain}
+    return await answer_inputs(
+        call, model.signature, {name: v for name, v in inputs.items() if name not in lists}
+    )
+
+
+async def answer_inputs(call: Call, signature: Signature, inputs: Arrays, **headers: str) -> Answer:
+    """One sample as a request body. npy is on offer only if it would hold all that is required."""
+    required = [v.name for v in signature.inputs if v.required]
+    if required == [only_array(signature)]:
+        media = call.choose(JSON, NPZ, NPY)
+    else:
+        media = call.choose(JSON, NPZ)
+    arrays = {name: inputs[name] for name in required} | inputs
+    return await answer_arrays(call, media, {"inputs": inputs}, arrays, headers)

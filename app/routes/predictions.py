@@ -1,0 +1,173 @@
+"""Predicting with a surrogate, and solving with the classical solver."""
+
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+
+from pydantic import Field
+
+from app.codecs import JSON, NDJSON, NPY, NPZ, Parts
+from app.codecs.json_arrays import write_json
+from app.errors import NotAcceptable, NotFound, SolverFailed
+from app.http import schemas
+from app.http.answers import Answer, Problem
+from app.http.arrays import (
+    SECONDS_PER_NUMBER,
+    Posted,
+    admit_batch,
+    answer_arrays,
+    prediction_arrays,
+    prediction_document,
+    prediction_headers,
+    scalar_names,
+    with_scalars,
+)
+from app.http.call import Call
+from app.http.endpoints import Endpoints
+from app.logs import log_failure
+from app.options import ModelOptions, SolveOptions
+from app.routes.equations import find_equation
+from app.served import Served
+from app.service import raise_refusals
+from data_gen.equations.base import Equation
+from data_gen.errors import FieldcastError, InputError
+from data_gen.signature import Signature
+from data_gen.validation import Batch
+from models.predictor import Policy, Prediction
+
+endpoints = Endpoints("predict")
+BODY = schemas.arrays_of(schemas.INPUTS)
+ANSWER = schemas.arrays_of(schemas.PREDICTION)
+KEEP_THE_REST = f"With `Accept: {NPZ}` or JSON, refused samples are marked and the rest kept."
+
+
+class PredictOptions(ModelOptions):
+    stream: bool = Field(False, description="Send a rollout as one line of JSON per frame.")
+
+
+@endpoints.add(
+    "POST",
+    "/v1/models/{name}/predict",
+    query=PredictOptions,
+    body=BODY,
+    answer={**ANSWER, NDJSON: schemas.TEXT},
+)
+async def predict(call: Call) -> Answer:
+    """Predict one sample, or a batch
+
+    One extra leading axis makes a batch. A sample whose error bound is over the tolerance goes to
+    the solver, or is refused. A scalar input may also be given as a query parameter.
+    """
+    model = call.model()
+    options, scalars = call.query(PredictOptions, scalar_names(model.signature))
+    options.check_version(model)
+    if options.stream and model.signature.rollout is None:
+        raise InputError("stream", "true", "false, as this model does not step in time")
+    call.service.batcher.check()
+    posted = await Posted.read(call)
+    streams = (NDJSON,) if model.signature.rollout else ()
+    media = NDJSON if options.stream else _choose(posted, model.signature, *streams)
+    batch = await _read_batch(posted, model.signature, scalars, options.steps, media)
+    del posted
+    if media == NDJSON:
+        lines = _stream(call, model, batch, options.policy)
+        headers = {"fieldcast-version": model.version, "x-accel-buffering": "no"}
+        # The first frame comes before the status, so that an early refusal is an ordinary error.
+        return Answer(await anext(lines), NDJSON, headers=headers, more=lines)
+    began = time.perf_counter()
+    prediction = await call.service.predict(model, batch, options.policy)
+    if media == NPY or not batch.batched:
+        raise_refusals(prediction, batch.batched, KEEP_THE_REST if batch.batched else "")
+    labels = {"model": model.name, "version": model.version}
+    return await _answer(call, media, prediction, batch.batched, labels, began)
+
+
+@endpoints.add("POST", "/v1/equations/{name}/solve", query=SolveOptions, body=BODY, answer=ANSWER)
+async def solve_equation(call: Call) -> Answer:
+    """Solve with the classical solver, on the posted grid"""
+    equation = await find_equation(call)
+    return await _solve(call, equation, equation.signature)
+
+
+@endpoints.add("POST", "/v1/models/{name}/solve", query=SolveOptions, body=BODY, answer=ANSWER)
+async def solve_for_model(call: Call) -> Answer:
+    """Solve with the classical solver, at the settings that a model was trained for"""
+    model = call.model()
+    if model.predictor.equation is None:
+        raise NotFound(f"{model.name} has no known equation, and so no solver.")
+    return await _solve(call, model.predictor.equation, model.signature)
+
+
+async def _solve(call: Call, equation: Equation, signature: Signature) -> Answer:
+    options, scalars = call.query(SolveOptions, scalar_names(signature))
+    call.service.solvers.check()
+    posted = await Posted.read(call)
+    media = _choose(posted, signature)
+    batch = await _read_batch(posted, signature, scalars, options.steps, media)
+    del posted
+    began = time.perf_counter()
+    solution = await call.service.solve(equation, signature, batch)
+    if media == NPY or not batch.batched:
+        remedy = KEEP_THE_REST if batch.batched else ""
+        raise_refusals(solution, batch.batched, remedy, SolverFailed)
+    return await _answer(call, media, solution, batch.batched, {"equation": equation.name}, began)
+
+
+def _choose(posted: Posted, signature: Signature, *others: str) -> str:
+    if len(signature.outputs) == 1:
+        return posted.call.choose(posted.media, JSON, NPZ, NPY, *others)
+    try:
+        return posted.call.choose(NPZ if posted.media == NPY else posted.media, JSON, NPZ, *others)
+    except NotAcceptable as error:
+        raise NotAcceptable(f"{error} npy cannot hold its several outputs.") from None
+
+
+async def _read_batch(
+    posted: Posted, signature: Signature, scalars: dict[str, float], steps: int | None, media: str
+) -> Batch:
+    def decode() -> Batch:
+        given = with_scalars(posted.groups(signature, "inputs")["inputs"], scalars)
+        return admit_batch(posted.call, signature, given, steps, media)
+
+    return await posted.call.run(posted.seconds, decode)
+
+
+async def _answer(
+    call: Call,
+    media: str,
+    prediction: Prediction,
+    batched: bool,
+    labels: dict[str, str],
+    began: float,
+) -> Answer:
+    headers = prediction_headers(prediction, **labels)
+    headers["server-timing"] = f"compute;dur={1000 * (time.perf_counter() - began):.3f}"
+    document = labels | prediction_document(prediction, batched) if media == JSON else {}
+    return await answer_arrays(
+        call, media, document, prediction_arrays(prediction, batched), headers
+    )
+
+
+async def _stream(
+    call: Call, model: Served, batch: Batch, policy: Policy
+) -> AsyncGenerator[Parts, None]:
+    assert model.signature.rollout is not None
+    step = 0
+    try:
+        async for frame in call.service.frames(model, batch, policy):
+            if not batch.batched:
+                raise_refusals(frame, batched=False)
+            frame = replace(frame, outputs={k: v[:, 0] for k, v in frame.outputs.items()})
+            step += 1
+            line = {"step": step, "time": step * model.signature.rollout.interval}
+            line |= prediction_document(frame, batch.batched)
+            seconds = sum(v.size for v in frame.outputs.values()) * SECONDS_PER_NUMBER[JSON]
+            yield [*await call.run(seconds, write_json, line), b"\n"]
+        last = {"done": True, "model": model.name, "version": model.version, "steps": step}
+    except Exception as error:
+        if step == 0:
+            raise
+        if not isinstance(error, FieldcastError):
+            log_failure("request_failed", error, request_id=call.id)
+        last = {"error": Problem.of(error).document()}
+    yield [*write_json(last), b"\n"]

@@ -1,0 +1,135 @@
+"""Puts the service behind HTTP, and runs it."""
+
+import asyncio
+import gc
+import logging
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from typing import NoReturn
+
+import uvicorn
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+
+from app import web
+from app.http.answers import Answer
+from app.http.call import Call
+from app.http.endpoints import Endpoint, build_routes
+from app.http.gateway import Gateway
+from app.http.openapi import build_openapi
+from app.jobs.runner import JobRunner
+from app.jobs.store import JobStore
+from app.logs import JsonHandler, log, writing_logs
+from app.protocols import inference, umbridge
+from app.routes import derivatives, equations, health, jobs, models, predictions
+from app.service import Service
+from app.settings import ServerSettings
+from data_gen.errors import FieldcastError
+
+# Routes are tried in this order, so the busiest come first.
+ENDPOINTS = [
+    *predictions.endpoints,
+    *health.endpoints,
+    *inference.endpoints,
+    *umbridge.endpoints,
+    *derivatives.endpoints,
+    *models.endpoints,
+    *equations.endpoints,
+    *jobs.endpoints,
+]
+ERROR_FORMS = {"v2": inference.error_answer, "umbridge": umbridge.error_answer}
+OPEN_PATHS = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
+DRAIN_SECONDS = 150
+
+
+def create_app(settings: ServerSettings) -> FastAPI:
+    """Models are loaded and warmed when the application's lifespan begins."""
+    service = Service(settings)
+    store = JobStore(settings.state, 3600 * settings.job_ttl_hours)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with writing_logs(), closing(store):
+            service.batcher.start()
+            await asyncio.to_thread(service.catalogue.refresh)
+            service.catalogue.watch()
+            app.state.jobs = JobRunner(service, store)
+            app.state.jobs.start()
+            try:
+                yield
+            finally:
+                await asyncio.to_thread(app.state.jobs.close)
+                await asyncio.to_thread(service.close)
+                log("stopped")
+
+    routes = build_routes([*ENDPOINTS, Endpoint("GET", "/openapi.json", "", _openapi)])
+    app = FastAPI(routes=list(routes), lifespan=lifespan, openapi_url=None, redirect_slashes=False)
+    app.state.service = service
+    app.add_exception_handler(HTTPException, _leave_to_gateway)
+    app.add_middleware(Gateway, service=service, is_public=_is_public, forms=ERROR_FORMS)
+    web.install(app)
+    return app
+
+
+def serve(settings: ServerSettings) -> None:
+    # Bound before the models load, so that a port in use is reported at once.
+    with _bind(settings.host, settings.port) as listener:
+        app = create_app(settings)
+        logging.basicConfig(level=logging.WARNING, handlers=[JsonHandler()], format="%(message)s")
+        logging.captureWarnings(True)
+        # The engine's thread takes the GIL back after each kernel, and waits this long for it.
+        sys.setswitchinterval(0.0005)
+        config = uvicorn.Config(
+            app,
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        _Server(config).run([listener])
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        assert sockets and isinstance(self.config.app, FastAPI)
+        # What has been loaded stays for good; a full collection through it would pause requests.
+        gc.freeze()
+        service: Service = self.config.app.state.service
+        host, port = sockets[0].getsockname()[:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        names = list(service.catalogue.models)
+        log("ready", url=url, models=names, devices=service.devices)
+        print(f"Serving {len(names)} models at {url}", flush=True)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise FieldcastError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
+    return listener
+
+
+async def _openapi(call: Call) -> Answer:
+    # The models' names and inputs are for those who may call them.
+    visible = {} if call.owner is None else call.service.catalogue.models
+    keyed = bool(call.service.settings.api_keys)
+    return Answer.json(await call.service.codecs.run(build_openapi, ENDPOINTS, visible, keyed))
+
+
+def _is_public(path: str) -> bool:
+    return path in OPEN_PATHS or path == "/openapi.json" or web.is_public(path)
+
+
+async def _leave_to_gateway(request: Request, error: Exception) -> NoReturn:
+    raise error
