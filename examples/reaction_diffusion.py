@@ -26,6 +26,7 @@ MAX_STEPS = 2_000
 
 class ReactionDiffusion(Equation):
     name = "reaction-diffusion"
+    accuracy = 1e-3
 
     # Settings: change them with --set.
     diffusivity: PositiveFloat = 1e-3
@@ -65,7 +66,7 @@ class ReactionDiffusion(Equation):
     def _evolve(self, start: torch.Tensor, epsilon: torch.Tensor) -> torch.Tensor:
         # Diffusion is integrated exactly, so the fastest reaction rate sets the step.
         rate = 1 + 3 * start.double().square().max().clamp(min=1).item() + epsilon.item()
-        count = math.ceil(rate * self.horizon)
+        count = math.ceil(2 * rate * self.horizon)
         if count > MAX_STEPS:
             raise SolverError(f"{self.name}: needs over {MAX_STEPS} steps. Lower the amplitude.")
         grid = start.shape[1:]

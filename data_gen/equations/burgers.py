@@ -20,6 +20,7 @@ from data_gen.numerics.batching import in_batches
 from data_gen.numerics.cole_hopf import cole_hopf, points_needed
 from data_gen.numerics.etdrk4 import advance
 from data_gen.numerics.fourier import shells, to_modes, to_nodes, top_mode
+from data_gen.numerics.misfits import hopf_misfit
 from data_gen.numerics.refinement import bandwidth, refine
 from data_gen.random_fields import Generators, generators, periodic_field
 from data_gen.signature import Arrays, Axis, Signature, Variable
@@ -83,6 +84,11 @@ class Burgers(Viscous):
         modes = to_modes(u0, top_mode(resolution), 1)
         limit = min(MAX_STEPS, 8 * resolution * max(1, self.horizon))
         return {"u": self._evolve(modes, self._nu(inputs), resolution, u0.shape[1], limit)}
+
+    def misfit(self, inputs: Tensors, outputs: Tensors) -> Tensor | None:
+        if "nu" in inputs:  # The quadrature's matrices hold one viscosity.
+            return None
+        return hopf_misfit(inputs["u0"], outputs["u"], self.viscosity, self.horizon)
 
     def augment(self, fields: Tensors, generator: torch.Generator) -> Tensors:
         """Shifts, and u(x) → −u(−x)."""

@@ -19,6 +19,7 @@ from data_gen.equations.base import Equation
 from data_gen.errors import SolverError
 from data_gen.numerics import elliptic, symmetry
 from data_gen.numerics.batching import in_batches
+from data_gen.numerics.misfits import elliptic_misfit
 from data_gen.numerics.resampling import resample
 from data_gen.random_fields import Generators, cosine_field, generators
 from data_gen.signature import Arrays, Axis, Signature, Variable
@@ -92,6 +93,9 @@ class Darcy(Equation):
         """f + ∇·(a∇u) at each node; 0 on the edge."""
         faces = elliptic.face_coefficients(inputs["a"])
         return elliptic.with_boundary(self.forcing - elliptic.diffusion(faces, outputs["u"]))
+
+    def misfit(self, inputs: Tensors, outputs: Tensors) -> Tensor:
+        return elliptic_misfit(inputs["a"], outputs["u"], self.forcing)
 
     def augment(self, fields: Tensors, generator: torch.Generator) -> Tensors:
         """The square's eight symmetries, or its four reflections on a grid that is not square."""

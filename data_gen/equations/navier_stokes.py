@@ -164,8 +164,8 @@ class NavierStokes(Viscous):
         k = shells(top, 2, w0.device)
         size = rms(w0 - w0.mean((1, 2), keepdim=True))
         # Two grids that both miss part of the input would agree on a wrong answer.
-        surviving = torch.exp(-nu.double()[:, None, None] * (2 * math.pi * k) ** 2)
-        needed = 3 * bandwidth(state**2 * surviving, k, (1e-3 * size) ** 2)
+        power = state**2 * torch.exp(-nu.double()[:, None, None] * (2 * math.pi * k) ** 2)
+        bulk, needed = (3 * bandwidth(power, k, (share * size) ** 2) + 1 for share in (5e-2, 1e-3))
         # Vorticity is drawn out into filaments about √(ν / |w|) wide.
         filaments = (3 / (2 * math.pi) * (2 * size / nu).sqrt()).clamp(64, 384)
         expected = torch.maximum(needed, filaments)
@@ -173,7 +173,7 @@ class NavierStokes(Viscous):
         steps = 2 * math.pi * expected / 3 * speed / COURANT
         if not ((steps <= _step_limit(expected, frames)) & (needed <= max(TOLERANCES))).all():
             raise SolverError(_UNRESOLVED)
-        return torch.maximum(needed / 1.5, (filaments / 1.5).clamp(max=192))
+        return bulk.maximum(needed / 1.5).maximum((filaments / 1.5).clamp(max=192))
 
 
 _UNRESOLVED = (

@@ -19,6 +19,8 @@ from data_gen.numerics.constants import constant
 ORDER = 2
 TOLERANCE = 1e-5
 """A bound on the relative error in the energy norm. The L2 error is several times smaller."""
+MAX_FACTORISED_CONTRAST = 1e14
+"""Past this, the matrix rounds weak faces away, and its corrections no longer show the error."""
 MATRIX_NODES = range(128, 1025)
 """Below these lengths a sine transform is fastest as a matrix product, and above them as an FFT.
 Among them the FFT wins only on a CPU, and only for lengths with small prime factors."""
@@ -98,14 +100,13 @@ def sparse_matrix(a: Tensor) -> scipy.sparse.csc_array:
 
 
 def factorised_solve(a: Tensor) -> Tensor:
-    """Solve for one coefficient by sparse LU, whatever its contrast; NaN if rounding spoils it."""
+    """One solution by sparse LU, which contrast does not slow; NaN if rounding spoils it."""
     a = a.double()
     faces = face_coefficients(a[None].cpu())
     u = torch.zeros(a.shape[0] - 2, a.shape[1] - 2, dtype=a.dtype)
-    try:
-        factors = scipy.sparse.linalg.splu(sparse_matrix(a), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
-    except RuntimeError:  # singular in double precision
+    if a.max() > MAX_FACTORISED_CONTRAST * a.min():
         return (u * torch.nan).to(a.device)
+    factors = scipy.sparse.linalg.splu(sparse_matrix(a), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
     # The flux form loses less to rounding than the matrix does, so corrections measure the error.
     for _ in range(6):
         residual = 1 - diffusion(faces, with_boundary(u[None]))

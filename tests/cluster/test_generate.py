@@ -80,19 +80,18 @@ def test_asking_for_gpus_that_the_cluster_lacks_fails_rather_than_waits(ray_addr
         list(ordered_map(abs, [1], ray_address, gpu=True))
 
 
-@pytest.mark.parametrize("running", [True, False])
-def test_the_command_joins_a_cluster_by_its_address(ray_address, tmp_path, running):
+def test_the_command_joins_a_cluster_by_its_address(ray_address, tmp_path):
+    command = [sys.executable, "-c", "from app.cli.main import main; main()", "generate", "burgers"]
+    options = ["-n", "3", "--set", "grid=16", "-o", tmp_path / "out.h5", "--ray", ray_address]
+    subprocess.run([*command, *options], cwd=Path(__file__).parents[2], check=True)
+    with h5py.File(tmp_path / "out.h5") as written:
+        assert written["u"].shape == (3, 16)
+
+
+def test_a_wrong_address_fails_at_once(ray_address, monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
     with socket.socket() as idle:
         idle.bind(("127.0.0.1", 0))
-        address = ray_address if running else f"127.0.0.1:{idle.getsockname()[1]}"
-        command = [sys.executable, "-c", "from app.cli.main import main; main()", "generate"]
-        options = ["-n", "3", "--set", "grid=16", "-o", tmp_path / "out.h5", "--ray", address]
-        done = subprocess.run(
-            [*command, "burgers", *options],
-            capture_output=True,
-            text=True,
-            cwd=Path(__file__).parents[2],
-            check=False,
-        )
-    assert (done.returncode == 0) == running == (tmp_path / "out.h5").exists(), done.stderr
-    assert running or done.stderr.startswith("error: --ray: got")
+        for address in (f"127.0.0.1:{idle.getsockname()[1]}", "127.0.0.1"):
+            with pytest.raises(InputError, match="a running cluster"):
+                list(ordered_map(abs, [1], address))
