@@ -1,0 +1,31 @@
+# Each target sets up what it needs. Pass options through ARGS: make serve ARGS="--port 9000"
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+
+.PHONY: serve test lint
+
+serve: $(VENV)/.serve
+	exec $(BIN)/fieldcast serve $(ARGS)
+
+# Each of the two workers keeps to one thread, and to whole files so that they share their servers.
+test: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.serve: pyproject.toml client/pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install "$(TORCH)" -e . -e ./client
+	touch $@
+
+$(VENV)/.dev: pyproject.toml client/pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --no-compile "$(TORCH)" -e ".[dev]" -e ./client
+	touch $@ $(VENV)/.serve
