@@ -13,6 +13,8 @@ CONFIDENCE = 0.99
 """How sure we are, over the draw of the calibration set, that the coverage is reached."""
 MIN_SAMPLES = math.ceil(COVERAGE / (1 - COVERAGE) - 1e-9)
 """With fewer, even the largest score covers less than `COVERAGE` on average."""
+MIN_MARGIN = 1.5
+"""Even a near-perfect estimate is raised this much, for other devices and neighbouring grids."""
 PRIOR_SPREAD, PRIOR_SAMPLES = 0.4, 3
 """The spread of log errors that is assumed until there are samples enough to measure it."""
 
@@ -45,7 +47,8 @@ def upper_level(scores: Array) -> Array:
     """The level for each column of `scores` [samples, ...], which are logarithms of errors."""
     count = len(scores)
     if position := rank(count):
-        return np.partition(scores, position - 1, axis=0)[position - 1]
+        level = np.partition(scores, position - 1, axis=0)[position - 1]
+        return np.maximum(level, np.median(scores, axis=0) + math.log(MIN_MARGIN))
     # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
     freedom = count - 1 + PRIOR_SAMPLES
     spread = np.sqrt((count * scores.var(0) + PRIOR_SAMPLES * PRIOR_SPREAD**2) / freedom)

@@ -49,14 +49,14 @@ class GridGuard(Guard):
         with np.errstate(all="ignore"):
             if grid in self.profiles:
                 return self._judge(self.profiles[grid], batch, results)
+            if stand_in := self._stand_in(grid):
+                return self._judge(self.profiles[stand_in], batch, results)
             home = min(self.profiles, key=lambda known: _separation(known, grid))
-            if self._resamples_as_calibrated(grid):
-                return self._judge(self.profiles[home], batch, results)
             return self._judge_from(home, batch, results)
 
     def streams(self, batch: Batch) -> bool:
         grid = self.grid_of(batch.inputs)
-        return grid in self.profiles or self._resamples_as_calibrated(grid)
+        return grid in self.profiles or self._stand_in(grid) is not None
 
     def extended(self, earlier: Arrays, latest: Arrays) -> Arrays:
         return self.features.joined(earlier, latest)
@@ -66,12 +66,20 @@ class GridGuard(Guard):
             return inputs[name].shape[-len(self.observer.periodic) :]
         return self.signature.grid
 
-    def _resamples_as_calibrated(self, grid: Grid) -> bool:
-        """Whether calibration has seen what going down to the working grid and back costs."""
-        working = self.working_grid
-        if working is None or any(np.less(grid, working)):
-            return False
-        return any(all(np.greater(known, working)) for known in self.profiles)
+    def _stand_in(self, grid: Grid) -> Grid | None:
+        """The finest calibrated grid between the working grid and this one.
+
+        Calibration there has seen what going down to the working grid and back costs.
+        """
+        if self.working_grid is None:
+            return None
+        sizes = list(zip(self.working_grid, grid, strict=True))
+        between = (
+            known
+            for known in self.profiles
+            if all(low < size <= high for size, (low, high) in zip(known, sizes, strict=True))
+        )
+        return max(between, key=math.prod, default=None)
 
     def _judge(self, profile: Profile, batch: Batch, results: Arrays) -> Verdict:
         count, inputs = len(batch), batch.inputs

@@ -1,3 +1,5 @@
+"""`fieldcast calibrate`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,7 +45,13 @@ def command(
     with ExitStack() as files, progress_bar("calibrating") as report:
         first, *others = (
             files.enter_context(
-                open_dataset(path, layout, bundle.signature, equation=bundle.equation)
+                open_dataset(
+                    path,
+                    layout,
+                    bundle.signature,
+                    equation=bundle.equation,
+                    trained_on=bundle.manifest.data,
+                )
             )
             for path in data
         )

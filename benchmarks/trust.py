@@ -1,0 +1,214 @@
+"""Error bounds
+
+Every shipped model at its default tolerance, on fresh samples. *Covered* is the share whose true
+error is within the bound (target: 95% of ordinary inputs), and *Tightness* the median bound over
+the median error (at most 3). *Answered* is the share that the surrogate keeps (99% of ordinary
+inputs). An answer is *Wrong* if its error is over twice the tolerance, and 99% of those should be
+*Caught*. *Worst kept* is the largest error among the answers kept. *Overhead* is the time that the
+bound adds to a prediction, for one sample and for a batch (at most 25%).
+
+The shifts are those of `benchmarks/shifts.py`, with the solver on the posted grid as the truth.
+The held-out ones played no part in designing the bound. Shifted inputs that the solver refuses
+too are left out. Navier-Stokes is too costly to solve for this table on a CPU.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from benchmarks.harness import Row, Run, median_seconds
+from benchmarks.shifts import HELD_OUT, TUNED, Shift
+from data_gen.equations.base import Equation
+from data_gen.generation import generate_dataset
+from data_gen.numerics.resampling import resample
+from data_gen.signature import Array, Arrays
+from data_gen.tensors import to_arrays, to_tensors
+from data_gen.validation import Batch
+from models.bundle import SHIPPED, Bundle, bundle_folders
+from models.metrics import relative_errors
+from models.predictor import Policy, Predictor
+from models.solving import solve_batch
+from models.trust.features import Features
+from models.trust.point_guard import point_errors
+from models.trust.reasons import grid_text
+
+SECONDS = {"cpu": 60, "cuda": 55}
+SEED = 72_000_001
+COSTLY_SECONDS = 0.3
+"""A solver that takes this long over one sample is run on fewer of them, and only on a GPU."""
+PAPER_GRIDS = {1: (256, 512, 2048, 8192), 2: (141, 211, 421)}
+
+Judged = tuple[Array, Array]
+"""True errors, and the bounds given for them."""
+
+
+def measure(run: Run) -> Iterator[Row]:
+    scale = run.seconds / SECONDS[run.device.type]
+    for name, folder in bundle_folders(SHIPPED).items():
+        predictor = Predictor(Bundle.load(folder), run.device)
+        for row in assess(predictor, scale):
+            yield {"Model": name} | row
+
+
+def assess(predictor: Predictor, scale: float = 1.0, held_out: bool = True) -> Iterator[Row]:
+    on_gpu = predictor.engine.device.type == "cuda"
+    costly = predictor.card()["cost"]["solver_seconds"] > COSTLY_SECONDS
+    if costly and not on_gpu and predictor.signature.space:
+        example = {name: np.asarray(x)[None] for name, x in predictor.example().items()}
+        yield {"Inputs": "ordinary"} | _overhead(predictor, Batch(example, _steps(predictor)))
+        return
+    count = max(4, round(scale * (48 if costly or not on_gpu else 400)))
+    if predictor.signature.space:
+        yield from _grid_rows(predictor, count, costly, held_out)
+    else:
+        yield from _point_rows(predictor, min(count, 100))
+
+
+def _grid_rows(predictor: Predictor, count: int, costly: bool, held_out: bool) -> Iterator[Row]:
+    batch, truth = _ordinary(predictor, count)
+    yield _row("ordinary", predictor, _judge(predictor, batch, truth)) | _overhead(predictor, batch)
+    grid = predictor.signature.grid
+    if not costly and len(predictor.card()["grids"]["calibrated"]) > 1:
+        for size in PAPER_GRIDS[len(grid)]:
+            judged = _judge(predictor, *_ordinary(predictor, max(4, count // 4), size))
+            yield _row(f"ordinary, on {grid_text([size] * len(grid))}", predictor, judged)
+    if predictor.signature.rollout:
+        longer = _ordinary(predictor, count, steps=2 * (batch.steps or 1))
+        yield _row("twice the steps", predictor, _judge(predictor, *longer))
+    # A costly solver's time goes on a few extreme samples, so those are solved only if kept.
+    for label, shifts in [("tuned shifts", TUNED), ("held-out shifts", HELD_OUT)][: 1 + held_out]:
+        shifted = _shifted(predictor, batch, shifts, count // 6 if costly else count // 2)
+        yield _row(label, predictor, _against_solver(predictor, shifted, costly))
+    if not costly:
+        shapes = [[n // 4 for n in grid], [n // 2 for n in grid], [3 * n // 2 for n in grid]]
+        shapes += [[grid[0], *(n * 2 // 3 for n in grid[1:])]] * (len(grid) > 1)
+        parts = [_regridded(predictor, batch[: count // 4], shape) for shape in shapes]
+        judged = zip(*(_against_solver(predictor, part) for part in parts), strict=True)
+        errors, bounds = map(np.concatenate, judged)
+        yield _row("other grids", predictor, (errors, bounds))
+
+
+def _point_rows(predictor: Predictor, count: int) -> Iterator[Row]:
+    batch, truth = _ordinary(predictor, count)
+    yield _row("ordinary", predictor, _judge(predictor, batch, truth)) | _overhead(predictor, batch)
+    name = next(variable.name for variable in predictor.signature.inputs if variable.domain)
+    points, rng = batch.inputs[name], np.random.default_rng(SEED)
+    samples = np.arange(4 * count) % count
+    for label, size in {"one point": 1, "100 neighbouring points": 100}.items():
+        picks = rng.integers(points.shape[1] - size, size=(len(samples), 1)) + np.arange(size)
+        inputs = batch[samples].inputs | {name: points[samples[:, None], picks]}
+        estimate = predictor.estimate(Batch(inputs))
+        there = {key: value[samples[:, None], picks] for key, value in truth.items()}
+        errors = point_errors(estimate.outputs, there, {k: v[samples] for k, v in truth.items()})
+        yield _row(label, predictor, (errors, estimate.error_bound))
+
+
+def _steps(predictor: Predictor) -> int | None:
+    return predictor.signature.default_steps
+
+
+@functools.lru_cache(4)
+def _solutions(equation: Equation, count: int, device: torch.device) -> Arrays:
+    return generate_dataset(equation, SEED, range(count), device).arrays
+
+
+def _ordinary(
+    predictor: Predictor, count: int, grid: int | None = None, steps: int | None = None
+) -> tuple[Batch, Arrays]:
+    """Fresh samples. A rollout's are windows from the start, the middle and the end of each run."""
+    signature, equation = predictor.signature, predictor.equation
+    assert equation is not None
+    equation = equation.replace(grid=grid) if grid else equation
+    arrays, steps = _solutions(equation, count, predictor.engine.device), steps or _steps(predictor)
+    if signature.rollout and steps:
+        [(first, frames)] = signature.rollout.state
+        states = np.concatenate([arrays[first][:, None], arrays[frames]], 1)
+        steps = min(steps, states.shape[1] - 1)
+        starts = np.unique(np.linspace(0, states.shape[1] - 1 - steps, 3, dtype=int))
+        windows = np.concatenate([states[:, start : start + steps + 1] for start in starts])
+        arrays = {name: np.concatenate([x] * len(starts)) for name, x in arrays.items()}
+        arrays |= {first: windows[:, 0], frames: windows[:, 1:]}
+    inputs = {variable.name: arrays[variable.name] for variable in signature.inputs}
+    return Batch(inputs, steps), {v.name: arrays[v.name] for v in signature.outputs}
+
+
+def _shifted(predictor: Predictor, batch: Batch, shifts: Sequence[Shift], each: int) -> Batch:
+    signature, rng, each = predictor.signature, np.random.default_rng(SEED), max(2, each)
+    inputs = batch[rng.integers(len(batch), size=each * len(shifts))].inputs
+    variable = next(v for v in signature.inputs if v.name in Features(signature).inputs)
+    for index, field in enumerate(inputs[variable.name]):
+        shift, strength = shifts[index // each], (index % each + rng.random()) / each
+        moved = shift(field.astype(np.float64), len(signature.space), strength, rng)
+        field[...] = np.maximum(moved, 1e-4 * field.min()) if variable.positive else moved
+    return Batch(inputs, batch.steps)
+
+
+def _regridded(predictor: Predictor, batch: Batch, grid: Sequence[int]) -> Batch:
+    """Periodic fields are interpolated. Others take the nearest node, which keeps their values."""
+    space, inputs = predictor.signature.space, dict(batch.inputs)
+    for name in Features(predictor.signature).inputs:
+        if all(axis.convention == "periodic" for axis in space):
+            inputs |= to_arrays({name: resample(to_tensors(inputs)[name], space, grid)})
+            continue
+        for dim, size in zip(range(-len(grid), 0), grid, strict=True):
+            nodes = np.linspace(0, inputs[name].shape[dim] - 1, size).round().astype(int)
+            inputs[name] = inputs[name].take(nodes, dim)
+    return Batch(inputs, batch.steps)
+
+
+def _judge(predictor: Predictor, batch: Batch, truth: Arrays) -> Judged:
+    estimate = predictor.estimate(batch)
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = relative_errors(estimate.outputs, truth)
+    return np.nan_to_num(errors, nan=np.inf), estimate.error_bound
+
+
+def _against_solver(predictor: Predictor, batch: Batch, sparing: bool = False) -> Judged:
+    assert predictor.equation is not None
+    doubted = predictor.doubted(predictor.estimate(batch), Policy())
+    fields = Features(predictor.signature).inputs
+    extremes = predictor.bundle.manifest.ranges
+    peaks = [
+        np.abs(batch.inputs[name]).reshape(len(batch), -1).max(1) / np.abs(extremes[name]).max()
+        for name in fields
+    ]
+    batch = batch[~doubted | (np.max(peaks, axis=0) < (1 if sparing else 10))]
+    solved = solve_batch(predictor.equation, batch, predictor.engine.device)
+    known = solved.source == "solver"
+    return _judge(predictor, batch[known], {n: x[known] for n, x in solved.outputs.items()})
+
+
+def _row(label: str, predictor: Predictor, judged: Judged) -> Row:
+    errors, bounds = judged
+    assert predictor.tolerance is not None
+    kept, wrong = bounds <= predictor.tolerance, errors > 2 * predictor.tolerance
+    return {
+        "Inputs": label,
+        "Samples": len(errors),
+        "Median error": float(np.median(errors)),
+        "Covered": f"{np.mean(errors <= bounds):.1%}",
+        "Tightness": float(np.median(bounds) / np.median(errors)),
+        "Answered": f"{kept.mean():.1%}",
+        "Wrong": int(wrong.sum()),
+        "Caught": int((wrong & ~kept).sum()),
+        "Worst kept": float(errors[kept].max()) if kept.any() else "none kept",
+    }
+
+
+def _overhead(predictor: Predictor, batch: Batch) -> Row:
+    engine, row = predictor.engine, Row()
+    many = 64 if engine.device.type == "cuda" or len(predictor.signature.space) == 1 else 4
+    for heading, count in {"Overhead, one": 1, "Overhead, batch": many}.items():
+        part = batch[np.arange(count) % len(batch)]
+        sides = {
+            "bare": functools.partial(engine.predict, part.inputs, part.steps),
+            "bounded": functools.partial(predictor.estimate, part),
+        }
+        # A GPU records its graphs on the second call.
+        for side in sides.values():
+            side()
+        times = median_seconds(sides, 0.2, engine.device)
+        row[heading] = f"{times['bounded'] / times['bare'] - 1:.0%}"
+    return row
