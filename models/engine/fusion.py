@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from types import NoneType
 
 import torch
 from torch import nn
@@ -29,16 +30,16 @@ class FusedNetwork(nn.Module, ABC):
 
     @classmethod
     def accepts(cls, module: nn.Module) -> bool:
-        """A subclass, a hook or another dtype could change the mathematics, so none is fused."""
         if type(module) is not FourierNetwork or not len(module.blocks):
             return False
         spectral = [part for part in module.modules() if isinstance(part, SpectralConv)]
         return (
-            all(map(_is_known, module.modules()))
+            is_plain(module)
             and all(type(block) is FourierBlock for block in module.blocks)
             and len({(part.modes, part.weight.shape) for part in spectral}) == 1
-            and all(len(part.layers) <= 2 for part in module.modules() if isinstance(part, MLP))
-            and all(weight.dtype == torch.float32 for weight in module.parameters())
+            and type(module.lift) is type(module.projection) is MLP
+            and all(type(block.mlp) in (MLP, NoneType) for block in module.blocks)
+            and all(type(block.local) in (nn.Linear, Stencil) for block in module.blocks)
         )
 
     @abstractmethod
@@ -60,13 +61,29 @@ class FusedNetwork(nn.Module, ABC):
         return self.blocks[index].spectral.matrices(grid, torch.device("cpu"), torch.float32)
 
 
-def _is_known(module: nn.Module) -> bool:
+def is_plain(module: nn.Module, *others: type) -> bool:
+    """A subclass, a hook or another dtype could change the mathematics, so none is fused."""
+    return all(_is_known(part, others) for part in module.modules()) and all(
+        weight.dtype == torch.float32 for weight in module.parameters()
+    )
+
+
+def _is_known(module: nn.Module, others: tuple[type, ...]) -> bool:
     if module._forward_hooks or module._forward_pre_hooks:
         return False
     if isinstance(module, SpectralConv):
         methods = ("forward", "across_rows", "mix")
         return all(getattr(type(module), m) is getattr(SpectralConv, m) for m in methods)
-    return type(module) in (FourierNetwork, FourierBlock, MLP, Stencil, nn.Linear, nn.ModuleList)
+    if type(module) is MLP:
+        return len(module.layers) <= 2
+    return type(module) in (
+        FourierNetwork,
+        FourierBlock,
+        Stencil,
+        nn.Linear,
+        nn.ModuleList,
+        *others,
+    )
 
 
 def layers_of(mlp: MLP | None) -> list[nn.Linear]:
@@ -88,8 +105,9 @@ def round_up(size: int, multiple: int) -> int:
 
 def padded(tensor: torch.Tensor, *shape: int) -> torch.Tensor:
     """Extended with zeros at the end of each of its last axes."""
-    gaps = zip(reversed(shape), reversed(tensor.shape), strict=False)
-    return F.pad(tensor.detach(), [gap for new, old in gaps for gap in (0, new - old)]).contiguous()
+    sizes = zip(reversed(shape), reversed(tensor.shape), strict=False)
+    gaps = [gap for new, old in sizes for gap in (0, new - old)]
+    return (F.pad(tensor, gaps) if any(gaps) else tensor).detach().contiguous()
 
 
 def summing(forward: torch.Tensor, splits: int) -> torch.Tensor:

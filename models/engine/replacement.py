@@ -10,6 +10,9 @@ from torch import nn
 
 from data_gen.tensors import Tensors
 from models.architectures.layers import FourierNetwork
+from models.engine.cpu.kernels import machine
+from models.engine.cpu.layers import VectorMLP
+from models.engine.cpu.network import VectorNetwork
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
 from models.grid_surrogate import GridSurrogate
@@ -27,6 +30,8 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
         fast = _replace(copy.deepcopy(surrogate, shared), _folded)
         if device.type == "cuda":
             fast = _replace(fast, lambda module: _for_gpu(module, precision))
+        else:
+            fast = _replace(fast, _for_cpu)
         if precision == "float16":
             fast = _replace(fast, _halved)
     assert isinstance(fast, Surrogate)
@@ -61,6 +66,13 @@ def _replace(module: nn.Module, choose: Callable[[nn.Module], nn.Module | None])
 def _folded(module: nn.Module) -> nn.Module | None:
     fold = getattr(module, "for_inference", None)
     return fold() if fold else None
+
+
+def _for_cpu(module: nn.Module) -> nn.Module | None:
+    for kind in (VectorNetwork, VectorMLP):
+        if kind.accepts(module):
+            return kind(module, machine())  # type: ignore[arg-type]
+    return None
 
 
 def _for_gpu(module: nn.Module, precision: str) -> nn.Module | None:

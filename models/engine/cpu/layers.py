@@ -1,0 +1,138 @@
+"""Layers as products for the vector machine. Channels are padded to whole vectors."""
+
+import math
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from data_gen.numerics.constants import constant
+from models.architectures.layers import MLP
+from models.engine.cpu.kernels import Machine
+from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Program, Size
+from models.engine.fusion import bias_of, is_plain, layers_of, padded, round_up
+
+TILE = 96
+"""The cells that one task of an MLP takes."""
+STRIP = 96
+"""The columns that one task of a transform takes."""
+
+
+class Programmed(ABC):
+    """Runs a program for each shape. Making one takes milliseconds, as nothing is compiled."""
+
+    machine: Machine
+
+    @abstractmethod
+    def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan: ...
+
+    def execute(self, x: torch.Tensor, y: torch.Tensor, detail: Hashable = None) -> torch.Tensor:
+        """Fill `y` from `x`, in batches of powers of two so that few programs serve any batch."""
+        if x.dtype != torch.float32:
+            raise TypeError(f"The engine computes in float32, but was given {x.dtype}.")
+        start, threads = 0, torch.get_num_threads()
+        while start < len(x):
+            samples = 1 << (len(x) - start).bit_length() - 1
+            program = _program(weakref.ref(self), (samples, *x.shape[1:]), detail, threads)
+            program.run(*((y[start:], x[start:]) if start else (y, x)))
+            start += samples
+        return y
+
+
+@constant
+def _program(
+    owner: "weakref.ref[Programmed]", shape: tuple[int, ...], detail: Hashable, threads: int
+) -> Program:
+    module = owner()
+    assert module is not None
+    return Program(module.plan(shape, detail), module.machine, threads)
+
+
+class Chain:
+    """Linear layers with GELU between them."""
+
+    def __init__(self, layers: Sequence[nn.Linear], lanes: int) -> None:
+        self.layers = []
+        for layer in layers:
+            columns = round_up(layer.out_features, lanes)
+            weight = Matrix.of(padded(layer.weight.T, layer.in_features, columns))
+            self.layers.append(
+                (weight, Matrix.of(padded(bias_of(layer), columns)), layer.in_features)
+            )
+        self.widest = max((weight.stride for weight, _, _ in self.layers[:-1]), default=0)
+
+    def products(
+        self, x: Matrix, out: Matrix, cells: Size, spare: Matrix, **last: object
+    ) -> list[Product]:
+        """For one or two layers. `spare` holds the hidden one; `last` changes the last product."""
+        products = []
+        for weight, bias, depth in self.layers:
+            hidden = spare.strided(weight.stride)
+            products.append(
+                Product(hidden, cells, weight.stride, [(x, weight, depth)], bias, gelu=True)
+            )
+            x = hidden
+        products[-1] = replace(products[-1], **{"out": out, "gelu": False, **last})  # type: ignore[arg-type]
+        return products
+
+
+class VectorMLP(nn.Module, Programmed):
+    def __init__(self, mlp: MLP, machine: Machine) -> None:
+        super().__init__()
+        layers = layers_of(mlp)
+        self.machine, self.chain = machine, Chain(layers, machine.shape.lanes)
+        self.inputs, self.outputs = layers[0].in_features, layers[-1].out_features
+
+    @staticmethod
+    def accepts(module: nn.Module) -> bool:
+        return type(module) is MLP and is_plain(module)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y = x.new_empty(*x.shape[:-1], self.outputs)
+        self.execute(x.contiguous()[None], y[None])
+        return y
+
+    def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
+        plan, total = Plan(), math.prod(shape[:-1])
+        first = np.arange(0, max(1, total), TILE)
+        x, y = Matrix(INPUT, 0, self.inputs).at(first), Matrix(OUTPUT, 0, self.outputs).at(first)
+        spare, cells = plan.scratch(TILE, self.chain.widest), np.minimum(TILE, total - first)
+        plan.phases.append(
+            (len(first), self.chain.products(x, y, cells, spare, columns=self.outputs))
+        )
+        return plan
+
+
+def transform(
+    plan: Plan, matrix: Matrix, shape: tuple[int, int], x: Matrix, y: Matrix, groups: int
+) -> None:
+    """y[group] = matrix @ x[group], where both have `x.stride` columns."""
+    (height, depth), columns = shape, x.stride
+    group, column = np.divmod(np.arange(groups * -(-columns // STRIP)), -(-columns // STRIP))
+    column *= STRIP
+    term = (matrix, x.at(group * depth, column), depth)
+    product = Product(
+        y.at(group * height, column), height, np.minimum(STRIP, columns - column), [term]
+    )
+    plan.phases.append((len(group), [product]))
+
+
+def complex_parts(
+    products: Matrix, real: Matrix, imaginary: Matrix, samples: int, signs: Matrix
+) -> list[Product]:
+    """Combine each sample's row of (re·re, re·im, im·re, im·im), whose parts are equally wide."""
+    width = signs.stride
+    rr, ri, ir, ii = (products.strided(4 * width).at(0, part * width) for part in range(4))
+    return [
+        Product(real, samples, width, start=rr, skip=(ii, signs.at(1))),
+        Product(imaginary, samples, width, start=ri, skip=(ir, signs)),
+    ]
+
+
+def signs_of(width: int) -> Matrix:
+    """A row of 1 and a row of −1."""
+    return Matrix.of(torch.tensor([[1.0], [-1.0]]).repeat(1, width))

@@ -1,0 +1,239 @@
+"""Programs of matrix products, which all threads run in one native call.
+
+A program is a list of phases. A phase is the same few products for each of many independent
+tasks, with sizes and places that may differ by task. Its temporaries stay in one core's cache.
+"""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from data_gen.signature import Array
+from models.engine.cpu.kernels import CONTROL, JOB, MAX_WORDS, Machine
+from models.engine.fusion import round_up
+
+Size = int | Array
+"""One number, or one for each task."""
+
+SCRATCH, ABSOLUTE, WORKSPACE, OUTPUT, INPUT = range(-1, 4)
+"""The memories that a place may be in. Further inputs follow the first."""
+KEPT_BYTES = 2**26
+"""A thread keeps a workspace up to this size between calls, since fresh pages are slow."""
+JOBS_PER_THREAD = 8
+PARALLEL_WORK = 2**20
+"""With fewer multiplications than this, waking other threads takes longer than it saves."""
+
+_local = threading.local()
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Row-major floats. A stride of 0 repeats one row."""
+
+    memory: int
+    offset: Size
+    stride: int
+    owner: torch.Tensor | None = None
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Matrix":
+        assert tensor.is_contiguous() and tensor.dtype == torch.float32
+        stride = tensor.shape[-1] if tensor.ndim > 1 else 0
+        return cls(ABSOLUTE, tensor.data_ptr() // 4, stride, tensor)
+
+    def at(self, row: Size = 0, column: Size = 0) -> "Matrix":
+        offset = self.offset + row * self.stride + column
+        return Matrix(self.memory, offset, self.stride, self.owner)
+
+    def strided(self, stride: int) -> "Matrix":
+        return replace(self, stride=stride)
+
+
+Term = tuple[Matrix, Matrix, Size]
+"""a, b and the depth of their product."""
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """out = GELU?(start + gate * skip + Σ a @ b).
+
+    Whole vectors are read even from past the last column. GELU covers the rows' whole stride.
+    """
+
+    out: Matrix
+    rows: Size
+    columns: Size
+    terms: Sequence[Term] = ()
+    start: Matrix | None = None
+    skip: tuple[Matrix, Matrix] | None = None
+    """The skip and its gate, which is one row."""
+    gelu: bool = False
+
+
+@dataclass
+class Plan:
+    """Collects a program's memory and phases."""
+
+    phases: list[tuple[int, list[Product]]] = field(default_factory=list)
+    floats: dict[int, int] = field(default_factory=lambda: {SCRATCH: 0, WORKSPACE: 0})
+
+    def shared(self, rows: int, stride: int) -> Matrix:
+        return self._reserve(WORKSPACE, rows, stride)
+
+    def scratch(self, rows: int, stride: int) -> Matrix:
+        """Each thread's own, until the end of its task."""
+        return self._reserve(SCRATCH, rows, stride)
+
+    def _reserve(self, memory: int, rows: int, stride: int) -> Matrix:
+        offset = self.floats[memory]
+        self.floats[memory] += round_up(rows * stride, 16)
+        return Matrix(memory, offset, stride)
+
+
+class Program:
+    def __init__(self, plan: Plan, machine: Machine, threads: int) -> None:
+        self.machine = machine
+        self.workspace_bytes, self.scratch_bytes = (
+            4 * plan.floats[WORKSPACE],
+            4 * plan.floats[SCRATCH],
+        )
+        encoded = [_Phase(tasks, products) for tasks, products in plan.phases]
+        self.threads = threads if sum(phase.work for phase in encoded) >= PARALLEL_WORK else 1
+        jobs = list[Array]()
+        for phase in encoded:
+            jobs.append(phase.jobs(sum(map(len, jobs)), JOBS_PER_THREAD * self.threads))
+        self.jobs = np.concatenate(jobs)
+        # The jobs hold only the addresses of these.
+        self.held = {id(array): array for phase in encoded for array in phase.held}
+        self.nbytes = self.jobs.nbytes + sum(array.nbytes for array in self.held.values())
+        words = {
+            "jobs": self.jobs.ctypes.data,
+            "job_count": len(self.jobs),
+            "pause": _pause(),
+            "scratch_bytes": self.scratch_bytes,
+        }
+        self.control = [words.get(name, 0) for name in CONTROL]
+
+    def run(self, output: torch.Tensor, *inputs: torch.Tensor) -> None:
+        """The tensors must be contiguous float32, of the sizes that the plan was made for."""
+        workspace = _workspace(self.workspace_bytes + self.threads * self.scratch_bytes)
+        base = workspace.data_ptr()
+        words = [*self.control, 0, base, output.data_ptr(), *(x.data_ptr() for x in inputs)]
+        words[CONTROL.index("scratch")] = base + self.workspace_bytes
+        control = (ctypes.c_int64 * len(words))(*words)
+        if self.threads == 1:
+            self.machine.work(ctypes.addressof(control))
+        else:
+            _on_threads()(self.machine, ctypes.addressof(control), self.threads)
+
+
+class _Phase:
+    """Products as code for the machine, and a table of each task's registers."""
+
+    def __init__(self, tasks: int, products: Sequence[Product]) -> None:
+        self.tasks, self.work = tasks, 0
+        self.held: list[Array | torch.Tensor] = []
+        self.registers = {(ABSOLUTE, b""): 0}
+        self.columns = [np.zeros(tasks, np.int64)]
+        self.code = np.array([word for p in products for word in self._encode(p)], np.int64)
+        self.table = np.stack(self.columns, 1)
+        self.memories = np.array([memory for memory, _ in self.registers], np.int64)
+        self.held += [self.code, self.table, self.memories]
+        assert len(self.registers) <= MAX_WORDS
+
+    def jobs(self, after: int, most: int) -> Array:
+        bounds = np.linspace(0, self.tasks, min(most, self.tasks) + 1).round()
+        fields = {
+            "after": after,
+            "first": bounds[:-1],
+            "stop": bounds[1:],
+            "table": self.table.ctypes.data,
+            "registers": len(self.memories),
+            "memories": self.memories.ctypes.data,
+            "code": self.code.ctypes.data,
+            "code_end": self.code.ctypes.data + self.code.nbytes,
+        }
+        jobs = np.empty((len(bounds) - 1, len(JOB)), np.int64)
+        for index, name in enumerate(JOB):
+            jobs[:, index] = fields[name]
+        return jobs
+
+    def _encode(self, product: Product) -> list[int]:
+        skip, gate = product.skip or (None, None)
+        pairs = [
+            *self._word(product.rows),
+            *self._word(product.columns),
+            *self._matrix(product.out),
+            *self._matrix(product.start),
+            *self._matrix(skip),
+            *self._matrix(gate)[:2],
+            *self._word(int(product.gelu)),
+            *self._word(len(product.terms)),
+        ]
+        for a, b, depth in product.terms:
+            pairs += [*self._word(depth), *self._matrix(a), *self._matrix(b)]
+            work = product.rows * product.columns * depth
+            self.work += int(work.sum()) if isinstance(work, np.ndarray) else work * self.tasks
+        assert len(pairs) <= 2 * MAX_WORDS
+        return [len(pairs) // 2, *pairs]
+
+    def _matrix(self, matrix: Matrix | None) -> tuple[int, ...]:
+        if matrix is None:
+            return 0, 0, 0, 0
+        if matrix.owner is not None:
+            self.held.append(matrix.owner)
+        return *self._word(4 * matrix.offset, matrix.memory), 4 * matrix.stride, 0
+
+    def _word(self, value: Size, memory: int = ABSOLUTE) -> tuple[int, int]:
+        """A constant, and the register that adds what depends on the task and the call."""
+        column, key = self.columns[0], (memory, b"")
+        if isinstance(value, np.ndarray):
+            assert value.shape == (self.tasks,)
+            value, column = int(value[0]), (value - value[0]).astype(np.int64)
+            key = (memory, column.tobytes())
+        if key not in self.registers:
+            self.registers[key] = len(self.columns)
+            self.columns.append(column)
+        return value, self.registers[key]
+
+
+def _workspace(size: int) -> torch.Tensor:
+    kept = getattr(_local, "workspace", None)
+    if kept is not None and len(kept) >= size:
+        return kept
+    fresh = torch.empty(size, dtype=torch.uint8)
+    if size <= KEPT_BYTES:
+        _local.workspace = fresh
+    return fresh
+
+
+def _pause() -> int:
+    """The system call by which a waiting thread gives way."""
+    system = ctypes.CDLL("kernel32" if os.name == "nt" else None)
+    call = system["SwitchToThread" if os.name == "nt" else "sched_yield"]
+    return ctypes.cast(call, ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def _on_threads() -> Callable[[Machine, int, int], None]:
+    """torch's own OpenMP threads where they can be had, since they spin and would slow others."""
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel is None:
+        return on_python_threads
+    parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    parallel.restype = None
+    return lambda machine, control, threads: parallel(machine.address, control, threads, 0)
+
+
+def on_python_threads(machine: Machine, control: int, threads: int) -> None:
+    with ThreadPoolExecutor(threads - 1) as pool:
+        for _ in range(threads - 1):
+            pool.submit(machine.work, control)
+        machine.work(control)

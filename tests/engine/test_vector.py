@@ -1,0 +1,98 @@
+"""The CPU's vector kernels against the plain modules in float64."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+from models.architectures.layers import MLP
+from models.engine import Engine
+from models.engine.cpu import network, program
+from models.engine.cpu.kernels import Shape, machine
+from models.engine.cpu.layers import VectorMLP
+from models.engine.cpu.network import VectorNetwork
+
+# LLVM splits a vector that is wider than this processor's, so all of these run anywhere.
+SHAPES = {"AVX-512": Shape(16, 8), "AVX2": Shape(8, 4), "NEON": Shape(4, 8)}
+
+
+@st.composite
+def cases(draw):
+    rank = draw(st.integers(1, 3))
+
+    def per_axis(values):
+        return st.tuples(*[values] * rank)
+
+    shares = st.sampled_from([0, 0.2, 0.5])
+    options = {
+        "block": draw(st.sampled_from(["gated", "residual", "paper"])),
+        "width": draw(st.sampled_from([3, 16, 20, 50, 64][: 6 - rank])),
+        "modes": draw(per_axis(st.integers(1, 5))),
+        "periodic": draw(st.none() | per_axis(st.booleans())),
+        "layers": draw(st.integers(1, 3)),
+        "outputs": draw(st.sampled_from([1, 2, 16, 19])),
+        "padding": draw(st.just(()) | per_axis(st.tuples(shares, shares))),
+    }
+    return options, (draw(st.integers(1, 3)), *draw(per_axis(st.integers(2, 36 // rank))), 3)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@settings(max_examples=20)
+@given(case=cases(), segment=st.sampled_from([5, 512]))
+def test_any_network_on_any_grid_matches(make_network, miss, shape, case, segment):
+    plain, x = make_network(**case[0]), torch.randn(case[1])
+    assert VectorNetwork.accepts(plain)
+    fused = VectorNetwork(plain, machine(SHAPES[shape]))
+    # Anything read before it is written would then show.
+    program._workspace(2**23).view(torch.float32).fill_(torch.nan)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(network, "SEGMENT", segment)
+        assert miss(fused(x), plain, x) < 1e-5
+
+
+@pytest.mark.parametrize("pool", ["torch's", "Python's"])
+def test_threads_give_the_same_bits(make_network, monkeypatch, pool):
+    fused = VectorNetwork(make_network("residual", 16, (6, 4), (True, False), layers=3), machine())
+    x = torch.randn(2, 41, 30, 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    alone = fused(x)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
+    if pool == "Python's":
+        monkeypatch.setattr(program, "_on_threads", lambda: program.on_python_threads)
+    for _ in range(5):
+        assert torch.equal(fused(x), alone)
+
+
+@given(widths=st.lists(st.integers(1, 70), min_size=2, max_size=3), cells=st.integers(1, 300))
+def test_an_mlp_matches(miss, widths, cells):
+    torch.manual_seed(0)
+    plain, x = MLP(*widths).requires_grad_(False), torch.randn(widths[0], cells, 4).movedim(0, -1)
+    assert miss(VectorMLP(plain, machine())(x), plain, x) < 1e-5
+
+
+def test_gelu_is_accurate_everywhere():
+    plain = MLP(1, 1, 1).requires_grad_(False)
+    for layer in plain.layers:
+        layer.weight.fill_(1)
+        layer.bias.zero_()
+    x = torch.cat([torch.linspace(-12, 12, 100_001), torch.tensor([-1e30, 1e30, torch.nan])])
+    answer = VectorMLP(plain, machine())(x[:, None])[:, 0].double()
+    torch.testing.assert_close(answer, F.gelu(x.double()), atol=6e-7, rtol=2e-7, equal_nan=True)
+
+
+def test_the_engine_fuses_what_it_knows_and_leaves_the_rest(make_fno, miss):
+    surrogate = make_fno()
+    assert isinstance(Engine(surrogate, "cpu")._fast.network, VectorNetwork)
+    block = surrogate.network.blocks[1]
+    block.local = nn.Sequential(block.local, nn.Tanh())
+    partly, x = Engine(surrogate, "cpu")._fast.network, torch.randn(2, 12, 10, 5)
+    assert isinstance(partly.projection, VectorMLP)
+    assert miss(partly(x), surrogate.network, x) < 1e-5
+
+
+def test_another_dtype_is_refused_rather_than_misread(make_network):
+    fused = VectorNetwork(make_network("paper", 4, (2,)), machine())
+    with pytest.raises(TypeError, match="float32"):
+        fused(torch.zeros(1, 8, 3, dtype=torch.float16))
