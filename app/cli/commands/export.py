@@ -1,0 +1,32 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.data_options import parse_grid
+from app.cli.options import Model
+
+
+def command(
+    model: Model,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", dir_okay=False, help="A .onnx or .pt2 file.")
+    ],
+    grid: Annotated[
+        str | None, typer.Option(metavar="N,M", help="By default, the trained grid.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="The frames that a rollout gives.")] = None,
+) -> None:
+    """Write a model, for one grid and any batch size, to run in ONNX Runtime or torch."""
+    from models.bundle import Bundle, find_bundle
+    from models.exporting import export
+
+    exported = export(Bundle.load(find_bundle(model)), output, parse_grid("--grid", grid), steps)
+    signature = exported.signature
+    typer.echo(f"{output}: agrees with the model to {exported.difference:.1g}")
+    for role, variables in (("input", signature.inputs), ("output", signature.outputs)):
+        for variable in variables:
+            axes = map(signature.axis, variable.axes)
+            sizes = ["batch", *("points" if a.kind == "points" else str(a.size) for a in axes)]
+            typer.echo(f"{role:7} {variable.name} float32 [{', '.join(sizes)}]")
+    typer.echo("An export has no error bound, input checks or solver: it answers any input.")
