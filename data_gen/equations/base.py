@@ -22,6 +22,12 @@ class Equation(Settings):
     name: ClassVar[str]
     accuracy: ClassVar[float | None] = None
     """The relative error that `solve` stays within."""
+    physical: ClassVar[tuple[str, ...]] = ()
+    """The settings that change the map itself, which a data file must therefore agree with."""
+    thread_safe: ClassVar[bool] = False
+    """Whether several threads may generate at once."""
+    cheap_samples: ClassVar[bool] = True
+    """False where `sample` has to run the solver."""
 
     @property
     @abstractmethod

@@ -27,6 +27,14 @@ OTHER_RUNS = 100
 """Added to a split's seed, for runs that must not repeat its initial conditions."""
 
 
+def burgers_at(stride: int, split: Split, count: int, device: torch.device) -> Dataset:
+    fine = solved(BURGERS, split, count, device)
+    return as_dataset(BURGERS, fine | {n: fine[n][:, ::stride] for n in ("u0", "u")}, split)
+
+
+BURGERS_GRIDS = tuple(partial(burgers_at, stride) for stride in (4, 2))
+
+
 @cache
 def darcy_data(split: Split, count: int, device: torch.device) -> Dataset:
     """On 85². Three in eight training inputs look as 141², 211² and 421² ones do once resampled."""
@@ -117,6 +125,7 @@ RECIPES = {
         ),
         steps=20_000,
         samples=32_000,
+        other_grids=BURGERS_GRIDS,
         calibration=2000,
         test=1000,
     ),

@@ -87,7 +87,9 @@ def _start(plan: Plan) -> tuple[Bundle, Run]:
     name = f"checkpoint-{digest.hexdigest()[:12]}.safetensors"
     generator = torch.Generator(task.device).manual_seed(plan.seed)
     run = Run(surrogate, stages, plan.budget, generator, plan.checkpoint and plan.checkpoint / name)
-    examples = _examples(data, signature) if data and not task.equation else {}
+    # One is kept even so, in case the bundle is served where its equation is not installed.
+    most = 1 if task.equation and task.equation.cheap_samples else 16
+    examples = _examples(data, signature, most) if data else {}
     return Bundle(manifest, surrogate, examples), run
 
 
@@ -116,11 +118,11 @@ def _without_fixed_scalars(
     )
 
 
-def _examples(data: Dataset, signature: Signature) -> Arrays:
+def _examples(data: Dataset, signature: Signature, most: int) -> Arrays:
     first = data.read(0, 1)
     size = sum(first[variable.name].nbytes for variable in signature.inputs)
     picks = np.unique(
-        np.linspace(0, len(data) - 1, min(16, max(1, EXAMPLE_BYTES // size)), dtype=int)
+        np.linspace(0, len(data) - 1, min(most, max(1, EXAMPLE_BYTES // size)), dtype=int)
     )
     samples = [data.read(index, index + 1) for index in picks.tolist()]
     return {v.name: np.concatenate([s[v.name] for s in samples]) for v in signature.inputs}

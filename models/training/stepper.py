@@ -29,6 +29,7 @@ class Stepper:
         self.rate = torch.zeros((), device=self.device)
         self.recent = torch.zeros(3, device=self.device)
         """Since it was last read: the sum of finite losses, their number, and the steps taken."""
+        self.last_loss = float("nan")
         self.precision = stage.precision if self.device.type == "cuda" else "float32"
         self._update = self._replayed(self._update_eagerly)
         self._turn = self._replayed(self._turn_eagerly)
@@ -55,7 +56,8 @@ class Stepper:
             raise TrainingError("Training diverged: the loss is not finite. Lower learning_rate.")
         if finite:
             self.recent.zero_()
-        return total / finite if finite else float("nan")
+            self.last_loss = total / finite
+        return self.last_loss
 
     def _update_eagerly(self) -> None:
         with _products(tf32=self.precision != "float32"):
