@@ -1,7 +1,7 @@
 """The way in: a server's models and jobs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Self, Unpack
@@ -44,16 +44,16 @@ class Client:
         model: str,
         data: str | os.PathLike[str] | Named,
         *,
-        inputs: Sequence[str] = (),
+        layout: Mapping[str, str | float] | None = None,
         progress: Progress = None,
         **policy: Unpack[Policy],
     ) -> Job:
         """Start a job on a file, or on named arrays with the sample axis first.
 
-        `inputs` names the file's arrays, in the model's order, where they differ from the model's.
+        `layout` explains a file that is not plain, with `inputs`, `axes`, `ignore` and `start` as
+        in `fieldcast predict`. It may also give a scalar input that the file lacks.
         """
-        names = inputs if isinstance(inputs, str) else ",".join(inputs)
-        query = {"model": model, "inputs": names or None, **policy}
+        query = {**(layout or {}), "model": model, **policy}
         headers = {"Content-Type": "application/octet-stream"}
         with reporting(progress, "upload", "bytes") as report:
             body: Body

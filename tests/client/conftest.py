@@ -4,8 +4,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
-
 from fieldcast_client import Client
+
 from tests.live_server import serving
 from tests.model_zoo import build_zoo
 

@@ -2,10 +2,9 @@ import socket
 import time
 from email.utils import formatdate
 
+import fieldcast_client as fc
 import numpy as np
 import pytest
-
-import fieldcast_client as fc
 from fieldcast_client import connection
 
 INPUTS = {"p": 0.1, "q": 0.2}

@@ -1,12 +1,11 @@
 """Remote derivatives against torch's own, on the same weights."""
 
+import fieldcast_client as fc
 import numpy as np
 import pytest
 import torch
-from torch.autograd import forward_ad
-
-import fieldcast_client as fc
 from fieldcast_client.autograd import differentiable
+from torch.autograd import forward_ad
 
 NAMES = ("file", "velocity", "speed")
 

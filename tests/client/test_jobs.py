@@ -1,15 +1,15 @@
+import fieldcast_client as fc
 import h5py
 import numpy as np
 import pytest
-
-import fieldcast_client as fc
 
 
 def test_a_file_goes_in_and_its_predictions_come_out(client, url, tmp_path):
     model = client.model("plane")
     a = np.stack([model.example(seed)["a"] for seed in range(3)])
-    np.savez(tmp_path / "rock.npz", coefficient=a)
-    job = client.submit("plane", tmp_path / "rock.npz", inputs=["coefficient"]).wait()
+    np.savez(tmp_path / "rock.npz", coefficient=a, notes=a + 1)
+    layout = {"inputs": "coefficient", "ignore": "notes"}
+    job = client.submit("plane", tmp_path / "rock.npz", layout=layout).wait()
     assert job.id in [each.id for each in client.jobs("succeeded")]
     with pytest.raises(fc.NotFoundError):
         fc.Client(url, "second-key").job(job.id)

@@ -1,15 +1,15 @@
 import subprocess
 import sys
 
+import fieldcast_client as fc
 import numpy as np
 import pytest
+from fieldcast_client.arrays import decode, encode
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-import fieldcast_client as fc
 from data_gen.tensors import to_arrays, to_tensors
-from fieldcast_client.arrays import decode, encode
 from tests.live_server import user_environment
 from tests.model_zoo import HOSTILE_MODEL
 

@@ -46,8 +46,8 @@ export async function example(model, seed) {
 }
 
 /** One sample of a file, as the server reads it, and how many samples the file holds. */
-export async function readFile(model, file, sample) {
-  const url = address(["models", model, "inputs"], { sample });
+export async function readFile(model, file, query) {
+  const url = address(["models", model, "inputs"], query);
   const headers = { Accept: NPZ, "Content-Type": "application/octet-stream" };
   const response = await request(url, { method: "POST", body: file, headers });
   const samples = Number(response.headers.get("Fieldcast-Samples"));

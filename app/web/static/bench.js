@@ -44,9 +44,9 @@ export class Bench {
     if (turn === this.#loads) this.#load(inputs, { seed });
   }
 
-  async loadFile(file, sample) {
+  async loadFile(file, sample, layout) {
     const turn = ++this.#loads;
-    const { inputs, samples } = await api.readFile(this.card.name, file, sample);
+    const { inputs, samples } = await api.readFile(this.card.name, file, { sample, ...layout });
     if (turn === this.#loads) this.#load(inputs, { file, sample, samples });
   }
 

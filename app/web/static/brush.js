@@ -9,6 +9,15 @@ export function levels(data) {
   return found.size > 1 ? [...found].sort((a, b) => a - b) : null;
 }
 
+const mean = (data) => data.reduce((sum, value) => sum + value, 0) / data.length;
+
+/** `data` with no mean, if `original` has none. A model of such fields would refuse any other. */
+export function balanced(data, original) {
+  if (Math.abs(mean(original)) >= 1e-4 * mean(original.map(Math.abs))) return data;
+  const excess = mean(data);
+  return data.map((value) => value - excess);
+}
+
 /** A copy of the field's data, with the brush's `value` laid on it at each of `dabs`. */
 export function painted(field, index, dabs, { drawn, radius, hard }) {
   const data = field.data.slice();

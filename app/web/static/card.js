@@ -1,7 +1,7 @@
 // The model card: what a model takes, what it has seen, and how it was measured.
 
 import { element, tableParts } from "./dom.js";
-import { NONE, count, number, percent, withUnits } from "./format.js";
+import { NONE, count, duration, number, percent, withUnits } from "./format.js";
 import { axisOf, trainedRange } from "./signature.js";
 
 const table = (headings, rows) =>
@@ -12,8 +12,12 @@ export function modelCard(card) {
   const variable = (role) => (each) => [
     withUnits(each),
     role,
-    each.axes.map((name) => `${name} ${axisOf(signature, name).size}`).join(" × ") || "number",
-    trainedRange(card, each)?.map((end) => number(end)).join(" to ") ?? NONE,
+    element(
+      "span",
+      { title: each.axes.join(" × ") },
+      each.axes.map((name) => axisOf(signature, name).size).join(" × ") || "number",
+    ),
+    [...new Set(trainedRange(card, each)?.map((end) => number(end)))].join(" to ") || NONE,
     each.description,
   ];
   const variables = [
@@ -29,7 +33,7 @@ export function modelCard(card) {
     facts(card),
     table(["Array", "Role", "Shape", "Trained range", "Meaning"], variables),
     errors.length
-      ? table(["Error on", "Mean", "Median", "99th percentile", "Worst", "Samples"], errors)
+      ? table(["Error on", "Mean", "Median", "99th pct.", "Worst", "Samples"], errors)
       : element("p", { className: "note" }, "This model's error has not been measured."),
     element(
       "details",
@@ -41,7 +45,7 @@ export function modelCard(card) {
 }
 
 function facts(card) {
-  const { signature, equation, architecture } = card;
+  const { signature, equation, architecture, training, calibration } = card;
   const domain = [
     ...signature.axes.filter((axis) => axis.kind === "space"),
     ...signature.inputs.flatMap((variable) => variable.domain),
@@ -49,25 +53,35 @@ function facts(card) {
     const end = convention === "periodic" ? "), periodic" : "]";
     return `${name} in [${number(start)}, ${number(stop)}${end}`;
   });
+  const weights = training.weights ? `, ${count(training.weights)} weights` : "";
   const rows = [
-    ["Equation", equation ? named(equation) : "None: learned from data alone"],
+    ["Equation", equation ? `${equation.name}${listed(equation.settings)}` : "None: data alone"],
     ["Domain", domain.join("; ")],
-    ["Architecture", named(architecture)],
-    ["Data", listed(card.data)],
-    ["Training", listed(card.training)],
+    ["Network", architecture.name + weights],
+    ["Training", trained(card)],
+    ["Error bound", calibration ? covered(calibration) : "None"],
+    ["Calibrated on", card.grids.calibrated.map((grid) => grid.join(" × ")).join(", ")],
+    ["Measured against", card.reference?.replace(" with the settings under `equation`", "")],
     ["Version", card.version],
   ].filter(([, text]) => text);
   const items = rows.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {}, text)]);
   return element("dl", {}, ...items);
 }
 
-const named = ({ name, settings }) => (listed(settings) ? `${name} (${listed(settings)})` : name);
+function trained({ training: { steps, seconds, hardware }, data }) {
+  const samples = data.training_samples;
+  const source = samples ? `, from ${count(samples)} samples` : "";
+  return steps && `${count(steps)} steps in ${duration(1000 * seconds)} on ${hardware}${source}`;
+}
 
-/** The plain values of a record. Nested ones are left to the whole card. */
-function listed(record) {
-  const brief = (value) => (typeof value === "number" && value % 1 ? number(value) : value);
-  return Object.entries(record)
-    .filter(([, value]) => typeof value !== "object" && value !== false)
-    .map(([key, value]) => key.replaceAll("_", " ") + (value === true ? "" : ` ${brief(value)}`))
-    .join(", ");
+const covered = ({ coverage, coverage_samples: samples, coverage_method: method, guaranteed }) =>
+  `Held for ${percent(coverage)} of ${count(samples)} samples (${method})` +
+  (guaranteed ? "" : ". Too few for a guarantee");
+
+function listed(settings) {
+  const brief = (value) => [value].flat().map((x) => (typeof x === "number" ? number(x, 4) : x));
+  const items = Object.entries(settings)
+    .filter(([, value]) => value !== null)
+    .map(([key, value]) => `${key.replaceAll("_", " ")} ${brief(value).join(" to ")}`);
+  return items.length ? ` (${items.join(", ")})` : "";
 }

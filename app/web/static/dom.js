@@ -23,6 +23,10 @@ export function tableParts(headings, rows) {
   return [element("thead", {}, element("tr", {}, ...head)), element("tbody", {}, ...rows.map(row))];
 }
 
+/** What the user has said about the layout of their files, as a query. */
+export const fileLayout = () =>
+  Object.fromEntries([...new FormData($("layout"))].filter(([, value]) => value.trim()));
+
 export function save(href, filename) {
   element("a", { href, download: filename }).click();
 }

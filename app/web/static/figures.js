@@ -46,17 +46,18 @@ export function lines(series, axis, index, [low, high]) {
   const own = (field) => field.axes.find(({ name }) => name === axis.name);
   const data = series.map(({ label, field, tone }, i) => ({
     type: "scatter",
-    mode: axis.kind === "space" ? "lines" : axis.points ? "markers" : "lines+markers",
+    mode: { space: "lines", steps: "lines+markers" }[axis.kind] ?? "markers",
     name: plain(label),
     x: axis.points?.data ?? axis.nodes,
     y: line(field, own(field), sliceStart(field, [own(field)], index)),
     line: { color: colour(tone), width: 2, dash: DASHES[i] },
-    marker: { color: colour(tone), size: 5 },
+    marker: { color: colour(tone), size: 7 },
     hovertemplate: "%{y:.4~g}<extra></extra>",
   }));
   const margin = 0.08 * (high - low) || Math.abs(high) || 1;
   const name = axis.kind === "steps" ? "time" : (axis.domain?.[0] ?? axis).name;
   const layout = frame(name, "", {}, { range: [low - margin, high + margin] });
+  if (axis.kind === "component") layout.xaxis.dtick = Math.ceil(axis.size / 8);
   layout.hovermode = "x";
   layout.showlegend = series.length > 1;
   layout.legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom" };

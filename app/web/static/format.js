@@ -9,8 +9,12 @@ export function number(value, digits = 3) {
   return size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
 }
 
-export const percent = (share, digits = 2) =>
-  Number.isFinite(share) ? `${number(100 * share, digits)}%` : NONE;
+const PERCENT = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 });
+
+export function percent(share) {
+  if (!Number.isFinite(share)) return NONE;
+  return share >= 1e5 ? "unbounded" : PERCENT.format(share);
+}
 
 export const duration = (ms) => (ms < 1000 ? `${number(ms, 2)} ms` : `${number(ms / 1000, 2)} s`);
 

@@ -1,7 +1,7 @@
 // Batch jobs: submit a file, watch it, cancel it, fetch its result.
 
 import { address, json, request } from "./api.js";
-import { $, button, element, onFile, save, saveBlob } from "./dom.js";
+import { $, button, element, fileLayout, onFile, save, saveBlob } from "./dom.js";
 import { count } from "./format.js";
 import { storedKey } from "./key.js";
 
@@ -17,7 +17,7 @@ const active = (job) => job.status === "queued" || job.status === "running";
 export function watchJobs(current) {
   onFile($("submit"), $("job-file"), (file) => {
     const { card, query } = current();
-    const url = address(["jobs"], { model: card.name, ...query });
+    const url = address(["jobs"], { model: card.name, ...query, ...fileLayout() });
     const headers = { "Content-Type": "application/octet-stream" };
     act(`Uploading ${file.name}…`, () => request(url, { method: "POST", body: file, headers }));
   });

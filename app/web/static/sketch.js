@@ -1,6 +1,6 @@
 // Drawing on an input's plot, with a pointer or the keyboard.
 
-import { levels, painted } from "./brush.js";
+import { balanced, levels, painted } from "./brush.js";
 import { button, element } from "./dom.js";
 import { extent, labelled } from "./fields.js";
 import { slider } from "./sliders.js";
@@ -93,7 +93,9 @@ export class Sketch {
       return planar ? { place: [x, y], value: valueAt(level) } : { place: [x], value: valueAt(y) };
     });
     const brush = { drawn: own(field), radius: this.#radius, hard: few !== null };
-    this.bench.edit(variable.name, { ...array, data: painted(field, index, dabs, brush) }, draft);
+    const data = painted(field, index, dabs, brush);
+    const kept = few ? data : balanced(data, original.data);
+    this.bench.edit(variable.name, { ...array, data: kept }, draft);
   }
 
   /** Flatten each field to zero, or to its lowest value where it never reaches zero. */

@@ -40,7 +40,7 @@ export function slider({ label, note = "", low, high, value, whole = false }, se
 
 export function parameterSliders(bench) {
   const sliders = bench.signature.inputs.filter(isScalar).map((variable) => {
-    const value = shortest(bench.inputs.get(variable.name).data[0]);
+    const value = Number(bench.inputs.get(variable.name).data[0].toPrecision(6));
     const trained = trainedRange(bench.card, variable)?.map((end) => shortest(Math.fround(end)));
     const varied = trained && trained[0] < trained[1];
     const reach = Math.abs(value) / 2 || 1;

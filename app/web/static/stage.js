@@ -86,8 +86,9 @@ function draw(view) {
   view.caption.replaceChildren(element("strong", {}, panel.title), " ", subtitle);
   view.caption.title = panel.series[0].field.variable.description;
   if (panel.kind === "number") {
+    const several = panel.series.length > 1;
     const readout = ({ label, field }) =>
-      element("p", {}, element("output", {}, number(field.data[0], 5)), " ", label);
+      element("p", {}, element("output", {}, number(field.data[0], 5)), " ", several && label);
     plot.replaceChildren(...panel.series.map(readout));
     return;
   }

@@ -6,7 +6,10 @@ import { relativeError } from "./fields.js";
 import { NONE, duration, percent } from "./format.js";
 
 export function showVerdict(bench) {
-  const [tone, title, text] = verdict(bench.results.prediction, bench.card);
+  const [tone, title, text] = verdict(bench);
+  // A change of height during a drag would move the plots under the pointer.
+  const dragging = bench.results.prediction?.draft;
+  $("verdict").style.height = dragging ? `${$("verdict").offsetHeight}px` : "";
   $("verdict").className = `banner ${tone}`;
   // A screen reader announces the title whenever it is written.
   if ($("verdict-title").textContent !== title) $("verdict-title").textContent = title;
@@ -17,13 +20,14 @@ export function showVerdict(bench) {
   showScores(bench);
 }
 
-function verdict(answer, card) {
+function verdict({ results: { prediction: answer, solver }, card }) {
   if (!answer) return ["", "Predicting…", ""];
   const { error, source, bound, reason, draft, query } = answer;
   if (error) return ["bad", error.refused ? "Refused: no answer" : "No answer", error.message];
   if (source === "solver") return ["warn", "The solver answered, not the surrogate", reason];
   const tolerance = query.tolerance ?? card.tolerance;
-  if (reason || bound > tolerance) {
+  // A tolerance that the user has widened overrides the reasons, as it does on the server.
+  if (Number.isNaN(bound) ? reason : bound > tolerance) {
     const why = reason || `Its error bound, ${percent(bound)}, is over ${percent(tolerance)}.`;
     return ["bad", draft ? "Preview: not to be trusted" : "Do not trust this field", why];
   }
@@ -32,7 +36,11 @@ function verdict(answer, card) {
     return ["", "The surrogate answered, unchecked", remedy];
   }
   const text = `Its error bound is ${percent(bound)}, within the tolerance of ${percent(tolerance)}.`;
-  return ["good", "The surrogate answered", text];
+  if (!matched(answer, solver)) return ["good", "The surrogate answered", text];
+  const truth = relativeError(card.signature.outputs, answer.arrays, solver.arrays);
+  const checked = `${text} It differs from the solver by ${percent(truth)}.`;
+  if (truth <= tolerance) return ["good", "The surrogate answered", checked];
+  return ["warn", "The surrogate answered, and the solver disagrees", checked];
 }
 
 function showScores({ results: { prediction, other, solver }, signature, inputs }) {

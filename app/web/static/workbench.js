@@ -2,7 +2,7 @@
 
 import { Bench } from "./bench.js";
 import { modelCard } from "./card.js";
-import { $, onFile } from "./dom.js";
+import { $, fileLayout, onFile } from "./dom.js";
 import { showExport } from "./export.js";
 import { count, number } from "./format.js";
 import { panelsOf, selectedAxes } from "./panels.js";
@@ -60,9 +60,10 @@ export class Workbench {
     $("sketch").hidden = bench.signature.inputs.every((v) => isScalar(v) || isPoints(v));
     $("sketch").onclick = () => sketching(!this.sketch.on);
     $("random").onclick = () => attempt(() => bench.loadExample(++this.#seed));
-    onFile($("upload"), $("upload-file"), (file) => attempt(() => bench.loadFile(file, 0)));
+    const load = (file, sample = 0) => attempt(() => bench.loadFile(file, sample, fileLayout()));
+    onFile($("upload"), $("upload-file"), load);
     $("sample").onchange = ({ target }) =>
-      target.reportValidity() && attempt(() => bench.loadFile(bench.origin.file, +target.value));
+      target.reportValidity() && load(bench.origin.file, Number(target.value));
   }
 
   #wireChecks(rivals) {
@@ -78,9 +79,10 @@ export class Workbench {
   #wirePolicy() {
     const { bench } = this;
     const { tolerance, has_solver: hasSolver } = bench.card;
-    Object.assign($("tolerance"), { value: "", placeholder: tolerance ? number(100 * tolerance) : "" });
+    Object.assign($("tolerance"), { value: "", placeholder: tolerance ? number(100 * tolerance) : "no bound" });
+    $("tolerance").disabled = !tolerance;
     $("fallback").options[0].disabled = !hasSolver;
-    $("fallback").value = bench.fallback = hasSolver ? "solver" : "refuse";
+    $("fallback").value = hasSolver ? "solver" : "refuse";
     $("tolerance").onchange = $("fallback").onchange = () => {
       if (!$("tolerance").reportValidity()) return;
       const share = Number(($("tolerance").valueAsNumber / 100).toPrecision(12));
@@ -100,7 +102,8 @@ export class Workbench {
       if (!this.bench.origin) return;
       if (stale) this.#showState();
       const panels = panelsOf(this.bench, this.selectors.normal);
-      this.selectors.show(panels.flatMap(selectedAxes));
+      // A refusal leaves the selectors in place, or the plots would jump under a dragging pointer.
+      if (!this.bench.results.prediction?.error) this.selectors.show(panels.flatMap(selectedAxes));
       this.stage.show(panels, this.selectors.index);
     });
   }
