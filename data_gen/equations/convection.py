@@ -26,6 +26,10 @@ class Convection(PointEquation):
     def bandwidth(self) -> tuple[float, float]:
         return 1.0, max(math.tau, *map(abs, self.beta))
 
+    @property
+    def sweep(self) -> float:
+        return (self.beta[1] - self.beta[0]) / 2
+
     def prescribed(self, x: torch.Tensor, t: torch.Tensor, values: Tensors) -> torch.Tensor:
         return 1 + x.sin()
 
@@ -33,6 +37,9 @@ class Convection(PointEquation):
         self, field: Field, x: torch.Tensor, t: torch.Tensor, values: Tensors
     ) -> torch.Tensor:
         return field.u_t + values["beta"] * field.u_x
+
+    def weight(self, x: torch.Tensor, values: Tensors) -> torch.Tensor:
+        return (1 + (values["beta"] / 10) ** 2).rsqrt()
 
     def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
         # Reduced first, or a huge β t would round x away.

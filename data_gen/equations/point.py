@@ -83,6 +83,11 @@ class PointEquation(Equation):
         first, second = (math.tau / (axis.stop - axis.start) for axis in self.domain)
         return first, second
 
+    @property
+    def sweep(self) -> float:
+        """The same along the parameters, each scaled to [−1, 1]; 0 if nothing oscillates."""
+        return 0.0
+
     def concentrate(self, unit: torch.Tensor) -> torch.Tensor:
         """Move even draws [..., 2] from the unit square towards where the solution is hard."""
         return unit

@@ -13,15 +13,20 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import nn
 
 from data_gen.equations.base import Equation
+from data_gen.equations.point import PointEquation
 from data_gen.signature import Signature
 from data_gen.tensors import Tensors
 from models.architectures.base import Architecture
 from models.physics import jets
-from models.physics.ansatz import CONSTRAINED
+from models.physics.ansatz import CONSTRAINED, Waves
 from models.physics.collocation import Collocation
 from models.point_surrogate import PointNetwork, PointSurrogate, point_equation
 from models.surrogate import Surrogate
 from models.training.stage import Group, Stage, Task
+
+WAVE_SPACING = 2.5
+"""Under π, so that waves of a scaled parameter do not repeat within its range."""
+MAX_WAVES = 32
 
 
 class LowRankNetwork(PointNetwork):
@@ -68,14 +73,17 @@ class HyperNetwork(LowRankNetwork):
     """Phase 1: s = ReLU(1 + head(parameters))."""
 
     def __init__(
-        self, features: int, width: int, depth: int, outputs: int, parameters: int
+        self, features: int, width: int, depth: int, outputs: int, equation: PointEquation
     ) -> None:
         super().__init__(features, width, [width] * depth, outputs)
-        embedding, heads = nn.Linear(max(1, parameters), width), nn.Linear(width, depth * width)
+        # Three tanh layers are slow to learn an s that oscillates, unless they are given waves.
+        count = min(MAX_WAVES, round(equation.sweep / WAVE_SPACING))
+        self.waves = Waves(equation.sweep, count) if count else None
+        parameters = max(1, len(equation.ranges))
+        embedding = nn.Linear(parameters * (1 + 2 * count), width)
         middle = [nn.Linear(width, width) for _ in range(2)]
-        # Steep steps spread over the range let s vary quickly with the parameters from the start.
-        nn.init.normal_(embedding.weight, std=3 / embedding.in_features)
-        nn.init.normal_(embedding.bias, std=2 / embedding.in_features)
+        heads = nn.Linear(width, depth * width)
+        nn.init.normal_(embedding.weight, std=parameters**-0.5)
         for layer in middle:
             nn.init.orthogonal_(layer.weight)
         nn.init.ones_(heads.bias)
@@ -83,6 +91,8 @@ class HyperNetwork(LowRankNetwork):
         self.hyper = nn.Sequential(*tanh_layers, heads, nn.ReLU())
 
     def coefficients(self, scaled: torch.Tensor) -> Sequence[torch.Tensor]:
+        if self.waves is not None:
+            scaled = torch.cat([scaled, self.waves(scaled[..., None]).flatten(1)], dim=-1)
         return self.hyper(scaled).chunk(len(self.biases), dim=-1)
 
     def skew(self) -> torch.Tensor:
@@ -120,7 +130,7 @@ class HyperLRPINN(Architecture):
     width: PositiveInt = 64
     depth: PositiveInt = 3
     """Low-rank layers."""
-    waves: PositiveInt = 8
+    waves: PositiveInt = 16
     """Frequencies among the features of each coordinate that is not periodic."""
     ranks: tuple[NonNegativeInt, ...] | None = None
     """Set by fine-tuning: each layer's rank at the one value that the model then serves."""
@@ -138,8 +148,7 @@ class HyperLRPINN(Architecture):
         features, gates, outputs = ansatz.sizes
         network: LowRankNetwork
         if self.ranks is None:
-            count = len(equation.ranges)
-            network = HyperNetwork(features, self.width, self.depth, gates * outputs, count)
+            network = HyperNetwork(features, self.width, self.depth, gates * outputs, equation)
         else:
             network = TunedNetwork(features, self.width, self.ranks, gates * outputs)
         return PointSurrogate(signature, ansatz, network)

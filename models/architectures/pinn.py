@@ -13,7 +13,7 @@ from torch import nn
 
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
-from data_gen.signature import Signature
+from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.architectures.base import Architecture
 from models.metrics import relative_errors
@@ -123,17 +123,17 @@ class PINN(Architecture):
         return [stage]
 
 
+def joint_error(predicted: Arrays, truth: Arrays) -> float:
+    """The mean relative error with all outputs under one norm, as parts of one solution."""
+    both = (
+        {"all": np.stack([side[name] for name in predicted], -1)} for side in (predicted, truth)
+    )
+    return float(relative_errors(*both).mean())
+
+
 def _validator(surrogate: Surrogate, task: Task) -> Callable[[], float] | None:
-    """The relative error on the task's validation samples, with all outputs under one norm."""
     if task.validation is None:
         return None
-    arrays = task.validation.read(0, len(task.validation))
-    inputs = to_tensors(arrays, task.device)
-
-    @torch.no_grad()
-    def validate() -> float:
-        predicted = to_arrays(surrogate(inputs))
-        both = ({"all": np.stack([side[n] for n in predicted], -1)} for side in (predicted, arrays))
-        return float(relative_errors(*both).mean())
-
-    return validate
+    truth = task.validation.read(0, len(task.validation))
+    inputs = to_tensors(truth, task.device)
+    return torch.no_grad()(lambda: joint_error(to_arrays(surrogate(inputs)), truth))

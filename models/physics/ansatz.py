@@ -88,7 +88,10 @@ class Free(Ansatz):
 
 
 class Periodic(Ansatz):
-    """Periodic in x, and equal to the initial value at t = 0."""
+    """Periodic in x, and equal to the initial value at t = 0.
+
+    The gates are the first harmonics, so the network need not learn to multiply by them.
+    """
 
     def __init__(self, equation: PointEquation, waves: int) -> None:
         super().__init__(equation)
@@ -97,8 +100,10 @@ class Periodic(Ansatz):
 
     def parts(self, x: torch.Tensor, t: torch.Tensor, values: Tensors) -> Parts:
         onset = (t * (ONSET / self.time.stop)).tanh()
-        features = torch.cat([self.harmonics(x), self.waves(t), self.centred(t, 1), onset], dim=-1)
-        return Parts(features, onset, (1 - onset) * self.equation.prescribed(x, t, values))
+        harmonics = self.harmonics(x)
+        features = torch.cat([harmonics, self.waves(t), self.centred(t, 1), onset], dim=-1)
+        gates = torch.cat([onset, onset * harmonics], dim=-1)
+        return Parts(features, gates, (1 - onset) * self.equation.prescribed(x, t, values))
 
 
 class Odd(Ansatz):

@@ -29,7 +29,7 @@ class Collocation:
         self.span = torch.tensor(
             [space.stop - space.start, horizon * (time.stop - time.start)], device=self.device
         )
-        # Randomly shifted, a low-discrepancy set gives far quieter gradients than independent draws.
+        # A randomly shifted lattice gives far quieter gradients than independent draws.
         self.lattice = _lattice(points, 2).to(self.device)
         self.spread = _lattice(samples, len(self.scale.names)).to(self.device)
 

@@ -11,14 +11,14 @@ RECIPES = {
     "convection-hyper-lr-pinn": Recipe(
         "Periodic convection of 1 + sin x, for any speed from 1 to 40.",
         Convection(),
-        HyperLRPINN(batch=64, points=128),
+        HyperLRPINN(batch=64, points=128, waves=20),
         steps=40_000,
         calibration=500,
     ),
     "cdr-hyper-lr-pinn": Recipe(
         "Convection, diffusion and reaction of a Gaussian bump, with each rate from 1 to 10.",
         ConvectionDiffusionReaction(),
-        HyperLRPINN(batch=128, points=64),
+        HyperLRPINN(batch=128, points=64, waves=4),
         steps=25_000,
         calibration=500,
     ),

@@ -1,0 +1,55 @@
+"""Trains variants of the PINN recipes side by side, and prints their errors across the ranges.
+
+python -m benchmarks.pinn_settings --seconds 30 convection convection:waves=8,width=80
+"""
+
+import itertools
+import os
+from pathlib import Path
+
+import torch
+import typer
+
+from data_gen.equations.point import PointEquation
+from data_gen.tensors import pick_device, to_tensors
+from models.bundle import Bundle
+from models.recipes.pinn import RECIPES
+from models.training.fit import Plan, fit_together
+from models.training.stage import Task
+from models.training.trainer import Budget
+
+
+def errors(bundle: Bundle) -> list[float]:
+    """On an even grid over the parameters' ranges, ends included."""
+    equation = bundle.equation
+    assert isinstance(equation, PointEquation)
+    count = 9 if len(equation.ranges) == 1 else 2
+    found = []
+    for values in itertools.product(*(torch.linspace(*r, count) for r in equation.ranges.values())):
+        inputs = to_tensors(equation.samples(0, [0]))
+        inputs |= {name: value[None] for name, value in zip(equation.ranges, values, strict=True)}
+        truth = equation.solve(inputs)["u"]
+        found.append(float((bundle.surrogate(inputs)["u"] - truth).norm() / truth.norm()))
+    return found
+
+
+def main(
+    variants: list[str], seconds: float = 30.0, device: str = "auto", output: Path | None = None
+) -> None:
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+    plans = {}
+    for variant in variants:
+        name, _, settings = variant.partition(":")
+        recipe = RECIPES[f"{name}-hyper-lr-pinn"]
+        changes = dict(setting.split("=") for setting in settings.split(",") if setting)
+        task = Task(pick_device(device), recipe.equation)
+        plans[variant] = Plan(recipe.architecture.replace(**changes), task, Budget(None, seconds))
+    for index, (variant, bundle) in enumerate(fit_together(plans).items()):
+        steps = bundle.manifest.training["steps"]
+        print(variant, f"({steps:,} steps):", *(f"{error:.2g}" for error in errors(bundle)))
+        if output:
+            bundle.save(output / str(index))
+
+
+if __name__ == "__main__":
+    typer.run(main)
