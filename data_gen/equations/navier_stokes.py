@@ -5,6 +5,7 @@ w₀ = Re Σ_{k≠0} √2 σ (4π²|k|² + τ²)^(−α/2) (ξ_k + iη_k) e^{2π
 Frames are one time unit apart.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import ClassVar
@@ -33,9 +34,15 @@ TOLERANCES = dict.fromkeys([48, 64, 96, 128, 192], 2e-4) | dict.fromkeys([256, 3
 HOPELESS = {192: 0.3, 256: 0.15, 384: 0.06}
 MAX_WORK = 2**30
 """Nodes times time steps, for one sample on one grid."""
+OVERHEAD = 128**2
+"""What a time step costs on any grid, counted in nodes."""
 MAX_TAIL = 0.04
 """The share of a generated frame's norm that may lie in the top third of the wavenumbers, which is
 about three times its error. A `solver_grid` under 256 asks for less, and is allowed more."""
+UNRESOLVED = (
+    f"navier-stokes: no convergence within the limit of {MAX_WORK:.2g} node-steps a sample."
+    " Raise the viscosity, lower the amplitude or take fewer steps."
+)
 
 
 class NavierStokes(Viscous):
@@ -81,7 +88,7 @@ class NavierStokes(Viscous):
 
     def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
         w0, nu, frames = inputs["w0"], self._nu(inputs), steps or DEFAULT_STEPS
-        coarsest = in_batches(lambda *sample: self._plan(*sample, frames), 256**2, w0, nu)
+        coarsest = in_batches(functools.partial(_plan, frames=frames), 256**2, w0, nu)
 
         def solve(samples: Tensor, resolution: int) -> Tensor:
             limit = _step_limit(resolution, frames)
@@ -89,7 +96,7 @@ class NavierStokes(Viscous):
 
         w = refine(solve, TOLERANCES, coarsest, 1e-3 * rms(w0), HOPELESS)
         if w is None:
-            raise SolverError(_UNRESOLVED)
+            raise SolverError(UNRESOLVED)
         return {"w": w}
 
     def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
@@ -131,8 +138,8 @@ class NavierStokes(Viscous):
         top = top_mode(resolution)
         state = pad(state, [top - state.shape[1] // 2] * 4)
         outer = shells(top, 2, state.device) > 2 * top / 3
-        # A grid that the user chose may be as costly as it likes.
-        chosen = resolution == self._resolution
+        # The grid that the user chose, and its first refinement, are free of the work limit.
+        chosen = resolution <= 2 * self._resolution
         limit = 32 * resolution if chosen else _step_limit(resolution, frames)
         tail = min(0.3, MAX_TAIL * max(1, 256 / self._resolution) ** 2)
         recorded, resolved = [], torch.ones_like(nu, dtype=torch.bool)
@@ -141,7 +148,7 @@ class NavierStokes(Viscous):
             resolved &= (now * outer).norm(dim=(1, 2)) <= tail * now.norm(dim=(1, 2))
         w = torch.stack(recorded, 1)
         if not w.isfinite().all():
-            raise SolverError(_UNRESOLVED)
+            raise SolverError(UNRESOLVED)
         if not resolved.all():
             redo = ~resolved
             w[redo] = self._trajectories(state[redo], nu[redo], frames, 2 * resolution)
@@ -157,34 +164,30 @@ class NavierStokes(Viscous):
 
         return in_batches(run, resolution**2, w0, nu)
 
-    def _plan(self, w0: Tensor, nu: Tensor, frames: int) -> Tensor:
-        """The grid on which each sample starts. Refuses up front what would cost too much."""
-        top = min(max(w0.shape[1:]) // 2, max(TOLERANCES))
-        state = to_hartley(to_modes(w0.double(), top, 2))
-        k = shells(top, 2, w0.device)
-        size = rms(w0 - w0.mean((1, 2), keepdim=True))
-        # Two grids that both miss part of the input would agree on a wrong answer.
-        power = state**2 * torch.exp(-nu.double()[:, None, None] * (2 * math.pi * k) ** 2)
-        bulk, needed = (3 * bandwidth(power, k, (share * size) ** 2) + 1 for share in (5e-2, 1e-3))
-        # Vorticity is drawn out into filaments about √(ν / |w|) wide.
-        filaments = (3 / (2 * math.pi) * (2 * size / nu).sqrt()).clamp(64, 384)
-        expected = torch.maximum(needed, filaments)
-        speed = vorticity.top_speed(pad(state, [top_mode(64) - top] * 4), 64)
-        steps = 2 * math.pi * expected / 3 * speed / COURANT
-        if not ((steps <= _step_limit(expected, frames)) & (needed <= max(TOLERANCES))).all():
-            raise SolverError(_UNRESOLVED)
-        return bulk.maximum(needed / 1.5).maximum((filaments / 1.5).clamp(max=192))
+
+def _plan(w0: Tensor, nu: Tensor, frames: int) -> Tensor:
+    """The grid on which each sample starts. Refuses up front what would cost too much."""
+    top = min(max(w0.shape[1:]) // 2, max(TOLERANCES))
+    state = to_hartley(to_modes(w0.double(), top, 2))
+    k = shells(top, 2, w0.device)
+    size = rms(w0 - w0.mean((1, 2), keepdim=True))
+    # Two grids that both miss part of the input would agree on a wrong answer.
+    power = state**2 * torch.exp(-nu.double()[:, None, None] * (2 * math.pi * k) ** 2)
+    bulk, needed = (3 * bandwidth(power, k, (share * size) ** 2) + 1 for share in (5e-2, 1e-3))
+    # Vorticity is drawn out into filaments about √(ν / |w|) wide.
+    filaments = (3 / (2 * math.pi) * (2 * size / nu).sqrt()).clamp(64, 384)
+    expected = torch.maximum(needed, filaments)
+    speed = vorticity.top_speed(pad(state, [top_mode(64) - top] * 4), 64)
+    steps = 2 * math.pi * expected / 3 * speed / COURANT
+    affordable = steps * frames * (expected**2 + OVERHEAD) <= MAX_WORK
+    if not (affordable & (needed <= max(TOLERANCES))).all():
+        raise SolverError(UNRESOLVED)
+    return bulk.maximum(needed / 1.5).maximum((filaments / 1.5).clamp(max=192))
 
 
-_UNRESOLVED = (
-    f"navier-stokes: no convergence within the limit of {MAX_WORK:.2g} node-steps a sample."
-    " Raise the viscosity, lower the amplitude or take fewer steps."
-)
-
-
-def _step_limit(resolution: "int | Tensor", frames: int) -> "float | Tensor":
-    """Time steps per frame. Under 128² a step's cost is mostly overhead, and stops falling."""
-    return MAX_WORK / ((resolution**2 + 128**2) * frames)
+def _step_limit(resolution: float, frames: int) -> float:
+    """The time steps that one frame may take."""
+    return MAX_WORK / ((resolution**2 + OVERHEAD) * frames)
 
 
 def _frame(state: Tensor, grid: Sequence[int]) -> Tensor:

@@ -48,7 +48,8 @@ def with_boundary(interior: Tensor) -> Tensor:
 
 def inverse_laplacian(source: Tensor) -> Tensor:
     """The v with −Δv = source, both on the interior nodes."""
-    inverse = _inverse_eigenvalues(*source.shape[1:], source.dtype, source.device)
+    _, rows, columns = source.shape
+    inverse = _inverse_eigenvalues(rows, columns, source.dtype, source.device)
     return _sine_transform(_sine_transform(source) * inverse)
 
 
