@@ -139,7 +139,8 @@ class Model:
             )
             return decode(response.content), response.headers.get("Fieldcast-Version", "")
 
-        arrays, batched = {}, []
+        arrays: Arrays = {}
+        batched = []
         for prefix, group in groups.items():
             ranks = self._ranks("outputs" if prefix == "cotangents." else "inputs")
             arrays |= {prefix + name: array for name, array in group.items()}

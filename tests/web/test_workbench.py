@@ -149,7 +149,7 @@ def test_the_solver_and_another_model_stand_beside_the_prediction(bench, client)
             page.locator("#scores tbody tr").nth(row).locator("td").all_text_contents()
         )
         error = np.linalg.norm(answer["u"] - truth) / np.linalg.norm(truth)
-        assert re.fullmatch(r"[\d.]+ m?s", time)
+        assert re.fullmatch(r"[\d.]+\sm?s", time)
         shares = [float(text.rstrip("%").replace(",", "")) / 100 for text in shown]
         assert shares == pytest.approx([answer.error_bound, error], rel=0.05)
 

@@ -99,7 +99,7 @@ function frame(across, up, xaxis, yaxis, colours) {
     xaxis: { ...axis(across), ...xaxis },
     yaxis: { ...axis(up), ...yaxis },
     ...(colours && { coloraxis: colourAxis(colours) }),
-    margin: { l: 44, r: colours ? 64 : 10, t: 10, b: 38, pad: 0 },
+    margin: { l: 40, r: colours ? 50 : 10, t: 8, b: 34, pad: 0 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
     paper_bgcolor: colour("surface"),
     plot_bgcolor: colour("surface"),

@@ -16,7 +16,8 @@ export function percent(share) {
   return share >= 1e5 ? "unbounded" : PERCENT.format(share);
 }
 
-export const duration = (ms) => (ms < 1000 ? `${number(ms, 2)} ms` : `${number(ms / 1000, 2)} s`);
+export const duration = (ms) =>
+  ms < 1000 ? `${number(ms, 2)}\u00a0ms` : `${number(ms / 1000, 2)}\u00a0s`;
 
 export const count = (value) => value.toLocaleString("en");
 

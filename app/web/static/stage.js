@@ -7,12 +7,12 @@ import { number } from "./format.js";
 import { selectedAxes } from "./panels.js";
 
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
+/** In pixels. Plotly fails on a plot with no room for its margins. */
+const SMALLEST = 120;
 
 export class Stage {
   #views = new Map();
-  #sizes = new ResizeObserver((entries) => {
-    for (const { target } of entries) if (target.data && target.offsetParent) this.#fit(target);
-  });
+  #sizes = new ResizeObserver(() => this.#views.forEach(draw));
 
   /** `onEditable(view)` is called for each new plot of an input. */
   constructor(container, onEditable) {
@@ -32,6 +32,8 @@ export class Stage {
       if (occupant !== view.figure) this.container.insertBefore(view.figure, occupant);
       return view;
     });
+    const maps = panels.filter(({ kind }) => kind === "map" || kind === "points").length;
+    this.container.classList.toggle("roomy", maps === 1 || maps === 2);
     views.forEach(draw);
   }
 
@@ -44,7 +46,7 @@ export class Stage {
     const caption = element("figcaption");
     const figure = element("figure", { className: `${panel.kind} ${panel.role}` }, caption, plot);
     const view = { figure, caption, plot, panel, stamp: [] };
-    this.#sizes.observe(plot);
+    if (panel.kind !== "number") this.#sizes.observe(plot);
     if (panel.role === "input") this.onEditable(view);
     return view;
   }
@@ -56,22 +58,16 @@ export class Stage {
     figure.remove();
     this.#views.delete(name);
   }
-
-  #fit(plot) {
-    const size = sizeOf(plot);
-    if (size.width !== plot.layout.width || size.height !== plot.layout.height) {
-      Plotly.relayout(plot, size);
-    }
-  }
 }
-
-const sizeOf = (plot) => ({ width: plot.clientWidth, height: plot.clientHeight });
 
 function draw(view) {
   const { panel, index, plot } = view;
   const places = selectedAxes(panel).map((axis) => [axis, index(axis)]);
   const cutAt = panel.cut ? panel.drawn[1].nodes[index(panel.drawn[1])] : undefined;
+  const size = { width: plot.clientWidth, height: plot.clientHeight };
   const stamp = [
+    size.width,
+    size.height,
     ...panel.series.flatMap(({ label, field }) => [label, field.data]),
     ...panel.scale.map((field) => field.data),
     ...places.flatMap(([axis, place]) => [axis.name, place]),
@@ -92,8 +88,9 @@ function draw(view) {
     plot.replaceChildren(...panel.series.map(readout));
     return;
   }
+  if (Math.min(size.width, size.height) < SMALLEST) return;
   const { data, layout } = figureOf(panel, index, cutAt);
-  Plotly.react(plot, data, { ...layout, ...sizeOf(plot) }, CONFIG);
+  Plotly.react(plot, data, { ...layout, ...size }, CONFIG);
 }
 
 function figureOf({ kind, series, drawn, scale, isError }, index, cutAt) {
