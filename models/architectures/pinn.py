@@ -123,11 +123,10 @@ class PINN(Architecture):
         return [stage]
 
 
-def joint_error(predicted: Arrays, truth: Arrays) -> float:
-    """The mean relative error with all outputs under one norm, as parts of one solution."""
-    both = (
-        {"all": np.stack([side[name] for name in predicted], -1)} for side in (predicted, truth)
-    )
+def solution_error(predicted: Arrays, truth: Arrays) -> float:
+    """The mean relative error. Several outputs are one solution's parts, compared by magnitude."""
+    parts = (np.stack([side[name] for name in predicted]) for side in (predicted, truth))
+    both = ({"u": p[0] if len(p) == 1 else np.linalg.norm(p, axis=0)} for p in parts)
     return float(relative_errors(*both).mean())
 
 
@@ -136,4 +135,4 @@ def _validator(surrogate: Surrogate, task: Task) -> Callable[[], float] | None:
         return None
     truth = task.validation.read(0, len(task.validation))
     inputs = to_tensors(truth, task.device)
-    return torch.no_grad()(lambda: joint_error(to_arrays(surrogate(inputs)), truth))
+    return torch.no_grad()(lambda: solution_error(to_arrays(surrogate(inputs)), truth))

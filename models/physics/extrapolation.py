@@ -1,7 +1,7 @@
-"""The PINN comparison's runs: what each one trains, and how it is scored."""
+"""How well a PINN predicts times after those it was trained on, with and without DPM."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +12,22 @@ import torch
 from data_gen.dataset import MemoryDataset
 from data_gen.equations.allen_cahn import AllenCahn
 from data_gen.equations.burgers_shock import BurgersShock
-from data_gen.equations.cdr import ConvectionDiffusionReaction
-from data_gen.equations.convection import Convection
-from data_gen.equations.helmholtz import Helmholtz
 from data_gen.equations.point import PointEquation
 from data_gen.equations.schrodinger import Schrodinger
 from data_gen.errors import FormatError
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
-from models.architectures.hyper_lr_pinn import HyperLRPINN
-from models.architectures.pinn import PINN, joint_error
-from models.bundle import Bundle
+from models.architectures.pinn import PINN, solution_error
 from models.training.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
 
-Row = dict[str, Any]
-
 SHOCK = 0.01 / math.pi
 TRAINED, SELECTED = 0.5, 0.8
 """The shares of the time interval at which training and selection end. The rest is the test."""
+SPANS = {"training": (-1.0, TRAINED), "selection": (TRAINED, SELECTED), "test": (SELECTED, 1.0)}
 SELECTION_POINTS = 2000
+OURS = {"optimiser": "soap", "learning_rate": 3e-3, "schedule": "cosine", "points": 512}
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,9 @@ class Benchmark:
     file: str
     keys: tuple[str, str, str]
     """The names of x, t and the solution in the public file of Raissi et al."""
-    network: PINN
+    paper: PINN
+    ours: dict[str, Any]
+    """What our recipe changes besides `OURS`. Chosen by the selection interval alone."""
     published: tuple[float, float]
     """The test errors without and with DPM."""
 
@@ -76,18 +73,9 @@ class Benchmark:
 
 
 def _network(depth: int, width: int, rate: float, *dpm: float) -> PINN:
-    epsilon, delta, growth = dpm
-    return PINN(
-        depth=depth,
-        width=width,
-        learning_rate=rate,
-        epsilon=epsilon,
-        delta=delta,
-        growth=growth,
-        horizon=TRAINED,
-        batch=1,
-        points=1024,
-    )
+    settings = dict(zip(("epsilon", "delta", "growth"), dpm, strict=True))
+    settings |= {"depth": depth, "width": width, "learning_rate": rate, "horizon": TRAINED}
+    return PINN(batch=1, points=1024, optimiser="adam", schedule="constant").replace(**settings)
 
 
 BENCHMARKS = {
@@ -96,6 +84,7 @@ BENCHMARKS = {
         "burgers_shock.mat",
         ("x", "t", "usol"),
         _network(8, 20, 5e-3, 1e-3, 0.08, 1.001),
+        {},
         (0.329, 0.092),
     ),
     "Schrödinger": Benchmark(
@@ -103,6 +92,7 @@ BENCHMARKS = {
         "NLS.mat",
         ("x", "tt", "uu"),
         _network(3, 50, 1e-3, 3e-3, 0.05, 1.029),
+        {"given_weight": 10},
         (0.350, 0.182),
     ),
     "Allen-Cahn": Benchmark(
@@ -110,20 +100,42 @@ BENCHMARKS = {
         "AC.mat",
         ("x", "tt", "uu"),
         _network(6, 100, 5e-4, 1e-3, 0.01, 1.022),
+        {"depth": 4, "width": 40, "given_weight": 100},
         (0.239, 0.141),
     ),
 }
 
 
-def extrapolate(benchmark: Benchmark, plan: Plan, public: Path | None) -> tuple[Bundle, Row]:
-    """Train on the first half of the time, select on the next part, and test on the last."""
-    truth = benchmark.truth(public)
-    selection = benchmark.between(truth, TRAINED, SELECTED, SELECTION_POINTS)
-    validation = MemoryDataset(benchmark.equation.signature, selection)
-    bundle = fit(replace(plan, task=replace(plan.task, validation=validation)))
-    spans = {"training": (-1.0, TRAINED), "selection": (TRAINED, SELECTED), "test": (SELECTED, 1.0)}
-    row = {}
-    for name, span in spans.items():
-        part = benchmark.between(truth, *span)
-        row[name] = joint_error(to_arrays(bundle.surrogate(to_tensors(part))), part)
-    return bundle, row
+@dataclass(frozen=True)
+class Extrapolation:
+    """One run: train on the first half of the time, select on the next part, test on the last."""
+
+    problem: str
+    recipe: str
+    """`paper` or `ours`."""
+    dpm: bool
+    seed: int
+    public: Path | None = None
+
+    @property
+    def key(self) -> str:
+        method, truth = "dpm" if self.dpm else "pinn", "public" if self.public else "solver"
+        name = BENCHMARKS[self.problem].equation.name
+        return f"extrapolation-{name}-{self.recipe}-{method}-{self.seed}-{truth}"
+
+    def run(self, budget: Budget, checkpoint: Path | None = None) -> dict[str, Any]:
+        benchmark = BENCHMARKS[self.problem]
+        changes = OURS | benchmark.ours if self.recipe == "ours" else {}
+        network = benchmark.paper.replace(dpm=self.dpm, **changes)
+        truth = benchmark.truth(self.public)
+        selection = benchmark.between(truth, TRAINED, SELECTED, SELECTION_POINTS)
+        validation = MemoryDataset(benchmark.equation.signature, selection)
+        task = Task(torch.device("cpu"), benchmark.equation, validation=validation)
+        bundle = fit(Plan(network, task, budget, self.seed, checkpoint))
+        errors = {}
+        for name, span in SPANS.items():
+            part = benchmark.between(truth, *span)
+            errors[name] = solution_error(to_arrays(bundle.surrogate(to_tensors(part))), part)
+        truth_name = benchmark.file if self.public else "our solver"
+        labels = {"problem": self.problem, "recipe": self.recipe, "dpm": self.dpm}
+        return labels | {"truth": truth_name, "errors": errors} | bundle.manifest.training

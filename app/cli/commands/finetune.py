@@ -1,0 +1,43 @@
+"""`fieldcast finetune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.options import Assignments, Device, Model, parse_assignments
+from data_gen.errors import InputError
+
+
+def command(
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The new bundle's folder.")],
+    assignments: Assignments = None,
+    steps: Annotated[int, typer.Option(min=1, help="Train for this many steps.")] = 1500,
+    device: Device = "auto",
+) -> None:
+    """Make a Hyper-LR-PINN more accurate at one value of its parameters."""
+    import shutil
+    from dataclasses import replace
+
+    from app.cli.progress import progress_bar
+    from data_gen.tensors import pick_device
+    from models.bundle import Bundle, find_bundle
+    from models.physics.finetune import finetune, specialise
+    from models.training.from_data import CHECKPOINTS
+    from models.training.trainer import Budget
+
+    source = find_bundle(model)
+    if source.resolve() == output.resolve():
+        raise InputError("--output", "the model's own folder", "another, so that the model is kept")
+    parent = Bundle.load(source)
+    plan = specialise(parent, parse_assignments(assignments), Budget(steps), pick_device(device))
+    with progress_bar("training") as report:
+        bundle = finetune(parent, replace(plan, checkpoint=output / CHECKPOINTS), report)
+    bundle.save(output)
+    shutil.rmtree(output / CHECKPOINTS)
+    record = bundle.manifest.training
+    typer.echo(
+        f"Saved {output}: {bundle.manifest.description}"
+        f" Relative error {record['error_after']:.3g}, down from {record['error_before']:.3g}."
+    )

@@ -1,0 +1,78 @@
+"""Phase 2 of Hyper-LR-PINN: specialise a trained model to one value of its parameters."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from data_gen.errors import InputError, TrainingError
+from data_gen.tensors import to_arrays, to_tensors
+from models.architectures.hyper_lr_pinn import HyperLRPINN, LowRankNetwork, TunedNetwork
+from models.bundle import Bundle
+from models.metrics import relative_errors
+from models.point_surrogate import PointSurrogate
+from models.recipes.base import Split, as_dataset, solved
+from models.training.fit import Plan, fit
+from models.training.stage import Task
+from models.training.trainer import Budget, Report
+from models.trust.calibration import calibrate
+
+TRAINING = {"batch": 1, "points": 1024, "learning_rate": 3e-4}
+CALIBRATION_SAMPLES = 200
+
+
+def specialise(
+    parent: Bundle, values: Mapping[str, Any], budget: Budget, device: torch.device
+) -> Plan:
+    """A plan that starts from exactly the parent's answer at these values."""
+    architecture, source = parent.architecture, parent.surrogate
+    if not isinstance(architecture, HyperLRPINN) or architecture.ranks is not None:
+        got = "a fine-tuned model" if isinstance(architecture, HyperLRPINN) else architecture.name
+        raise InputError("model", got, "a hyper-lr-pinn that covers a range")
+    assert isinstance(source, PointSurrogate) and isinstance(source.network, LowRankNetwork)
+    equation = source.equation.replace(**values)
+    for name, (low, high) in equation.ranges.items():
+        if low != high:
+            got = "a range" if name in values else "nothing"
+            raise InputError(name, got, "one value", f"Give it as --set {name}=VALUE.")
+    with torch.no_grad():
+        scaled = source.scale(to_tensors(equation.samples(0, [0])))
+        ranks = tuple(source.network.ranks(scaled)[0].tolist())
+    if not all(ranks):
+        raise TrainingError("A layer has rank 0 at these values. Choose some nearer the range.")
+    tuned = architecture.replace(ranks=ranks, **TRAINING)
+    surrogate = tuned.build(equation.signature, equation)
+    assert isinstance(surrogate.network, TunedNetwork)
+    surrogate.ansatz.load_state_dict(source.ansatz.state_dict())
+    surrogate.network.inherit(source.network, scaled)
+    return Plan(tuned, Task(device, equation), budget, surrogate=surrogate)
+
+
+def finetune(parent: Bundle, plan: Plan, report: Report | None = None) -> Bundle:
+    """Follow a plan from `specialise` and calibrate the result, if it beats the parent.
+
+    The equation's solver serves only for that check and for the calibration.
+    """
+    equation, cpu = plan.task.equation, torch.device("cpu")
+    assert equation is not None
+    truth = solved(equation, Split.TEST, 1, cpu)
+    bundle = fit(plan, report)
+    before, after = (
+        float(relative_errors(to_arrays(model.surrogate(to_tensors(truth))), truth)[0])
+        for model in (parent, bundle)
+    )
+    if not after < before:
+        raise TrainingError(
+            f"Fine-tuning did not help: the error went from {before:.3g} to {after:.3g}."
+            " Raise --steps, or keep using the model as it is."
+        )
+    samples = solved(equation, Split.CALIBRATION, CALIBRATION_SAMPLES, cpu)
+    bundle = calibrate(bundle, as_dataset(equation, samples, Split.CALIBRATION), plan.task.device)
+    where = ", ".join(f"{name} = {low:g}" for name, (low, _) in bundle.manifest.ranges.items())
+    record = {"parent": parent.version, "error_before": before, "error_after": after}
+    manifest = bundle.manifest.replace(
+        description=f"{equation.name}, fine-tuned for {where or 'its one solution'}.",
+        training=bundle.manifest.training | record,
+    )
+    return replace(bundle, manifest=manifest)
