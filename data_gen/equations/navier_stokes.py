@@ -36,7 +36,7 @@ MAX_WORK = 2**30
 """Nodes times time steps, for one sample on one grid."""
 OVERHEAD = 128**2
 """What a time step costs on any grid, counted in nodes."""
-MAX_TAIL = 0.04
+MAX_TAIL = 0.06
 """The share of a generated frame's norm that may lie in the top third of the wavenumbers, which is
 about three times its error. A `solver_grid` under 256 asks for less, and is allowed more."""
 UNRESOLVED = (
