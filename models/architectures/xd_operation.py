@@ -22,7 +22,8 @@ DENSE_POINTS = 32
 PIECE_BYTES = 2**21
 """A CPU makes L w̃ in pieces this large and uses each at once, while it is still in cache."""
 KEPT_BYTES = {"cpu": 2**22, "cuda": 2**28}
-"""The largest L w̃ that a layer keeps for serving, by device type."""
+"""The largest L w̃ that a layer keeps for serving. A CPU remakes a larger one as fast as it could
+read it from memory."""
 
 
 class Matrices(NamedTuple):
@@ -100,8 +101,12 @@ class FixedOperation(nn.Module):
         kept = size <= KEPT_BYTES[operation.weight.device.type]
         self.kept = _constants([torch.cat(list(operation.kernel(matrices)))] if kept else [])
 
+    @property
+    def matrices(self) -> Matrices:
+        return Matrices(*([list(axis) for axis in matrix] for matrix in self.factors))  # type: ignore[attr-defined]
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        matrices = Matrices(*([list(axis) for axis in matrix] for matrix in self.factors))  # type: ignore[attr-defined]
+        matrices = self.matrices
         return _operate(x, matrices, iter(self.kept or self.operation.kernel(matrices)))
 
 

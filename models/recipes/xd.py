@@ -6,7 +6,7 @@ from data_gen.dataset import Dataset
 from data_gen.equations.navier_stokes_history import NavierStokesHistory
 from models.architectures.xd import XD
 from models.recipes.base import Recipe, Split, as_dataset
-from models.recipes.fno import BURGERS, DARCY, DARCY_GRIDS, darcy_data, flows
+from models.recipes.fno import BURGERS, BURGERS_GRIDS, DARCY, DARCY_GRIDS, darcy_data, flows
 
 HISTORY = NavierStokesHistory()
 
@@ -32,6 +32,7 @@ RECIPES = {
         ),
         steps=6000,
         samples=32_000,
+        other_grids=BURGERS_GRIDS,
         calibration=2000,
         test=1000,
     ),

@@ -1,5 +1,6 @@
 import functools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from models.architectures import butterfly, xd_operation
 from models.architectures.convolution import Convolution, padded_size
 from models.architectures.spectral import SpectralConv
 from models.architectures.xd_operation import FixedOperation, XDOperation, multiply_out, tap_shapes
+from models.engine.cpu.kernels import machine
+from models.engine.cpu.xd import VectorOperation
 
 K, L, M = range(3)
 
@@ -150,6 +153,31 @@ def test_the_kernel_may_be_made_in_pieces_or_kept(piece_bytes, kept_bytes, monke
     assert len(fixed.kept) == bool(kept_bytes)
     x = torch.randn(2, 7, 8, 3)
     assert_same(run(fixed, x), by_definition(operation, x))
+
+
+@given(
+    grid=st.one_of(
+        st.tuples(st.integers(2, 300)), st.lists(st.integers(2, 12), min_size=2, max_size=3)
+    ),
+    width=st.sampled_from([1, 3, 16, 21]),
+    batch=st.integers(1, 6),
+    depth=st.integers(1, 3),
+    kept=st.booleans(),
+)
+def test_the_cpu_program_matches_the_plain_operation(grid, width, batch, depth, kept):
+    taps = [min(5, padded_size(n) - 1) for n in grid]
+    operation = perturbed(XDOperation(width, grid, taps, depth=depth, general=kept))
+    with mock.patch.dict(xd_operation.KEPT_BYTES, cpu=kept * 2**30), torch.no_grad():
+        fixed = FixedOperation(operation, multiply_out([operation])[0])
+    assert VectorOperation.accepts(fixed)
+    x = torch.randn(batch, *grid, width)
+    assert_same(run(VectorOperation(fixed, machine()), x), run(operation, x))
+
+
+def test_the_cpu_program_leaves_a_large_general_operation_alone(monkeypatch):
+    monkeypatch.setitem(xd_operation.KEPT_BYTES, "cpu", 0)
+    operation = XDOperation(2, (8,), (3,), general=True)
+    assert not VectorOperation.accepts(FixedOperation(operation, multiply_out([operation])[0]))
 
 
 def test_layers_multiplied_out_together_keep_their_own_butterflies():

@@ -47,7 +47,7 @@ class VectorOperation(nn.Module, Programmed):
         blocks, _, columns = self.m[0][0].shape
         shape = (blocks * columns, *x.shape[1:])
         size = math.prod(shape)
-        flat = x.flatten()
+        flat = x.contiguous().flatten()
         if size > len(flat) or size // shape[0] % SLACK:
             flat = F.pad(flat, (0, size - len(flat) + SLACK))
         # The batch lies within the grid here, so the whole of it is the program's one sample.
