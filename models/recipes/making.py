@@ -72,7 +72,7 @@ def assess(bundle: Bundle, recipe: Recipe, task: Task, scale: float = 1.0) -> Bu
     tests = {"test": recipe.dataset(Split.TEST, device, scale)}
     for source in recipe.other_grids:
         data = source(Split.TEST, len(tests["test"]), device)
-        tests["test " + "x".join(map(str, data.signature.grid))] = data
+        tests["test " + "×".join(map(str, data.signature.grid))] = data
     engine = Engine(bundle.surrogate, device, bundle.manifest.precision)
     errors = {name: summarise(evaluate(engine, data)) for name, data in tests.items()}
     bundle.manifest = bundle.manifest.replace(
