@@ -20,13 +20,13 @@ def command(
     """Write a model, for one grid and any batch size, to run in ONNX Runtime or torch."""
     from models.bundle import Bundle, find_bundle
     from models.exporting import export
+    from models.exporting.tracing import shape_of
 
     exported = export(Bundle.load(find_bundle(model)), output, parse_grid("--grid", grid), steps)
     signature = exported.signature
     typer.echo(f"{output}: agrees with the model to {exported.difference:.1g}")
     for role, variables in (("input", signature.inputs), ("output", signature.outputs)):
         for variable in variables:
-            axes = map(signature.axis, variable.axes)
-            sizes = ["batch", *("points" if a.kind == "points" else str(a.size) for a in axes)]
+            sizes = map(str, shape_of(variable, signature))
             typer.echo(f"{role:7} {variable.name} float32 [{', '.join(sizes)}]")
     typer.echo("An export has no error bound, input checks or solver: it answers any input.")

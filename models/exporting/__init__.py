@@ -1,7 +1,5 @@
 """Writes a whole surrogate, scaling included, as a file that runs without fieldcast."""
 
-import copy
-import functools
 import io
 import json
 import logging
@@ -11,35 +9,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
-from torch.export import Dim, ExportedProgram
 
 from data_gen.errors import FieldcastError, InputError
-from data_gen.numerics.constants import constant
 from data_gen.numerics.resampling import resample
-from data_gen.signature import Array, Arrays, Axis, Signature, Variable
-from data_gen.tensors import Tensors, to_arrays, to_tensors
+from data_gen.signature import Array, Arrays, Signature
+from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import MAX_AXIS, MAX_CELLS, MIN_AXIS, check_batch
 from models.bundle import Bundle, write_atomically
 from models.engine.replacement import capturable
-from models.grid_surrogate import GridSurrogate
+from models.exporting.tracing import Runner, trace
 from models.metrics import relative_errors
 from models.surrogate import Surrogate
 
 TOLERANCE = 1e-4
 MAX_STEPS = 100
-"""A rollout is unrolled, so its file grows with every step."""
+"""A .pt2 rollout is unrolled, so it grows with every step."""
 CHECKED_STEPS = 10
 """Beyond this many frames, chaos may part two correct runs by their rounding alone."""
-OPSET = 20
-# Sizes that no other axis is likely to have, so that the tracer keeps them apart.
-_TRACED_BATCH, _TRACED_POINTS = 3, 7
-
-Runner = Callable[[Arrays], Sequence[Array]]
 
 
 @dataclass(frozen=True)
@@ -63,9 +52,8 @@ def export(
     with torch.no_grad():
         expected = to_arrays(bundle.surrogate(to_tensors(examples), signature.default_steps))
         with _quiet():
-            program = _traced(_Whole(bundle.surrogate, signature), signature, examples)
             facts = {"signature": signature.model_dump(mode="json"), "version": bundle.version}
-            content, run = write(program, signature, json.dumps(facts))
+            content, run = write(bundle.surrogate, signature, examples, json.dumps(facts))
         difference = max(_difference(run, signature, examples, expected, n) for n in (1, 2))
     if not difference <= TOLERANCE:
         raise FieldcastError(
@@ -77,14 +65,16 @@ def export(
     return Exported(signature, difference)
 
 
-def _writer(path: Path) -> Callable[[ExportedProgram, Signature, str], tuple[bytes, Runner]]:
+def _writer(path: Path) -> Callable[[Surrogate, Signature, Arrays, str], tuple[bytes, Runner]]:
     if path.suffix == ".pt2":
         return _as_pt2
     if path.suffix != ".onnx":
         raise InputError("--output", repr(path.name), "a name ending in .onnx or .pt2")
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise FieldcastError("Writing ONNX needs fieldcast's [onnx] extra.")
-    return _as_onnx
+    from models.exporting.onnx_graph import as_onnx
+
+    return as_onnx
 
 
 def _sized(signature: Signature, grid: Sequence[int] | None, steps: int | None) -> Signature:
@@ -123,70 +113,10 @@ def _examples(bundle: Bundle, signature: Signature) -> Arrays:
     return check_batch(signature, examples).inputs
 
 
-class _Whole(nn.Module):
-    """Takes and gives tensors in the signature's order; one output is given bare."""
-
-    def __init__(self, surrogate: Surrogate, signature: Signature) -> None:
-        super().__init__()
-        self.signature = signature
-        self.surrogate = _portable(copy.deepcopy(surrogate).eval())
-
-    def forward(self, *values: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
-        inputs = {v.name: value for v, value in zip(self.signature.inputs, values, strict=True)}
-        answer = self.surrogate(inputs, self.signature.default_steps)
-        outputs = tuple(answer[variable.name].contiguous() for variable in self.signature.outputs)
-        return outputs[0] if len(outputs) == 1 else outputs
-
-
-def _portable(module: Any) -> Any:
-    module = module.for_inference() if hasattr(module, "for_inference") else module
-    if isinstance(module, GridSurrogate):
-        # ONNX runtimes lack the inverse real FFT, but between fixed grids it is a matrix anyway.
-        module.on_grid = functools.partial(_on_grid, module.space)  # type: ignore[method-assign]
-    for name, child in list(module.named_children()):
-        setattr(module, name, _portable(child))
-    return module
-
-
-def _on_grid(
-    space: Sequence[Axis], values: Tensors, variables: Sequence[Variable], grid: tuple[int, ...]
-) -> Tensors:
-    values = dict(values)
-    for name in (v.name for v in variables if space[-1].name in v.axes):
-        for dim, axis, size in zip(range(-len(grid), 0), space, grid, strict=True):
-            if values[name].shape[dim] != size:
-                matrix = _resampling(axis, values[name].shape[dim], size)
-                values[name] = (values[name].transpose(dim, -1) @ matrix).transpose(dim, -1)
-    return values
-
-
-@constant
-def _resampling(axis: Axis, source: int, size: int) -> torch.Tensor:
-    nodes = torch.arange(source)
-    rows = ((block[:, None] == nodes).double() for block in nodes.split(128))
-    return torch.cat([resample(block, [axis], [size]).float() for block in rows])
-
-
-def _traced(module: _Whole, signature: Signature, examples: Arrays) -> ExportedProgram:
-    batch, points = Dim("batch", min=1), Dim("points", min=1)
-    arguments, shapes = [], []
-    for variable in signature.inputs:
-        values = examples[variable.name].take(range(_TRACED_BATCH), 0, mode="wrap")
-        shape = {0: batch}
-        for dim, axis in enumerate(map(signature.axis, variable.axes), 1):
-            if axis.kind == "points":
-                values, shape[dim] = values.take(range(_TRACED_POINTS), dim, mode="wrap"), points
-        arguments.append(torch.from_numpy(values))
-        shapes.append(shape)
-    program = torch.export.export(module, tuple(arguments), dynamic_shapes=(tuple(shapes),))
-    # Tracebacks would put this machine's paths into a file that is meant to travel.
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)
-    return program
-
-
-def _as_pt2(program: ExportedProgram, signature: Signature, facts: str) -> tuple[bytes, Runner]:
-    file = io.BytesIO()
+def _as_pt2(
+    surrogate: Surrogate, signature: Signature, examples: Arrays, facts: str
+) -> tuple[bytes, Runner]:
+    program, file = trace(surrogate, signature, examples), io.BytesIO()
     torch.export.save(program, file, extra_files={"fieldcast.json": facts})
     module = torch.export.load(io.BytesIO(file.getvalue())).module()
 
@@ -195,31 +125,6 @@ def _as_pt2(program: ExportedProgram, signature: Signature, facts: str) -> tuple
         return [x.numpy() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
 
     return file.getvalue(), run
-
-
-def _as_onnx(program: ExportedProgram, signature: Signature, facts: str) -> tuple[bytes, Runner]:
-    import onnxruntime
-
-    inputs, outputs = ([v.name for v in group] for group in (signature.inputs, signature.outputs))
-    converted = torch.onnx.export(
-        program, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False
-    )
-    assert converted is not None
-    graph = converted.model.graph
-    for node in graph:
-        node.metadata_props.clear()
-    for value, variable in zip(
-        (*graph.inputs, *graph.outputs), signature.inputs + signature.outputs, strict=True
-    ):
-        axes = map(signature.axis, variable.axes)
-        sizes = ["batch", *("points" if a.kind == "points" else a.size for a in axes)]
-        value.shape = type(value.shape)(sizes)
-    converted.model.metadata_props["fieldcast"] = facts
-    content = converted.model_proto.SerializeToString()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    return content, functools.partial(session.run, outputs)
 
 
 def _difference(
