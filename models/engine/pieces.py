@@ -13,8 +13,8 @@ Function = Callable[[Tensors], Tensors]
 
 CELLS = {"cpu": 2**15, "cuda": 2**20}
 """Cells in a piece: activations that stay in a CPU's cache, or enough work to fill a GPU."""
-POINTS = {"cpu": 2**12, "cuda": 2**18}
-"""Query points in a piece. Their layers are not fused, so on a CPU they must fit a nearer cache."""
+POINTS = {"cpu": 2**14, "cuda": 2**18}
+"""Query points in a piece. Each has dozens of features, which are made by unfused operations."""
 
 
 def count(tensors: Tensors) -> int:

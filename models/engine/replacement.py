@@ -13,6 +13,8 @@ from models.architectures.layers import FourierNetwork
 from models.engine.cpu.kernels import machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.network import VectorNetwork
+from models.engine.cpu.points import VectorLowRank
+from models.engine.cpu.xd import VectorXD
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
 from models.grid_surrogate import GridSurrogate
@@ -69,7 +71,7 @@ def _folded(module: nn.Module) -> nn.Module | None:
 
 
 def _for_cpu(module: nn.Module) -> nn.Module | None:
-    for kind in (VectorNetwork, VectorMLP):
+    for kind in (VectorNetwork, VectorXD, VectorLowRank, VectorMLP):
         if kind.accepts(module):
             return kind(module, machine())  # type: ignore[arg-type]
     return None

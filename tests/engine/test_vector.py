@@ -7,12 +7,16 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
+from data_gen.equations.convection import Convection
+from models.architectures.hyper_lr_pinn import HyperNetwork, TunedNetwork
 from models.architectures.layers import MLP
+from models.architectures.xd import XD
 from models.engine import Engine
-from models.engine.cpu import network, program
+from models.engine.cpu import network, program, xd
 from models.engine.cpu.kernels import Shape, machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.network import VectorNetwork
+from models.engine.cpu.points import VectorLowRank
 
 # LLVM splits a vector that is wider than this processor's, so all of these run anywhere.
 SHAPES = {"AVX-512": Shape(16, 8), "AVX2": Shape(8, 4), "NEON": Shape(4, 8)}
@@ -96,3 +100,45 @@ def test_another_dtype_is_refused_rather_than_misread(make_network):
     fused = VectorNetwork(make_network("paper", 4, (2,)), machine())
     with pytest.raises(TypeError, match="float32"):
         fused(torch.zeros(1, 8, 3, dtype=torch.float16))
+
+
+@settings(max_examples=15)
+@given(
+    grid=st.sampled_from([(7,), (40,), (64,), (5, 33), (20, 6), (3, 18, 5)]),
+    width=st.sampled_from([3, 16, 24]),
+    depth=st.integers(1, 3),
+    samples=st.sampled_from([1, 3, 32]),
+    kept=st.sampled_from([0, 2**30]),
+)
+def test_an_xd_network_matches(miss, grid, width, depth, samples, kept):
+    torch.manual_seed(0)
+    plain = XD(width=width, taps=3, layers=2, depth=depth).network(3, 2, grid)
+    for operation in plain.eval().requires_grad_(False).operations():
+        for chains in operation.butterflies:
+            chains += 0.1 * torch.randn_like(chains)
+    x, fixed = torch.randn(samples, *grid, 3), plain.for_inference()
+    assert xd.VectorXD.accepts(fixed)
+    program._workspace(2**25).view(torch.float32).fill_(torch.nan)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(xd, "KEPT_BYTES", kept)
+        assert miss(xd.VectorXD(fixed, machine())(x), plain, x) < 1e-5
+
+
+@pytest.mark.parametrize("options", [{"general": True}, {"block": "paper"}])
+def test_other_xd_networks_are_left_plain(options):
+    plain = XD(width=4, taps=3, layers=1, **options).network(3, 2, (8,))
+    assert not xd.VectorXD.accepts(plain.for_inference())
+
+
+@pytest.mark.parametrize("points", [1, 200])
+@pytest.mark.parametrize("tuned", [False, True])
+def test_a_low_rank_network_matches(points, tuned):
+    torch.manual_seed(0)
+    plain = TunedNetwork(5, 20, [7, 1, 20], 3) if tuned else HyperNetwork(5, 20, 3, 3, Convection())
+    for bias in plain.requires_grad_(False).biases:
+        bias.normal_()
+    features, scaled = 3 * torch.randn(3, points, 5), torch.randn(3, 1)
+    assert VectorLowRank.accepts(plain)
+    answer = VectorLowRank(plain, machine())(features, scaled)
+    exact = plain.double()(features.double(), scaled.double())
+    assert (answer - exact).norm() / exact.norm() < 1e-6

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from llvmlite import binding, ir
 
+from models.engine.cpu.activations import ACTIVATIONS
 from models.engine.cpu.builder import FLOAT, HALF, POINTER, WORD, Builder, State, Value
 
 FIELDS = (
     "rows", "columns", "out", "out_stride", "start", "start_stride", "skip", "skip_stride", "gate",
-    "gelu", "terms",
+    "activation", "terms",
 )  # fmt: skip
 TERM_FIELDS = ("depth", "a", "a_stride", "b", "b_stride")
 """An instruction is `FIELDS`, then these for each term. Addresses and strides are in bytes."""
@@ -25,13 +26,6 @@ JOB = ("after", "first", "stop", "table", "registers", "memories", "code", "code
 """A run of one phase's tasks, which may begin once `after` jobs are done."""
 MAX_WORDS = 256
 """The most words in an instruction, and the most registers."""
-
-GELU_LIMIT = 5.5
-GELU_ROOT = (
-    -1.7254620027668147e-06, -2.994721419528317e-05, 0.0006393236421658446, -0.001311346337423573,
-    -0.01783298550746858, -0.04775759741202337, 0.9576033731381376,
-)  # fmt: skip
-"""A minimax fit to the 16th root of the normal tail Q. It gives GELU to 4e-7 with no exponential."""
 
 
 class Shape(NamedTuple):
@@ -126,42 +120,34 @@ def _emit_tiles(module: ir.Module, lanes: int, rows: int, vectors: int) -> ir.Fu
 
 
 def _emit_stores(f: Builder, places: State, sums: State, columns: Value, vectors: int) -> None:
-    """Only a one-vector strip may be cut short by the last column."""
-    ragged = f.icmp_signed("<", columns, WORD(f.lanes)) if vectors == 1 else ir.IntType(1)(0)
-    with f.if_else(ragged) as (partly, wholly):
+    """The last column may cut each row's last vector short."""
+    left = f.sub(columns, WORD((vectors - 1) * f.lanes))
+    stores = list(zip(places, sums, strict=True))
+    for index, (place, value) in enumerate(stores, 1):
+        if index % vectors:
+            f.write(place, value)
+    with f.if_else(f.icmp_signed("<", left, WORD(f.lanes))) as (partly, wholly):
         with partly:
             lanes = ir.VectorType(HALF, f.lanes)(list(range(f.lanes)))
-            mask = f.icmp_signed("<", lanes, f.splat(f.trunc(columns, HALF)))
-            for place, value in zip(places, sums if vectors == 1 else [], strict=False):
+            mask = f.icmp_signed("<", lanes, f.splat(f.trunc(left, HALF)))
+            for place, value in stores[vectors - 1 :: vectors]:
                 arguments = value, f.inttoptr(place, POINTER), HALF(4), mask
                 f.intrinsic("masked.store.{vector}.p0", ir.VoidType(), *arguments)
         with wholly:
-            for place, value in zip(places, sums, strict=True):
+            for place, value in stores[vectors - 1 :: vectors]:
                 f.write(place, value)
 
 
-def _emit_gelu(module: ir.Module, lanes: int) -> ir.Function:
-    """(first address, stop address): max(x, 0) − |x| Q(|x|) in place. NaN stays NaN."""
-    f = Builder(module, "gelu", 2, lanes)
+def _emit_activation(module: ir.Module, lanes: int, name: str) -> ir.Function:
+    """(first address, stop address), in place."""
+    f = Builder(module, name, 2, lanes)
     start, stop = f.arguments
 
-    def constant(value: float) -> Value:
-        return f.vector([FLOAT(value)] * lanes)
-
     def apply(count: int, address: Value) -> None:
-        # Several vectors at once hide the latency of each one's chain.
         places = [f.at(address, index, 4 * lanes) for index in range(count)]
-        xs = [f.read(place, f.vector) for place in places]
-        limit, zero = constant(GELU_LIMIT), constant(0)
-        ts = [f.intrinsic("fabs.{vector}", f.vector, x) for x in xs]
-        ts = [f.select(f.fcmp_ordered("<", t, limit), t, limit) for t in ts]
-        tails = [constant(GELU_ROOT[0])] * count
-        for coefficient in GELU_ROOT[1:]:
-            tails = [f.fma(q, t, constant(coefficient)) for q, t in zip(tails, ts, strict=True)]
-        for _ in range(4):
-            tails = [f.fmul(q, q) for q in tails]
-        for place, x, t, q in zip(places, xs, ts, tails, strict=True):
-            f.write(place, f.fma(f.fneg(t), q, f.select(f.fcmp_ordered("<", x, zero), zero, x)))
+        results = ACTIVATIONS[name](f, [f.read(place, f.vector) for place in places])
+        for place, result in zip(places, results, strict=True):
+            f.write(place, result)
 
     group = 4 * 4 * lanes
     middle = f.sub(stop, f.urem(f.sub(stop, start), WORD(group)))
@@ -175,18 +161,17 @@ def _emit_product(module: ir.Module, shape: Shape) -> ir.Function:
     """(instruction): covers the result with strips of the largest tiles that fit."""
     lanes, heights = shape.lanes, [rows for rows in (8, 4, 2, 1) if rows <= shape.rows]
     tiles = {(r, v): _emit_tiles(module, lanes, r, v) for r in heights for v in (1, 2, 3)}
-    gelu = _emit_gelu(module, lanes)
+    activations = [_emit_activation(module, lanes, name) for name in ACTIVATIONS]
     f = Builder(module, "product", 1, lanes)
     (instruction,) = f.arguments
     fields = f.record(instruction, FIELDS)
 
     def strip(state: State) -> State:
         (column,) = state
-        left = f.udiv(f.sub(fields["columns"], column), WORD(lanes))
+        left = f.udiv(f.add(f.sub(fields["columns"], column), WORD(lanes - 1)), WORD(lanes))
         # Four vectors are better taken as two and two than as three and one.
         width = f.select(f.icmp_signed("<", left, WORD(3)), left, WORD(3))
         width = f.select(f.icmp_signed("==", left, WORD(4)), WORD(2), width)
-        width = f.select(f.icmp_signed("==", left, WORD(0)), WORD(1), width)
         for vectors in (1, 2, 3):
             with f.if_then(f.icmp_signed("==", width, WORD(vectors))):
                 first = WORD(0)
@@ -198,14 +183,20 @@ def _emit_product(module: ir.Module, shape: Shape) -> ir.Function:
         return [f.at(column, width, lanes)]
 
     f.repeat(lambda state: f.icmp_signed("<", state[0], fields["columns"]), strip, [WORD(0)])
-    with f.if_then(f.icmp_signed("!=", fields["gelu"], WORD(0))):
-        f.call(gelu, [fields["out"], f.at(fields["out"], fields["rows"], fields["out_stride"])])
+    end = f.at(fields["out"], fields["rows"], fields["out_stride"])
+    for number, activation in enumerate(activations, 1):
+        with f.if_then(f.icmp_signed("==", fields["activation"], WORD(number))):
+            f.call(activation, [fields["out"], end])
     f.ret_void()
     return f.function
 
 
 def _emit_job(module: ir.Module, shape: Shape) -> ir.Function:
-    """(job, memories, scratch). In code, each word is a constant and a register to add to it."""
+    """(job, memories, scratch).
+
+    In code, an instruction is its length and its repeats. Then come its words, each as a constant,
+    a register to add to it, and a step from one repeat to the next.
+    """
     product = _emit_product(module, shape)
     f = Builder(module, "job", 3, shape.lanes)
     address, memories, scratch = f.arguments
@@ -220,16 +211,19 @@ def _emit_job(module: ir.Module, shape: Shape) -> ir.Function:
         f.write(f.at(registers, index, 8), f.add(base, offset))
 
     def execute(state: State) -> State:
-        length, pairs = f.read(state[0]), f.at(state[0], 1, 8)
+        header, encoded = f.record(state[0], ["length", "repeats"]), f.at(state[0], 2, 8)
 
-        def resolve(index: Value) -> None:
-            pair = f.record(f.at(pairs, index, 16), ["constant", "register"])
-            value = f.add(pair["constant"], f.read(f.at(registers, pair["register"], 8)))
-            f.write(f.at(words, index, 8), value)
+        def resolve(turn: Value, index: Value) -> None:
+            word = f.record(f.at(encoded, index, 24), ["constant", "register", "step"])
+            value = f.add(word["constant"], f.read(f.at(registers, word["register"], 8)))
+            f.write(f.at(words, index, 8), f.at(value, turn, word["step"]))
 
-        f.each(0, length, 1, resolve)
-        f.call(product, [words])
-        return [f.at(pairs, length, 16)]
+        def once(turn: Value) -> None:
+            f.each(0, header["length"], 1, functools.partial(resolve, turn))
+            f.call(product, [words])
+
+        f.each(0, header["repeats"], 1, once)
+        return [f.at(encoded, header["length"], 24)]
 
     def run_task(task: Value) -> None:
         f.each(0, job["registers"], 1, functools.partial(set_register, task))

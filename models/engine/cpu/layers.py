@@ -11,15 +11,14 @@ import torch
 from torch import nn
 
 from data_gen.numerics.constants import constant
+from data_gen.signature import Array
 from models.architectures.layers import MLP
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Program, Size
 from models.engine.fusion import bias_of, is_plain, layers_of, padded, round_up
 
 TILE = 96
-"""The cells that one task of an MLP takes."""
-STRIP = 96
-"""The columns that one task of a transform takes."""
+"""The cells that a task of pointwise layers takes, and the columns that one of a transform does."""
 
 
 class Programmed(ABC):
@@ -30,15 +29,18 @@ class Programmed(ABC):
     @abstractmethod
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan: ...
 
-    def execute(self, x: torch.Tensor, y: torch.Tensor, detail: Hashable = None) -> torch.Tensor:
-        """Fill `y` from `x`, in batches of powers of two so that few programs serve any batch."""
+    def execute(
+        self, y: torch.Tensor, *inputs: torch.Tensor, detail: Hashable = None
+    ) -> torch.Tensor:
+        """Fill `y`, in batches of powers of two so that a few programs serve any batch."""
+        x = inputs[0]
         if x.dtype != torch.float32:
             raise TypeError(f"The engine computes in float32, but was given {x.dtype}.")
         start, threads = 0, torch.get_num_threads()
         while start < len(x):
             samples = 1 << (len(x) - start).bit_length() - 1
             program = _program(weakref.ref(self), (samples, *x.shape[1:]), detail, threads)
-            program.run(*((y[start:], x[start:]) if start else (y, x)))
+            program.run(*(tensor[start:] if start else tensor for tensor in (y, *inputs)))
             start += samples
         return y
 
@@ -52,17 +54,18 @@ def _program(
     return Program(module.plan(shape, detail), module.machine, threads)
 
 
+def packed(layer: nn.Linear, lanes: int) -> tuple[Matrix, Matrix, int]:
+    """Its weight as [in, out], its bias and its number of inputs."""
+    columns = round_up(layer.out_features, lanes)
+    weight, bias = padded(layer.weight.T, columns), padded(bias_of(layer), columns)
+    return Matrix.of(weight), Matrix.of(bias), layer.in_features
+
+
 class Chain:
     """Linear layers with GELU between them."""
 
     def __init__(self, layers: Sequence[nn.Linear], lanes: int) -> None:
-        self.layers = []
-        for layer in layers:
-            columns = round_up(layer.out_features, lanes)
-            weight = Matrix.of(padded(layer.weight.T, layer.in_features, columns))
-            self.layers.append(
-                (weight, Matrix.of(padded(bias_of(layer), columns)), layer.in_features)
-            )
+        self.layers = [packed(layer, lanes) for layer in layers]
         self.widest = max((weight.stride for weight, _, _ in self.layers[:-1]), default=0)
 
     def products(
@@ -73,10 +76,10 @@ class Chain:
         for weight, bias, depth in self.layers:
             hidden = spare.strided(weight.stride)
             products.append(
-                Product(hidden, cells, weight.stride, [(x, weight, depth)], bias, gelu=True)
+                Product(hidden, cells, weight.stride, [(x, weight, depth)], bias, activation="gelu")
             )
             x = hidden
-        products[-1] = replace(products[-1], **{"out": out, "gelu": False, **last})  # type: ignore[arg-type]
+        products[-1] = replace(products[-1], **{"out": out, "activation": "", **last})  # type: ignore[arg-type]
         return products
 
 
@@ -93,14 +96,13 @@ class VectorMLP(nn.Module, Programmed):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         y = x.new_empty(*x.shape[:-1], self.outputs)
-        self.execute(x.contiguous()[None], y[None])
+        self.execute(y[None], x.contiguous()[None])
         return y
 
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
-        plan, total = Plan(), math.prod(shape[:-1])
-        first = np.arange(0, max(1, total), TILE)
+        plan, (first, cells) = Plan(), tiles(math.prod(shape[:-1]))
         x, y = Matrix(INPUT, 0, self.inputs).at(first), Matrix(OUTPUT, 0, self.outputs).at(first)
-        spare, cells = plan.scratch(TILE, self.chain.widest), np.minimum(TILE, total - first)
+        spare = plan.scratch(TILE, self.chain.widest)
         plan.phases.append(
             (len(first), self.chain.products(x, y, cells, spare, columns=self.outputs))
         )
@@ -112,12 +114,9 @@ def transform(
 ) -> None:
     """y[group] = matrix @ x[group], where both have `x.stride` columns."""
     (height, depth), columns = shape, x.stride
-    group, column = np.divmod(np.arange(groups * -(-columns // STRIP)), -(-columns // STRIP))
-    column *= STRIP
+    group, column, strip = grouped_tiles(groups, columns)
     term = (matrix, x.at(group * depth, column), depth)
-    product = Product(
-        y.at(group * height, column), height, np.minimum(STRIP, columns - column), [term]
-    )
+    product = Product(y.at(group * height, column), height, strip, [term])
     plan.phases.append((len(group), [product]))
 
 
@@ -131,6 +130,18 @@ def complex_parts(
         Product(real, samples, width, start=rr, skip=(ii, signs.at(1))),
         Product(imaginary, samples, width, start=ri, skip=(ir, signs)),
     ]
+
+
+def tiles(total: int, size: int = TILE) -> tuple[Array, Array]:
+    """The start and the length of each tile."""
+    first = np.arange(0, max(1, total), size)
+    return first, np.minimum(size, total - first)
+
+
+def grouped_tiles(groups: int, total: int, size: int = TILE) -> tuple[Array, Array, Array]:
+    """The same within each group, with the group's index first."""
+    first, lengths = tiles(total, size)
+    return np.arange(groups).repeat(len(first)), np.tile(first, groups), np.tile(lengths, groups)
 
 
 def signs_of(width: int) -> Matrix:

@@ -74,7 +74,7 @@ class VectorNetwork(FusedNetwork, Programmed):
         self.packed = [self._pack(block) for block in self.blocks]
 
     def run(self, x: torch.Tensor, margins: Margins) -> torch.Tensor:
-        return self.execute(x, x.new_empty(*x.shape[:-1], self.out_channels), margins)
+        return self.execute(x.new_empty(*x.shape[:-1], self.out_channels), x, detail=margins)
 
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
         return _Planner(self, shape).build(cast(Margins, detail))
@@ -186,18 +186,17 @@ class _Planner:
         terms = [*terms, (inverse, spectrum.strided(width).at(tasks.row * self.waves), self.waves)]
         skip = (local, network.signs) if local else None
         x, out = self._field(index, tasks), self._field(index + 1, tasks)
-        products = [Product(self.inner, cells, width, terms, bias, skip, block.inner_activation)]
+        inner, outer = ("gelu" * on for on in (block.inner_activation, block.outer_activation))
+        products = [Product(self.inner, cells, width, terms, bias, skip, inner)]
         if mlp:
-            last = {"skip": (x, gate), "gelu": block.outer_activation}
+            last = {"skip": (x, gate), "activation": outer}
             products += mlp.products(self.inner, out, cells, self.spare, **last)
         else:
-            products.append(
-                Product(out, cells, width, start=self.inner, gelu=block.outer_activation)
-            )
+            products.append(Product(out, cells, width, start=self.inner, activation=outer))
         return products + self._onward(index + 1, tasks)
 
     def _onward(self, index: int, tasks: _Tasks) -> list[Product]:
-        """What a fresh segment goes on to: block `index`'s transform and halo, or the projection."""
+        """For a fresh segment: block `index`'s transform and halo, or else the projection."""
         network, x, present = self.network, self._field(index, tasks), tasks.cells > 0
         if index == len(network.packed):
             columns = network.out_channels

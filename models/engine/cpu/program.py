@@ -6,16 +6,18 @@ tasks, with sizes and places that may differ by task. Its temporaries stay in on
 
 import ctypes
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from data_gen.signature import Array
+from models.engine.cpu.activations import ACTIVATIONS
 from models.engine.cpu.kernels import CONTROL, JOB, MAX_WORDS, Machine
 from models.engine.fusion import round_up
 
@@ -26,10 +28,13 @@ SCRATCH, ABSOLUTE, WORKSPACE, OUTPUT, INPUT = range(-1, 4)
 """The memories that a place may be in. Further inputs follow the first."""
 KEPT_BYTES = 2**26
 """A thread keeps a workspace up to this size between calls, since fresh pages are slow."""
+VECTOR = 16
+"""The floats in the widest vector."""
 JOBS_PER_THREAD = 8
 PARALLEL_WORK = 2**20
 """With fewer multiplications than this, waking other threads takes longer than it saves."""
 
+_Word = tuple[int, int, int]
 _local = threading.local()
 
 
@@ -41,6 +46,8 @@ class Matrix:
     offset: Size
     stride: int
     owner: torch.Tensor | None = None
+    step: int = 0
+    """How far it moves between the repeats of a product."""
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> "Matrix":
@@ -50,10 +57,13 @@ class Matrix:
 
     def at(self, row: Size = 0, column: Size = 0) -> "Matrix":
         offset = self.offset + row * self.stride + column
-        return Matrix(self.memory, offset, self.stride, self.owner)
+        return Matrix(self.memory, offset, self.stride, self.owner, self.step)
 
     def strided(self, stride: int) -> "Matrix":
-        return replace(self, stride=stride)
+        return Matrix(self.memory, self.offset, stride, self.owner, self.step)
+
+    def stepping(self, step: int) -> "Matrix":
+        return Matrix(self.memory, self.offset, self.stride, self.owner, step)
 
 
 Term = tuple[Matrix, Matrix, Size]
@@ -62,9 +72,10 @@ Term = tuple[Matrix, Matrix, Size]
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """out = GELU?(start + gate * skip + Σ a @ b).
+    """out = activation(start + gate * skip + Σ a @ b).
 
-    Whole vectors are read even from past the last column. GELU covers the rows' whole stride.
+    Whole vectors are read, even from past the last column. The activation covers the rows' whole
+    stride, which must be whole vectors.
     """
 
     out: Matrix
@@ -74,7 +85,8 @@ class Product:
     start: Matrix | None = None
     skip: tuple[Matrix, Matrix] | None = None
     """The skip and its gate, which is one row."""
-    gelu: bool = False
+    activation: str = ""
+    repeats: int = 1
 
 
 @dataclass
@@ -93,7 +105,7 @@ class Plan:
 
     def _reserve(self, memory: int, rows: int, stride: int) -> Matrix:
         offset = self.floats[memory]
-        self.floats[memory] += round_up(rows * stride, 16)
+        self.floats[memory] += round_up(rows * stride, VECTOR) + VECTOR
         return Matrix(memory, offset, stride)
 
 
@@ -167,32 +179,33 @@ class _Phase:
 
     def _encode(self, product: Product) -> list[int]:
         skip, gate = product.skip or (None, None)
-        pairs = [
-            *self._word(product.rows),
-            *self._word(product.columns),
+        words = [
+            self._word(product.rows),
+            self._word(product.columns),
             *self._matrix(product.out),
             *self._matrix(product.start),
             *self._matrix(skip),
-            *self._matrix(gate)[:2],
-            *self._word(int(product.gelu)),
-            *self._word(len(product.terms)),
+            self._matrix(gate)[0],
+            self._word(["", *ACTIVATIONS].index(product.activation)),
+            self._word(len(product.terms)),
         ]
         for a, b, depth in product.terms:
-            pairs += [*self._word(depth), *self._matrix(a), *self._matrix(b)]
-            work = product.rows * product.columns * depth
+            words += [self._word(depth), *self._matrix(a), *self._matrix(b)]
+            work = product.repeats * product.rows * product.columns * depth
             self.work += int(work.sum()) if isinstance(work, np.ndarray) else work * self.tasks
-        assert len(pairs) <= 2 * MAX_WORDS
-        return [len(pairs) // 2, *pairs]
+        assert len(words) <= MAX_WORDS
+        return [len(words), product.repeats, *itertools.chain(*words)]
 
-    def _matrix(self, matrix: Matrix | None) -> tuple[int, ...]:
+    def _matrix(self, matrix: Matrix | None) -> tuple[_Word, _Word]:
         if matrix is None:
-            return 0, 0, 0, 0
+            return (0, 0, 0), (0, 0, 0)
         if matrix.owner is not None:
             self.held.append(matrix.owner)
-        return *self._word(4 * matrix.offset, matrix.memory), 4 * matrix.stride, 0
+        address = self._word(4 * matrix.offset, matrix.memory, 4 * matrix.step)
+        return address, (4 * matrix.stride, 0, 0)
 
-    def _word(self, value: Size, memory: int = ABSOLUTE) -> tuple[int, int]:
-        """A constant, and the register that adds what depends on the task and the call."""
+    def _word(self, value: Size, memory: int = ABSOLUTE, step: int = 0) -> _Word:
+        """The register adds what depends on the task and on the call."""
         column, key = self.columns[0], (memory, b"")
         if isinstance(value, np.ndarray):
             assert value.shape == (self.tasks,)
@@ -201,7 +214,7 @@ class _Phase:
         if key not in self.registers:
             self.registers[key] = len(self.columns)
             self.columns.append(column)
-        return value, self.registers[key]
+        return value, self.registers[key], step
 
 
 def _workspace(size: int) -> torch.Tensor:

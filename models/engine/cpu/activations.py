@@ -1,0 +1,55 @@
+"""Activations as vector code, from minimax fits that need no exponential. NaN stays NaN.
+
+Each takes several vectors at once, which hides the latency of one's chain of operations.
+"""
+
+from collections.abc import Sequence
+
+from models.engine.cpu.builder import FLOAT, Builder, State, Value
+
+GELU_LIMIT = 5.5
+GELU_ROOT = (
+    -1.7254620027668147e-06, -2.994721419528317e-05, 0.0006393236421658446, -0.001311346337423573,
+    -0.01783298550746858, -0.04775759741202337, 0.9576033731381376,
+)  # fmt: skip
+"""The 16th root of the normal distribution's tail."""
+TANH_LIMIT = 8.5
+TANH_NUMERATOR = (1.4269054015e-08, 2.1250921227e-05, 0.0035340194338, 0.13413240683, 1.0)
+TANH_DENOMINATOR = (8.1450530536e-07, 0.00033488526311, 0.026022723132, 0.46746563414, 1.0)
+"""tanh(x) / x, as polynomials in x²."""
+
+
+def _gelu(f: Builder, xs: State) -> State:
+    """max(x, 0) − |x| Q(|x|), where Q is the tail."""
+    ts = [_bound(f, f.intrinsic("fabs.{vector}", f.vector, x), ">", GELU_LIMIT) for x in xs]
+    tails = _polynomial(f, GELU_ROOT, ts)
+    for _ in range(4):
+        tails = [f.fmul(q, q) for q in tails]
+    parts = zip(xs, ts, tails, strict=True)
+    return [f.fma(f.fneg(t), q, _bound(f, x, "<", 0)) for x, t, q in parts]
+
+
+def _tanh(f: Builder, xs: State) -> State:
+    xs = [_bound(f, _bound(f, x, ">", TANH_LIMIT), "<", -TANH_LIMIT) for x in xs]
+    squares = [f.fmul(x, x) for x in xs]
+    above, below = (_polynomial(f, c, squares) for c in (TANH_NUMERATOR, TANH_DENOMINATOR))
+    return list(map(f.fdiv, map(f.fmul, xs, above), below))
+
+
+def _constant(f: Builder, value: float) -> Value:
+    return f.vector([FLOAT(value)] * f.lanes)
+
+
+def _bound(f: Builder, x: Value, beyond: str, limit: float) -> Value:
+    edge = _constant(f, limit)
+    return f.select(f.fcmp_ordered(beyond, x, edge), edge, x)
+
+
+def _polynomial(f: Builder, coefficients: Sequence[float], xs: State) -> State:
+    sums = [_constant(f, coefficients[0])] * len(xs)
+    for coefficient in coefficients[1:]:
+        sums = [f.fma(s, x, _constant(f, coefficient)) for s, x in zip(sums, xs, strict=True)]
+    return sums
+
+
+ACTIVATIONS = {"gelu": _gelu, "tanh": _tanh}
