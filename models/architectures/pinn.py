@@ -74,7 +74,7 @@ class PINN(Architecture):
     dpm: bool = False
     """Combine the two losses' gradients by the dynamic pulling method, with the next three."""
     epsilon: PositiveFloat = 1e-3
-    delta: Annotated[float, Field(gt=0, le=1)] = 0.01
+    delta: PositiveFloat = 0.01
     growth: Annotated[float, Field(ge=1)] = 1.01
 
     def build(self, signature: Signature, equation: Equation | None) -> PointSurrogate:
@@ -90,7 +90,7 @@ class PINN(Architecture):
         assert isinstance(surrogate, PointSurrogate)
         collocation = Collocation(surrogate, self.batch, self.points, horizon=self.horizon)
         weights = list(surrogate.parameters())
-        pulling = Pulling(self.epsilon, torch.tensor(self.delta, device=task.device), self.growth)
+        pulling = Pulling(self.epsilon, self.delta, self.growth, task.device)
 
         def draw(generator: torch.Generator) -> Tensors:
             edges = collocation.edges(generator, max(1, self.points // 4))

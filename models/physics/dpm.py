@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-MAX_PULL = 1.0
-MIN_PULL = 1e-8
-"""δ changes geometrically, so without these it would overflow, or reach 0 and stay there."""
+LIMITS = (1e-4, 10.0)
+"""On δ, in multiples of its first value. It would otherwise overflow, or reach 0 and stay there."""
 
 
 class Pulling:
@@ -17,9 +16,10 @@ class Pulling:
     and shrinks by it in the others.
     """
 
-    def __init__(self, threshold: float, pull: torch.Tensor, growth: float) -> None:
+    def __init__(self, threshold: float, pull: float, growth: float, device: torch.device) -> None:
         self.threshold = threshold
-        self.pull = pull
+        self.pull = torch.tensor(pull, device=device)
+        self.limits = [pull * limit for limit in LIMITS]
         self.growth = growth
 
     def combine(
@@ -30,7 +30,7 @@ class Pulling:
         shortfall = (self.pull - total @ physics) / (physics @ physics)
         above = physics_loss > self.threshold
         pulled = torch.where(given @ physics < 0, total + shortfall * physics, total)
-        self.pull.mul_(torch.where(above, self.growth, 1 / self.growth)).clamp_(MIN_PULL, MAX_PULL)
+        self.pull.mul_(torch.where(above, self.growth, 1 / self.growth)).clamp_(*self.limits)
         return torch.where(above, pulled, given)
 
     def backward(
