@@ -10,11 +10,13 @@ from torch import nn
 
 from data_gen.tensors import Tensors
 from models.architectures.layers import FourierNetwork
+from models.architectures.xd_operation import FixedOperation
 from models.engine.cpu.kernels import machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.network import VectorNetwork
 from models.engine.cpu.points import VectorLowRank
-from models.engine.cpu.xd import VectorXD
+from models.engine.cpu.xd import VectorOperation
+from models.engine.cpu.xd_network import VectorXD
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
 from models.grid_surrogate import GridSurrogate
@@ -71,7 +73,7 @@ def _folded(module: nn.Module) -> nn.Module | None:
 
 
 def _for_cpu(module: nn.Module) -> nn.Module | None:
-    for kind in (VectorNetwork, VectorXD, VectorLowRank, VectorMLP):
+    for kind in (VectorNetwork, VectorXD, VectorOperation, VectorLowRank, VectorMLP):
         if kind.accepts(module):
             return kind(module, machine())  # type: ignore[arg-type]
     return None
@@ -96,6 +98,8 @@ def _for_gpu(module: nn.Module, precision: str) -> nn.Module | None:
 
 
 def _halved(module: nn.Module) -> nn.Module | None:
+    if isinstance(module, FixedOperation):
+        return module.half()  # Its constants are large, and autocast would convert them each time.
     if isinstance(module, GridSurrogate) and not isinstance(module.network, FusedNetwork):
         module.network = _Halved(module.network)
     return None

@@ -12,7 +12,7 @@ from models.architectures.hyper_lr_pinn import HyperNetwork, TunedNetwork
 from models.architectures.layers import MLP
 from models.architectures.xd import XD
 from models.engine import Engine
-from models.engine.cpu import network, program, xd
+from models.engine.cpu import network, program, xd_network
 from models.engine.cpu.kernels import Shape, machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.network import VectorNetwork
@@ -117,17 +117,17 @@ def test_an_xd_network_matches(miss, grid, width, depth, samples, kept):
         for chains in operation.butterflies:
             chains += 0.1 * torch.randn_like(chains)
     x, fixed = torch.randn(samples, *grid, 3), plain.for_inference()
-    assert xd.VectorXD.accepts(fixed)
+    assert xd_network.VectorXD.accepts(fixed)
     program._workspace(2**25).view(torch.float32).fill_(torch.nan)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(xd, "KEPT_BYTES", kept)
-        assert miss(xd.VectorXD(fixed, machine())(x), plain, x) < 1e-5
+        patch.setattr(xd_network, "KEPT_BYTES", kept)
+        assert miss(xd_network.VectorXD(fixed, machine())(x), plain, x) < 1e-5
 
 
 @pytest.mark.parametrize("options", [{"general": True}, {"block": "paper"}])
 def test_other_xd_networks_are_left_plain(options):
     plain = XD(width=4, taps=3, layers=1, **options).network(3, 2, (8,))
-    assert not xd.VectorXD.accepts(plain.for_inference())
+    assert not xd_network.VectorXD.accepts(plain.for_inference())
 
 
 @pytest.mark.parametrize("points", [1, 200])

@@ -18,7 +18,9 @@ from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Prog
 from models.engine.fusion import bias_of, is_plain, layers_of, padded, round_up
 
 TILE = 96
-"""The cells that a task of pointwise layers takes, and the columns that one of a transform does."""
+"""The cells that a task of pointwise layers takes."""
+STRIP = 96
+"""The columns that a task of a transform takes."""
 
 
 class Programmed(ABC):
@@ -30,17 +32,16 @@ class Programmed(ABC):
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan: ...
 
     def execute(
-        self, y: torch.Tensor, *inputs: torch.Tensor, detail: Hashable = None
+        self, x: torch.Tensor, y: torch.Tensor, *more: torch.Tensor, detail: Hashable = None
     ) -> torch.Tensor:
         """Fill `y`, in batches of powers of two so that a few programs serve any batch."""
-        x = inputs[0]
         if x.dtype != torch.float32:
             raise TypeError(f"The engine computes in float32, but was given {x.dtype}.")
         start, threads = 0, torch.get_num_threads()
         while start < len(x):
             samples = 1 << (len(x) - start).bit_length() - 1
             program = _program(weakref.ref(self), (samples, *x.shape[1:]), detail, threads)
-            program.run(*(tensor[start:] if start else tensor for tensor in (y, *inputs)))
+            program.run(*(tensor[start:] if start else tensor for tensor in (y, x, *more)))
             start += samples
         return y
 
@@ -96,7 +97,7 @@ class VectorMLP(nn.Module, Programmed):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         y = x.new_empty(*x.shape[:-1], self.outputs)
-        self.execute(y[None], x.contiguous()[None])
+        self.execute(x.contiguous()[None], y[None])
         return y
 
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
@@ -114,7 +115,7 @@ def transform(
 ) -> None:
     """y[group] = matrix @ x[group], where both have `x.stride` columns."""
     (height, depth), columns = shape, x.stride
-    group, column, strip = grouped_tiles(groups, columns)
+    group, column, strip = grouped_tiles(groups, columns, STRIP)
     term = (matrix, x.at(group * depth, column), depth)
     product = Product(y.at(group * height, column), height, strip, [term])
     plan.phases.append((len(group), [product]))

@@ -74,7 +74,7 @@ class VectorNetwork(FusedNetwork, Programmed):
         self.packed = [self._pack(block) for block in self.blocks]
 
     def run(self, x: torch.Tensor, margins: Margins) -> torch.Tensor:
-        return self.execute(x.new_empty(*x.shape[:-1], self.out_channels), x, detail=margins)
+        return self.execute(x, x.new_empty(*x.shape[:-1], self.out_channels), detail=margins)
 
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
         return _Planner(self, shape).build(cast(Margins, detail))

@@ -42,7 +42,7 @@ class VectorLowRank(nn.Module, Programmed):
         weights = torch.stack([(left * s[:, None]) @ right for (left, right), s in layers], 1)
         weights = weights.expand(len(features), -1, -1, -1).contiguous()
         y = features.new_empty(*features.shape[:-1], self.outputs)
-        return self.execute(y, features.contiguous(), weights)
+        return self.execute(features.contiguous(), y, weights)
 
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
         plan, (samples, points, features), width = Plan(), shape, self.width
