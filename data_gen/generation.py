@@ -62,7 +62,7 @@ def generate_chunks(
     device = torch.device(device)
     work = functools.partial(generate_chunk, equation, seed, device=device)
     # A user's solver may keep files or other state, so only one that says so runs on threads.
-    threaded = device.type == "cpu" and getattr(equation, "thread_safe", False)
+    threaded = device.type == "cpu" and equation.thread_safe
     return (threaded_map if threaded else map)(work, _slices(equation, indices, device))
 
 

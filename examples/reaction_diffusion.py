@@ -26,7 +26,7 @@ MAX_STEPS = 2_000
 
 class ReactionDiffusion(Equation):
     name = "reaction-diffusion"
-    accuracy = 1e-3
+    accuracy = 1e-3  # of the time steps: space is as fine as the grid that the inputs come on
 
     # Settings: change them with --set.
     diffusivity: PositiveFloat = 1e-3

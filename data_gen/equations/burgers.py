@@ -5,7 +5,6 @@ u₀ = Σ_{k≥1} √2 σ ((2πk)² + τ²)^(−α/2) (A_k cos kx + B_k sin kx),
 
 import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -40,7 +39,7 @@ CPU = torch.device("cpu")
 class Burgers(Viscous):
     name = "burgers"
     accuracy = TOLERANCE
-    physical: ClassVar[tuple[str, ...]] = ("horizon",)
+    physical = ("horizon",)
 
     viscosity: PositiveFloat = 0.1
     grid: int = Field(1024, ge=2, le=2**16)

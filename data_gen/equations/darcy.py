@@ -8,7 +8,6 @@ deviation (π²|k|² + τ²)^(−α/2).
 import itertools
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -34,8 +33,8 @@ APPROXIMATE_ITERATIONS = 16
 class Darcy(Equation):
     name = "darcy"
     accuracy = elliptic.TOLERANCE
-    physical: ClassVar[tuple[str, ...]] = ("forcing",)
-    thread_safe: ClassVar[bool] = True
+    physical = ("forcing",)
+    thread_safe = True
 
     grid: int = Field(85, ge=3, le=2049)
     solver_grid: int = Field(421, ge=3, le=2049)

@@ -15,6 +15,7 @@ from data_gen.tensors import Tensors, to_arrays
 class NavierStokesHistory(NavierStokes):
     name = "navier-stokes-history"
     physical = ("viscosity", "forcing")
+    cheap_samples = False
 
     viscosity_max: None = None
     history: PositiveInt = 10

@@ -1,6 +1,6 @@
 """What the periodic, viscous equations share."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import torch
 from pydantic import PositiveFloat, model_validator
@@ -14,7 +14,7 @@ from data_gen.tensors import Tensors
 class Viscous(Equation):
     """An equation whose optional input `nu` overrides `viscosity` sample by sample."""
 
-    thread_safe: ClassVar[bool] = True
+    thread_safe = True
 
     viscosity: PositiveFloat
     viscosity_max: PositiveFloat | None = None
