@@ -28,6 +28,8 @@ TRAINED, SELECTED = 0.5, 0.8
 SPANS = {"training": (-1.0, TRAINED), "selection": (TRAINED, SELECTED), "test": (SELECTED, 1.0)}
 SELECTION_POINTS = 2000
 OURS = {"optimiser": "soap", "learning_rate": 3e-3, "schedule": "cosine", "points": 512}
+OURS |= {"epsilon": 1e-5, "delta": 1e-4}
+"""SOAP takes the residual far below the paper's ε, so DPM's two scales shrink with it."""
 
 
 @dataclass(frozen=True)

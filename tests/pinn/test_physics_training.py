@@ -21,6 +21,7 @@ from models.training.trainer import Budget
 CPU = torch.device("cpu")
 SLOW = EQUATIONS["convection"](beta=(1, 4))
 SMALL = HyperLRPINN(width=16, waves=2, batch=8, points=16, learning_rate=1e-2)
+PLAIN = PINN(width=16, depth=2, learning_rate=1e-2, delta=1e-3)
 
 
 def error(bundle, beta):
@@ -55,7 +56,7 @@ def test_phase_1_learns_the_whole_range_from_the_equation_alone(parent):
 
 @pytest.mark.parametrize("dpm", [False, True])
 def test_a_plain_pinn_learns(dpm):
-    network = PINN(width=16, depth=2, batch=1, learning_rate=1e-2, dpm=dpm, delta=1e-3)
+    network = PLAIN.replace(batch=1, dpm=dpm)
     assert error(fit(Plan(network, Task(CPU, SLOW.replace(beta=2)), Budget(500))), 2) < 0.1
 
 
@@ -116,7 +117,7 @@ def test_finetune_keeps_the_parent(finetuned):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("network", [SMALL, PINN(width=16, depth=2, learning_rate=1e-2, dpm=True, delta=1e-3)])
+@pytest.mark.parametrize("network", [SMALL, PLAIN.replace(dpm=True)], ids=["hyper", "dpm"])
 def test_training_learns_inside_a_cuda_graph(network):
     bundle = fit(Plan(network, Task(torch.device("cuda"), SLOW), Budget(800)))
     assert error(bundle, 2) < 0.1
