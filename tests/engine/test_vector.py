@@ -102,13 +102,17 @@ def test_another_dtype_is_refused_rather_than_misread(make_network):
         fused(torch.zeros(1, 8, 3, dtype=torch.float16))
 
 
-@settings(max_examples=15)
-@given(
-    grid=st.sampled_from([(7,), (40,), (64,), (5, 33), (20, 6), (3, 18, 5)]),
-    width=st.sampled_from([3, 16, 24]),
-    depth=st.integers(1, 3),
-    samples=st.sampled_from([1, 3, 32]),
-    kept=st.sampled_from([0, 2**30]),
+@pytest.mark.parametrize("kept", [0, 2**30])
+@pytest.mark.parametrize(
+    ("grid", "width", "depth", "samples"),
+    [
+        ((7,), 3, 2, 3),
+        ((40,), 24, 2, 32),
+        ((100,), 16, 3, 1),
+        ((5, 33), 24, 1, 3),
+        ((20, 6), 3, 2, 32),
+        ((3, 18, 5), 16, 1, 1),
+    ],
 )
 def test_an_xd_network_matches(miss, grid, width, depth, samples, kept):
     torch.manual_seed(0)

@@ -18,7 +18,7 @@ from models.architectures import butterfly
 from models.architectures.cnn import Block
 from models.architectures.convolution import padded_size
 from models.architectures.xd import XDBackbone
-from models.architectures.xd_operation import FixedOperation, XDOperation, multiply_out
+from models.architectures.xd_operation import FixedOperation, XDOperation, tap_shapes
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.layers import TILE, Chain, Programmed, grouped_tiles, packed, signs_of, tiles
 from models.engine.cpu.program import INPUT, OUTPUT, VECTOR, Matrix, Plan, Product, Size, Term
@@ -102,18 +102,17 @@ class VectorXD(nn.Module, Programmed):
 def _pack(block: Block, lanes: int) -> _Layer:
     operation = block.operation.operation
     assert isinstance(operation, XDOperation) and block.mix is not None
-    forward, backward = [], []
-    for chains in operation.butterflies:
-        factors = butterfly.multiply_out(chains, 2 * chains.shape[3] > DENSE_POINTS)
+    *taps, width, _ = operation.weight.shape
+    forward, backward, filters = [], [], []
+    for chains, count in zip(operation.butterflies, taps, strict=True):
+        size = 2 * chains.shape[3]
+        factors = butterfly.multiply_out(chains, size > DENSE_POINTS)
+        filters.append(
+            _filtered([f[1] for f in factors], tap_shapes(size, count, operation.graded))
+        )
         k, m = ([f[index].permute(2, 4, 0, 1, 3) for f in factors] for index in (0, 2))
         forward.append(_factors(m))
         backward.append(_factors([f.transpose(0, 1).mT for f in k])[::-1])
-    *taps, width, _ = operation.weight.shape
-    # Each axis's L, already applied to its taps, as a complex [mode, tap].
-    filters = [
-        torch.complex(*matrix[0][0, :, :count].unflatten(0, (-1, 2)).unbind(1)).contiguous()
-        for matrix, count in zip(multiply_out([operation])[0].l, taps, strict=True)
-    ]
     outer = torch.ones(1, 1, dtype=torch.complex64)
     for matrix in filters[:-1]:
         outer = torch.kron(outer, matrix)
@@ -129,6 +128,20 @@ def _pack(block: Block, lanes: int) -> _Layer:
     pointwise = packed(block.local, lanes), packed(block.mix, lanes)
     remade = None if kept else Matrix.of(by_part)
     return _Layer(forward, backward, taps[-1], stored, remade, Matrix.of(last), *pointwise)
+
+
+def _filtered(factors: butterfly.Factors, shapes: np.ndarray) -> torch.Tensor:
+    """L applied to each tap's part of w̃, as a complex [mode, tap]."""
+    x = torch.from_numpy(shapes).to(torch.complex64)
+    for index, factor in enumerate(factors):
+        blocks = torch.complex(factor[:, :, 0, :, 0], factor[:, :, 1, :, 0])
+        if index % 2:
+            x = (blocks @ x.unflatten(0, (len(blocks), -1))).flatten(0, 1)
+        else:
+            x = torch.einsum("brc,cbt->rbt", blocks, x.unflatten(0, (-1, len(blocks)))).flatten(
+                0, 1
+            )
+    return x.contiguous()
 
 
 def _factors(tensors: Sequence[torch.Tensor]) -> list[_Factor]:
