@@ -12,8 +12,10 @@ The held-out ones played no part in designing the bound. Shifted inputs that the
 too are left out. Navier-Stokes is too costly to solve for this table on a CPU.
 """
 
+import argparse
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,7 +26,7 @@ from data_gen.equations.base import Equation
 from data_gen.generation import generate_dataset
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Array, Arrays
-from data_gen.tensors import to_arrays, to_tensors
+from data_gen.tensors import pick_device, to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundle import SHIPPED, Bundle, bundle_folders
 from models.metrics import relative_errors
@@ -44,9 +46,9 @@ Judged = tuple[Array, Array]
 """True errors, and the bounds given for them."""
 
 
-def measure(run: Run) -> Iterator[Row]:
+def measure(run: Run, models: Path = SHIPPED) -> Iterator[Row]:
     scale = run.seconds / SECONDS[run.device.type]
-    for name, folder in bundle_folders(SHIPPED).items():
+    for name, folder in bundle_folders(models).items():
         predictor = Predictor(Bundle.load(folder), run.device)
         for row in assess(predictor, scale):
             yield {"Model": name} | row
@@ -210,5 +212,22 @@ def _overhead(predictor: Predictor, batch: Batch) -> Row:
         for side in sides.values():
             side()
         times = median_seconds(sides, 0.2, engine.device)
-        row[heading] = f"{times['bounded'] / times['bare'] - 1:.0%}"
+        added = times["bounded"] - times["bare"]
+        row[heading] = f"{added / times['bare']:.0%} of {1e3 * times['bare']:.3g} ms"
     return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="The same table for a folder of other bundles.")
+    parser.add_argument("models", type=Path)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--scale", type=float, default=1.0)
+    options = parser.parse_args()
+    chosen = pick_device(options.device)
+    run = Run(chosen, options.scale * SECONDS[chosen.type], Path())
+    for found in measure(run, options.models):
+        print(
+            *(f"{x:.3g}" if isinstance(x, float) else x for x in found.values()),
+            sep=" | ",
+            flush=True,
+        )

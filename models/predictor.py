@@ -20,6 +20,8 @@ from models.trust.guard import NOT_FINITE, UNBOUNDED, Verdict
 
 __all__ = ["Fallback", "Policy", "Prediction", "Predictor"]
 
+_SURROGATE = np.array(["surrogate"], SOURCE)
+
 
 class Predictor:
     """Every route and command predicts through this. It never raises for one sample's sake.
@@ -88,7 +90,7 @@ class Predictor:
         """One ordinary input, with no sample axis."""
         names = [variable.name for variable in self.signature.inputs]
         examples = self.bundle.examples
-        if self.equation and not examples:
+        if self.equation and (self.equation.cheap_samples or not examples):
             examples = self.equation.samples(seed, [0])
         return {name: examples[name][seed % len(examples[name])] for name in names}
 
@@ -107,17 +109,18 @@ class Predictor:
 
     def _estimate(self, results: Arrays, verdict: Verdict, step: int = -1) -> Prediction:
         outputs = {name: results[name] for name in self._outputs}
-        bounds, reasons = verdict.bounds[:, step].astype(np.float32), verdict.reasons
-        if not bounds.max() <= (self.tolerance or 0):
-            failed = (bounds >= UNBOUNDED) & ~finite_samples(outputs)
-            usual = bounds <= (self.tolerance or 0)
+        bounds = verdict.bounds[:, step].astype(np.float32, copy=False)
+        usual = [bound <= (self.tolerance or 0) for bound in bounds.tolist()]
+        reasons = [""] * len(usual)
+        if not all(usual):
+            failed = bounds >= UNBOUNDED
+            if failed.any():
+                failed &= ~finite_samples(outputs)
             reasons = [
                 f"{reason} {NOT_FINITE}".lstrip() if bad else "" if fine else reason
-                for reason, bad, fine in zip(reasons, failed, usual, strict=True)
+                for reason, bad, fine in zip(verdict.reasons, failed, usual, strict=True)
             ]
-        else:
-            reasons = [""] * len(bounds)
-        return Prediction(outputs, np.full(len(bounds), "surrogate", SOURCE), bounds, reasons)
+        return Prediction(outputs, _SURROGATE.repeat(len(usual)), bounds, reasons)
 
     def _estimated_frames(self, batch: Batch) -> Iterator[Prediction]:
         assert self.signature.rollout and batch.steps

@@ -11,6 +11,7 @@ from data_gen.numerics.constants import constant
 SINE_MODES = 16
 HOPF_NODES = 64
 HOPF_PROBES = 64
+FINE_DRIVE = 0.4
 MIN_DIFFUSION = 0.05
 """Under this ν t, Hopf's integrand is too narrow for its nodes and too steep for float32."""
 
@@ -37,12 +38,20 @@ def hopf_misfit(u0: Tensor, u: Tensor, viscosity: float, time: float) -> Tensor 
     """
     if not MIN_DIFFUSION <= viscosity * time <= 1:
         return None
-    stride = max(1, u0.shape[1] // HOPF_PROBES)
-    modes, exponents, kernels = _hopf(u0.shape[1], stride, viscosity, time, u0.device)
-    moment, mass = (torch.softmax(u0 @ modes @ exponents, 1) @ kernels).chunk(2, 1)
-    probes = u[:, ::stride]
-    gap = torch.addcdiv(probes, moment, mass, value=-1)
-    return torch.linalg.vector_norm(gap, dim=1) / torch.linalg.vector_norm(probes, dim=1)
+    size = u0.shape[1]
+    stride = max(1, size // HOPF_PROBES)
+    analysis, exponents, kernels = _hopf(size, stride, viscosity, time, u0.device)
+    modes = u0 @ analysis
+    moment, mass = (torch.softmax(modes @ exponents, 1) @ kernels).chunk(2, 1)
+    gap = _norm(torch.addcdiv(u[:, ::stride], moment, mass, value=-1))
+    # Finer modes than these die at once, but drive the rest in proportion to their energy.
+    whole = _norm(u0)
+    gap = torch.addcmul(gap, whole, whole - _norm(modes), value=FINE_DRIVE / size)
+    return gap / _norm(u).mul_(math.sqrt(mass.shape[1] / size))
+
+
+def _norm(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=1)
 
 
 @constant
@@ -71,11 +80,16 @@ def _hopf(
     reach = math.ceil((2.5 * time + 6 * math.sqrt(2 * viscosity * time)) / spacing)
     y = torch.arange(-reach, HOPF_NODES + reach, dtype=torch.float64) * spacing
     k = torch.arange(1, min(HOPF_NODES, size + 1) // 2, dtype=torch.float64)[:, None]
-    modes = torch.cat([torch.ones_like(x)[None], 2 * (k * x).cos(), 2 * (k * x).sin()]) / size
+    modes = torch.cat([torch.ones_like(x)[None], (k * x).cos(), (k * x).sin()])
+    lengths = modes.norm(dim=1, keepdim=True)
     integrals = torch.cat([y[None] - math.pi, (k * y).sin() / k, -(k * y).cos() / k])
     gaps = x[::stride] - y[:, None]
     heat = torch.exp(-(gaps**2) / (4 * viscosity * time))
     # Products too small to be normal numbers would make a CPU many times slower.
     heat = heat * (heat > 1e-20)
-    parts = modes.T, -integrals / (2 * viscosity), torch.cat([gaps / time * heat, heat], 1)
+    parts = (
+        (modes / lengths).T,
+        -integrals / (2 * viscosity * lengths),
+        torch.cat([gaps / time * heat, heat], 1),
+    )
     return tuple(part.to(device, torch.float32).contiguous() for part in parts)

@@ -17,7 +17,7 @@ from models.engine import Engine
 from models.metrics import relative_errors, summarise
 from models.trust import conformal
 from models.trust.cost import measure_cost
-from models.trust.features import MISFIT, fit_units
+from models.trust.features import fit_units
 from models.trust.grid_guard import GridGuard, running_errors
 from models.trust.guard import UNBOUNDED, Guard
 from models.trust.point_guard import PointGuard, fit_point_guard
@@ -109,6 +109,8 @@ def _calibrate_grids(
     )
     state = {f"units.{name}": value for name, value in units.items()}
     guard = GridGuard(engine, bundle.equation, ranges, state)
+    # Parameters must still be held to their ranges, which an exact check would skip.
+    exact = getattr(bundle.equation, "exact_misfit", False) and not guard.ranges.ranges
     measured: dict[str, Measured] = {}
     for data in sets:
         name, count = grid_text(data.signature.grid), len(data)
@@ -126,7 +128,7 @@ def _calibrate_grids(
             raise InputError("data", "1 sample", "2 or more, and 100 or more for a tight bound")
         if not np.isfinite(held_out.rows).all():
             raise InputError("data", "samples whose prediction is not finite", "ordinary samples")
-        profile = fit_profile(guard.features, held_out, conformal.split(count), extra)
+        profile = fit_profile(guard.features, held_out, extra, exact)
         state |= {f"{name}.{key}": value for key, value in profile.items()}
         bounds = Profile(guard.features, profile).replay(held_out)
         step = min(bounds.shape[1], bundle.signature.default_steps or 1) - 1
@@ -157,11 +159,11 @@ def _observe(
         results = guard.run(batch)
         positions = guard.ranges.positions(batch.inputs)
         rows.append(guard.features.rows(results, positions, batch.steps or 1))
-        misfits += [results[MISFIT]] if MISFIT in results else []
+        misfits.append(guard.features.misfits(results))
         errors.append(running_errors({name: results[name] for name in truth}, truth, batch.steps))
         if report:
             report(sum(map(len, rows)) / len(data))
-    misfit = np.concatenate(misfits) if misfits else None
+    misfit = None if misfits[0] is None else np.concatenate(misfits)
     return Observed(np.concatenate(rows), misfit, np.concatenate(errors))
 
 

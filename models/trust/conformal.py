@@ -9,12 +9,13 @@ from scipy import special
 from data_gen.signature import Array
 
 COVERAGE = 0.95
-CONFIDENCE = 0.99
+CONFIDENCE = 0.9
 """How sure we are, over the draw of the calibration set, that the coverage is reached."""
 MIN_SAMPLES = math.ceil(COVERAGE / (1 - COVERAGE) - 1e-9)
 """With fewer, even the largest score covers less than `COVERAGE` on average."""
-MIN_MARGIN = 1.5
-"""Even a near-perfect estimate is raised this much, for other devices and neighbouring grids."""
+MARGINS = math.log(1.5), math.log(2.2)
+"""Over the median score. Even a near-perfect estimate is raised by the first, for the sake of other
+devices and neighbouring grids. Up to the second, a bound is cheap enough to cover 99%."""
 PRIOR_SPREAD, PRIOR_SAMPLES = 0.4, 3
 """The spread of log errors that is assumed until there are samples enough to measure it."""
 
@@ -48,7 +49,8 @@ def upper_level(scores: Array) -> Array:
     count = len(scores)
     if position := rank(count):
         level = np.partition(scores, position - 1, axis=0)[position - 1]
-        return np.maximum(level, np.median(scores, axis=0) + math.log(MIN_MARGIN))
+        median, rare = np.quantile(scores, [0.5, 0.99], axis=0)
+        return np.maximum(level, median + np.clip(rare - median, *MARGINS))
     # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
     freedom = count - 1 + PRIOR_SAMPLES
     spread = np.sqrt((count * scores.var(0) + PRIOR_SAMPLES * PRIOR_SPREAD**2) / freedom)

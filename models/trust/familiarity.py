@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from scipy.cluster.vq import vq
 
 from data_gen.signature import Array, Arrays
@@ -34,15 +35,16 @@ class Familiarity:
         matrix = np.zeros((regimes, width, len(owner)))
         for index, group in enumerate(groups):
             matrix[np.ix_(range(regimes), group, owner == index)] = state[f"whitening.{index}"]
-        self._shift = (self.centres[:, None] @ matrix).ravel()
-        self._matrix = np.concatenate(matrix, 1)
-        self._members = np.eye(len(groups))[owner]
+        self._shift = torch.from_numpy(-(self.centres[:, None] @ matrix).ravel())
+        self._matrix = torch.from_numpy(np.concatenate(matrix, 1))
+        self._starts = np.searchsorted(owner, range(len(groups)))
 
     def squared_distances(self, rows: Array) -> Array:
         """[rows, regimes, groups], for [rows, features]."""
-        whitened = rows @ self._matrix - self._shift
-        squares = np.square(whitened, out=whitened).reshape(-1, len(self._members))
-        return (squares @ self._members).reshape(len(rows), len(self.centres), -1)
+        # NumPy's product would wake a second pool of threads, which then spin against torch's.
+        whitened = torch.addmm(self._shift, torch.from_numpy(rows), self._matrix).numpy()
+        squares = np.square(whitened, out=whitened).reshape(len(rows), len(self.centres), -1)
+        return np.add.reduceat(squares, self._starts, 2)
 
     def novelty(self, rows: Array) -> Array:
         return np.sqrt(self.squared_distances(rows).max(2).min(1))

@@ -15,7 +15,6 @@ from models.trust import summary
 from models.trust.guard import EVIDENCE
 from models.trust.ranges import is_field
 
-MISFIT = "~misfit"
 MAX_CHANNELS = 4
 """A variable with more components, such as a history of frames, is described in this many runs."""
 
@@ -31,7 +30,11 @@ class Group(NamedTuple):
 
 
 class Observer:
-    """The part that runs on the device, in the same pass as the prediction."""
+    """The part that runs on the device, in the same pass as the prediction.
+
+    It gives one array, as each costs a copy from a GPU: the summaries of every channel of every
+    field, with the equation's misfit as a last column if it has one.
+    """
 
     def __init__(
         self, signature: Signature, units: Arrays, equation: Equation | None, device: torch.device
@@ -41,23 +44,28 @@ class Observer:
         self.equation = equation
         self.fields = []
         for name, (mean, spread, logarithmic) in units.items():
-            shape = (-1, *[1] * len(self.periodic))
-            # Subtracting first keeps the digits of a small variation about a large mean.
-            constants = (torch.tensor(x, device=device).view(shape) for x in (mean, spread))
-            self.fields.append((name, len(mean), *constants, bool(logarithmic[0])))
+            affine = torch.tensor(np.array([-mean / spread, 1 / spread]), device=device)
+            shift, scale = affine.view(2, -1, *[1] * len(self.periodic))
+            self.fields.append((name, shift, scale, bool(logarithmic[0])))
 
     def __call__(self, values: Tensors) -> Tensors:
         channels = []
-        for name, components, mean, spread, logarithmic in self.fields:
-            field = values[name]
+        for name, shift, scale, logarithmic in self.fields:
+            field = values[name].clamp(min=1e-37).log() if logarithmic else values[name]
             count, grid = field.shape[0], field.shape[-len(self.periodic) :]
-            field = field.clamp(min=1e-37).log() if logarithmic else field
-            if components > 1:
-                field = field.reshape(count, -1, components, *grid)
-            channels.append(((field - mean) / spread).reshape(count, -1, *grid))
-        results = {EVIDENCE: summary.summarise(torch.cat(channels, 1), self.periodic)}
+            field = torch.addcmul(shift, field.reshape(count, -1, len(shift), *grid), scale)
+            channels.append(field.flatten(1, 2))
+        parts = summary.summarise(torch.cat(channels, 1).contiguous(), self.periodic)
         misfit = self.equation.misfit(values, values) if self.equation else None
-        return results if misfit is None else results | {MISFIT: misfit}
+        if misfit is not None:
+            parts.append(misfit.view(-1, 1, 1).expand_as(parts[1]))
+        return {EVIDENCE: torch.cat(parts, 2)}
+
+    def misfit(self, values: Tensors) -> Tensors:
+        """The misfit alone."""
+        misfit = self.equation.misfit(values, values) if self.equation else None
+        assert misfit is not None
+        return {EVIDENCE: misfit}
 
 
 def fit_units(signature: Signature, chunks: Iterable[Tensors]) -> Arrays:
@@ -110,15 +118,17 @@ class Features:
         starts = range(0, self.field_width, self.summary.size)
         return [start + column for column in columns for start in starts]
 
+    def misfits(self, results: Arrays) -> Array | None:
+        evidence = results[EVIDENCE]
+        return evidence[:, 0, -1] if evidence.shape[2] > self.summary.size else None
+
     def rows(self, results: Arrays, positions: Array, steps: int) -> Array:
         """[samples, steps, width], with energies not yet in logarithms."""
-        evidence = results[EVIDENCE].astype(np.float64)
+        evidence = results[EVIDENCE][..., : self.summary.size].astype(np.float64)
         count, _, size = evidence.shape
         if steps > 1:
-            parts = [
-                np.broadcast_to(evidence[:, None, : self.input_channels], self._shape(count, steps))
-            ]
             start = self.input_channels
+            parts = [evidence[:, None, :start].repeat(steps, 1)]
             for channels in self.outputs.values():
                 frames = evidence[:, start : start + steps * channels]
                 parts.append(frames.reshape(count, steps, channels, size))
@@ -141,9 +151,6 @@ class Features:
         parts = [earlier[EVIDENCE][:, : self.input_channels], *(x for pair in pairs for x in pair)]
         numbers = {name: np.concatenate([earlier[name], latest[name]], 1) for name in self.numbers}
         return numbers | {EVIDENCE: np.concatenate(parts, 1)}
-
-    def _shape(self, count: int, steps: int) -> tuple[int, ...]:
-        return count, steps, self.input_channels, self.summary.size
 
     def _groups(self) -> list[Group]:
         where, groups = self.summary, []

@@ -12,8 +12,8 @@ from data_gen.signature import Array, Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.engine import Engine
-from models.trust.features import MISFIT, Features, Observer
-from models.trust.guard import UNBOUNDED, Guard, Verdict, raised
+from models.trust.features import Features, Observer
+from models.trust.guard import EVIDENCE, UNBOUNDED, Guard, Verdict, raised
 from models.trust.profile import Profile
 from models.trust.ranges import Range, Ranges
 from models.trust.reasons import explain, grid_text
@@ -34,6 +34,7 @@ class GridGuard(Guard):
         units = {name: state[f"units.{name}"] for name in features.inputs | features.outputs}
         checked = equation if self.signature.default_steps is None else None
         self.observer = Observer(self.signature, units, checked, engine.device)
+        self._misfit = self.observer.misfit
         self.profiles = {
             tuple(map(int, name.split("×"))): Profile(features, _under(state, name))
             for name in (key.removesuffix(".levels") for key in state if key.endswith(".levels"))
@@ -42,21 +43,22 @@ class GridGuard(Guard):
         self.working_grid: Grid | None = getattr(engine.surrogate, "working_grid", None)
 
     def run(self, batch: Batch) -> Arrays:
-        return self.engine.predict(batch.inputs, batch.steps, self.observer)
+        profile = self._profile(self.grid_of(batch.inputs))
+        observer = self._misfit if profile and profile.check.exact else self.observer
+        return self.engine.predict(batch.inputs, batch.steps, observer)
 
     def judge(self, batch: Batch, results: Arrays) -> Verdict:
         grid = self.grid_of(batch.inputs)
-        with np.errstate(all="ignore"):
-            if grid in self.profiles:
-                return self._judge(self.profiles[grid], batch, results)
-            if stand_in := self._stand_in(grid):
-                return self._judge(self.profiles[stand_in], batch, results)
-            home = min(self.profiles, key=lambda known: _separation(known, grid))
-            return self._judge_from(home, batch, results)
+        profile = self._profile(grid)
+        if profile and profile.check.exact:
+            return self._judge_exactly(profile, batch, results)
+        if profile:
+            return self._judge(profile, batch, results)
+        home = min(self.profiles, key=lambda known: _separation(known, grid))
+        return self._judge_from(home, batch, results)
 
     def streams(self, batch: Batch) -> bool:
-        grid = self.grid_of(batch.inputs)
-        return grid in self.profiles or self._stand_in(grid) is not None
+        return self._profile(self.grid_of(batch.inputs)) is not None
 
     def extended(self, earlier: Arrays, latest: Arrays) -> Arrays:
         return self.features.joined(earlier, latest)
@@ -66,28 +68,44 @@ class GridGuard(Guard):
             return inputs[name].shape[-len(self.observer.periodic) :]
         return self.signature.grid
 
-    def _stand_in(self, grid: Grid) -> Grid | None:
-        """The finest calibrated grid between the working grid and this one.
+    def _profile(self, grid: Grid) -> Profile | None:
+        """This grid's, or that of the finest calibrated grid between the working grid and it.
 
         Calibration there has seen what going down to the working grid and back costs.
         """
-        if self.working_grid is None:
-            return None
+        if grid in self.profiles or self.working_grid is None:
+            return self.profiles.get(grid)
         sizes = list(zip(self.working_grid, grid, strict=True))
-        between = (
+        between = [
             known
             for known in self.profiles
             if all(low < size <= high for size, (low, high) in zip(known, sizes, strict=True))
-        )
-        return max(between, key=math.prod, default=None)
+        ]
+        return self.profiles[max(between, key=math.prod)] if between else None
 
+    def _judge_exactly(self, profile: Profile, batch: Batch, results: Arrays) -> Verdict:
+        """As `_judge`, from the misfit alone. Only the samples that fail it are summarised."""
+        misfits = results[EVIDENCE]
+        verdict = Verdict(profile.exact_bounds(misfits), [""] * len(misfits))
+        if all(misfit <= profile.check.usual for misfit in misfits.tolist()):
+            return verdict
+        samples = np.flatnonzero(~(misfits <= profile.check.usual))
+        values = {name: x[samples] for name, x in (batch.inputs | results).items()}
+        with torch.inference_mode():
+            evidence = to_arrays(self.observer(to_tensors(values, self.engine.device)))
+        verdict.bounds[samples], reasons = self._judge(profile, batch[samples], values | evidence)
+        for index, reason in zip(samples, reasons, strict=True):
+            verdict.reasons[index] = reason
+        return verdict
+
+    @np.errstate(all="ignore")
     def _judge(self, profile: Profile, batch: Batch, results: Arrays) -> Verdict:
         count, inputs = len(batch), batch.inputs
         positions = self.ranges.positions(inputs)
         rows = profile.scaled(self.features.rows(results, positions, batch.steps or 1))
-        misfits = results.get(MISFIT)
+        misfits = self.features.misfits(results)
         bounds, reasons = profile.bounds(rows, misfits), [""] * count
-        novelty = profile.novelty(rows)
+        novelty = profile.novelty(rows, misfits)
         outside = self.ranges.outside(inputs, positions)
         # Written so that NaN takes the slow path too.
         if not outside and novelty.max() <= 1 and bounds.max() <= 1:
@@ -101,6 +119,7 @@ class GridGuard(Guard):
             novelty[index] = np.maximum(novelty[index], distance)
         return Verdict(raised(bounds, novelty), reasons)
 
+    @np.errstate(all="ignore")
     def _judge_from(self, home: Grid, batch: Batch, results: Arrays) -> Verdict:
         """For a grid that calibration says nothing about: predict on `home` too, and compare.
 
@@ -110,7 +129,7 @@ class GridGuard(Guard):
         grid, profile = self.grid_of(batch.inputs), self.profiles[home]
         moved = Batch(self._on(home, batch.inputs), batch.steps)
         reference = self.run(moved)
-        bounds, reasons = self._judge(profile, moved, reference)
+        bounds, reasons = self.judge(moved, reference)
         outputs = {variable.name: results[variable.name] for variable in self.signature.outputs}
         expected = self._on(grid, {name: reference[name] for name in outputs})
         resolved = [max(2, 2 * min(sizes) // 3) for sizes in zip(grid, home, strict=True)]

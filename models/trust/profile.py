@@ -1,5 +1,6 @@
 """What is known about a model's error on one grid, and the bound that follows from it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,17 @@ class Observed(NamedTuple):
         return Observed(self.rows[samples], misfits, self.errors[samples])
 
 
+class Check(NamedTuple):
+    """How the equation's misfit enters the bound: as a factor (misfit + floor) ** slope."""
+
+    slope: float = 0.0
+    floor: float = 0.0
+    usual: float = 0.0
+    """The highest misfit of ordinary samples; 0 if there is no misfit that suits the data."""
+    exact: float = False
+    """Whether the misfit is the error itself. The floor is then what the grid hides from it."""
+
+
 class Profile:
     """The logarithm of the bound is a linear estimate from the features, plus a level per step."""
 
@@ -40,7 +52,7 @@ class Profile:
         self.familiarity = Familiarity([group.columns for group in features.groups], state)
         self.floors, self.slopes, self.levels = state["floors"], state["slopes"], state["levels"]
         self.lowest, self.growth = state["limits"].tolist()
-        self.misfit_slope, self.misfit_floor, self.usual_misfit = state["misfit"].tolist()
+        self.check = Check(*state["check"].tolist())
         self.horizon = len(self.levels)
 
     def scaled(self, rows: Array) -> Array:
@@ -49,81 +61,83 @@ class Profile:
     def bounds(self, scaled: Array, misfits: Array | None) -> Array:
         """[samples, steps], for samples that are familiar."""
         steps = scaled.shape[1]
-        logs = scaled[:, : self.horizon] @ self.slopes + self.levels[:steps]
-        if misfits is None or not self.usual_misfit:
-            bounds = np.exp(np.maximum(logs, self.lowest))
-        else:
-            misfits = misfits[:, None]
-            bounds = np.exp(logs) * (misfits + self.misfit_floor) ** self.misfit_slope
-            bounds = np.maximum(bounds, np.exp(self.lowest))
-            bounds += MISFIT_WEIGHT * np.maximum(misfits - self.usual_misfit, 0)
-        return bounds if steps == 1 else self._growing(bounds, steps)
+        bounds = np.exp(np.vecdot(scaled[:, : self.horizon], self.slopes) + self.levels[:steps])
+        if misfits is None or not self.check.usual:
+            bounds = np.maximum(bounds, self.lowest)
+            return bounds if steps == 1 else self._growing(bounds, steps)
+        misfits = misfits[:, None]
+        bounds = np.maximum(bounds * (misfits + self.check.floor) ** self.check.slope, self.lowest)
+        if self.check.exact:
+            return bounds
+        return bounds + MISFIT_WEIGHT * np.maximum(misfits - self.check.usual, 0)
+
+    def exact_bounds(self, misfits: Array) -> Array:
+        """`bounds` with no need of the features, if the check is exact."""
+        return (misfits[:, None] + self.check.floor) * math.exp(self.levels[0])
+
+    def novelty(self, scaled: Array, misfits: Array | None) -> Array:
+        """[samples, steps]: the greatest so far. An answer that is known to be good has none."""
+        novelty = self.familiarity.novelty(scaled.reshape(-1, scaled.shape[2]))
+        if self.check.exact and misfits is not None:
+            novelty[misfits <= self.check.usual] = 0
+        return np.maximum.accumulate(novelty.reshape(len(scaled), -1), axis=1)
 
     def replay(self, observed: Observed) -> Array:
         """The bounds that these samples get, unfamiliar or not."""
-        scaled = self.scaled(observed.rows)
-        return raised(self.bounds(scaled, observed.misfits), self.novelty(scaled))
-
-    def novelty(self, scaled: Array) -> Array:
-        """[samples, steps]: the greatest so far."""
-        novelty = self.familiarity.novelty(scaled.reshape(-1, scaled.shape[2]))
-        return np.maximum.accumulate(novelty.reshape(len(scaled), -1), axis=1)
+        scaled, misfits = self.scaled(observed.rows), observed.misfits
+        return raised(self.bounds(scaled, misfits), self.novelty(scaled, misfits))
 
     def _growing(self, bounds: Array, steps: int) -> Array:
         if steps > self.horizon:
             last, beyond = bounds[:, -1:], np.arange(1, steps - self.horizon + 1)
             factor = np.maximum(np.exp(self.growth * beyond), 1 + beyond / self.horizon)
             bounds = np.hstack([bounds, np.minimum(last * factor, np.maximum(last, SATURATION))])
-        rise = (1 + np.arange(steps)) ** 0.05
+        rise = (1 + np.arange(steps)) ** 0.02
         return np.maximum.accumulate(bounds / rise, axis=1) * rise
 
 
 def fit_profile(
-    features: Features, held_out: Observed, parts: conformal.Parts, training: Observed | None
+    features: Features, held_out: Observed, training: Observed | None, exact: bool
 ) -> Arrays:
     """The state of a `Profile`. Only the conformal part of `held_out` sets the levels."""
+    parts = conformal.split(len(held_out.rows))
     unchecked = held_out.take(np.concatenate([parts.fitting, parts.conformal]))
     seen = unchecked.rows if training is None else np.concatenate([unchecked.rows, training.rows])
     # Changes much smaller than the model's own error are harmless, and may be rounding.
     error = float(np.clip(np.median(unchecked.errors[:, 0]), 1e-4, 0.03))
     floors = _floors(features, seen, error)
     seen = _scaled(seen, floors, features.energies)
-    resolution = np.where(features.energies, 0.05, error / 2)
-    numbers = seen[..., features.field_width :]
-    resolution[features.field_width :] = 0.01 * np.maximum(
-        numbers.std((0, 1)), _sizes(numbers, error)
-    )
+    resolution = _resolution(features, seen, error)
     telling = np.ones(features.width, bool)
     telling[features.each(features.summary.shape)] = False
     state = fit_familiarity(seen, [g.columns for g in features.groups], resolution, telling)
-
-    misfit = _misfit_levels(unchecked.misfits)
+    check = _check(unchecked, exact)
 
     def design(part: Observed) -> Array:
-        scaled = _scaled(part.rows, floors, features.energies)
-        last = np.zeros(len(scaled))
-        if part.misfits is not None and misfit[1]:
-            last = conformal.logarithm(part.misfits + misfit[0])
-        return np.concatenate(
-            [scaled, np.broadcast_to(last[:, None, None], (*scaled.shape[:2], 1))], 2
-        )
+        """The scaled features, then the logarithm of the misfit."""
+        scaled = np.pad(_scaled(part.rows, floors, features.energies), [(0, 0), (0, 0), (0, 1)])
+        if part.misfits is not None and check.usual:
+            scaled[..., -1] = conformal.logarithm(part.misfits + check.floor)[:, None]
+        return scaled
 
     teacher = held_out.take(parts.fitting) if len(parts.fitting) or training is None else training
-    slopes = np.zeros(features.width + 1)
-    if len(teacher.rows) >= MIN_FITTING:
+    slopes = np.append(np.zeros(features.width), check.slope)
+    if len(teacher.rows) >= MIN_FITTING and not check.exact:
         used, spread = np.append(telling, True), np.append(resolution, 1e-3)
         logs = conformal.logarithm(teacher.errors)
         slopes[used] = _ridge(design(teacher)[..., used], logs, spread[used])
     judged = held_out.take(parts.conformal)
     logs, estimates = conformal.logarithm(judged.errors), design(judged) @ slopes
     levels = conformal.upper_level(logs - estimates)
+    # A linear estimate is not to be believed below anything that it has been tested on.
+    lowest = 0.0 if check.exact else np.exp((estimates + levels).min())
     growth = np.quantile(logs[:, -1] - logs[:, -2], 0.9) if logs.shape[1] > 1 else 0.3
     return state | {
         "floors": floors,
         "slopes": slopes[:-1],
         "levels": levels,
-        "limits": np.array([(estimates + levels).min(), np.clip(growth, 0, 0.5)]),
-        "misfit": np.array([slopes[-1], *misfit]),
+        "limits": np.array([lowest, np.clip(growth, 0, 0.5)]),
+        "check": np.array(check._replace(slope=slopes[-1])),
     }
 
 
@@ -131,8 +145,13 @@ def _scaled(rows: Array, floors: Array, energies: Array) -> Array:
     return np.where(energies, np.log(np.abs(rows) + floors), rows)
 
 
-def _sizes(numbers: Array, error: float) -> Array:
-    return error * np.abs(numbers).max((0, 1), initial=0.0) + 1e-30
+def _resolution(features: Features, scaled: Array, error: float) -> Array:
+    """The smallest difference in each feature that counts."""
+    resolution = np.where(features.energies, 0.05, error / 2)
+    numbers = scaled[..., features.field_width :]
+    size = np.maximum(numbers.std((0, 1)), np.abs(numbers).max((0, 1)) * error)
+    resolution[features.field_width :] = 0.01 * size + 1e-30
+    return resolution
 
 
 def _floors(features: Features, rows: Array, error: float) -> Array:
@@ -146,13 +165,17 @@ def _floors(features: Features, rows: Array, error: float) -> Array:
     return floors
 
 
-def _misfit_levels(misfits: Array | None) -> tuple[float, float]:
-    """A floor for logarithms, and the highest usual misfit; 0 if it does not suit this data."""
-    if misfits is None or np.isfinite(misfits).mean() < 0.998:
-        return 0.0, 0.0
-    finite = misfits[np.isfinite(misfits)]
-    margin = 1 + 20 / len(finite)
-    return 0.1 * float(np.median(finite)) + 1e-9, margin * float(np.quantile(finite, 0.995))
+def _check(observed: Observed, exact: bool) -> Check:
+    if observed.misfits is None or np.isfinite(observed.misfits).mean() < 0.998:
+        return Check()
+    finite = np.isfinite(observed.misfits)
+    misfits, errors = observed.misfits[finite], observed.errors[finite, 0]
+    floor = 0.1 * float(np.median(misfits)) + 1e-9
+    usual = (1 + 20 / len(misfits)) * float(np.quantile(misfits, 0.995))
+    # A misfit well over the true error is not measuring it, as on a grid too coarse for the check.
+    if not exact or np.median(misfits) > 2 * np.median(errors):
+        return Check(0.0, floor, usual)
+    return Check(1.0, floor + max(0.0, float(np.median(errors - misfits))), usual, True)
 
 
 def _ridge(design: Array, targets: Array, resolution: Array) -> Array:

@@ -42,20 +42,21 @@ def columns(periodic: tuple[bool, ...]) -> Columns:
     return Columns(range(1, signed), range(signed, signed + 2), range(signed + 2, total), total)
 
 
-def summarise(fields: torch.Tensor, periodic: tuple[bool, ...]) -> torch.Tensor:
-    """[samples, channels, *grid] to [samples, channels, statistics]."""
-    grid = tuple(fields.shape[2:])
-    plan = _plan(periodic, grid, fields.device)
-    flat = fields.view(-1, math.prod(grid))
+def summarise(fields: torch.Tensor, periodic: tuple[bool, ...]) -> list[torch.Tensor]:
+    """[samples, channels, *grid] to parts that join into [samples, channels, statistics]."""
+    count, channels, *grid = fields.shape
+    plan = _plan(periodic, tuple(grid), fields.device)
+    flat = fields.view(count, channels, -1)
     modes = fields.view(-1, grid[-1]) @ plan.last
     for axis, matrix in reversed(list(enumerate(plan.others))):
         modes = modes.view(-1, grid[axis], len(matrix) ** (len(grid) - 1 - axis))
         modes = torch.bmm(matrix.expand(len(modes), -1, -1), modes)
-    modes = modes.view(len(flat), -1)
+    modes = modes.view(count, channels, -1)
     # A norm would be one call fewer, but loses digits that the energy left over needs.
-    energies = torch.addmm((flat * flat).sum(1, True) * plan.whole, modes * modes, plan.bands)
-    parts = [modes.index_select(1, plan.signed), flat.amin(1, True), flat.amax(1, True), energies]
-    return torch.cat(parts, 1).view(*fields.shape[:2], -1)
+    energies = torch.addcmul((modes * modes) @ plan.bands, (flat * flat).sum(2, True), plan.whole)
+    # One pass is one kernel on a GPU, but is not vectorised on a CPU.
+    low, high = flat.aminmax(dim=2) if flat.is_cuda else (flat.amin(2), flat.amax(2))
+    return [modes.index_select(2, plan.signed), low[..., None], high[..., None], energies]
 
 
 class _Plan(NamedTuple):
