@@ -3,27 +3,24 @@
 Nothing waits for a batch to fill. Batches form from the requests that came during the last pass.
 """
 
+import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections.abc import Awaitable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from app.capacity import measure
 from app.errors import EngineFailed, Overloaded
 from app.logs import log, log_failure
 from app.metrics import Metrics
 from app.served import Served
 from data_gen.errors import FieldcastError
-from data_gen.validation import Batch, cells
+from data_gen.validation import Batch
 from models.predictor import Prediction
-
-T = TypeVar("T")
 
 PASS_SECONDS = 0.05
 """Batches are merged or split to take about this long, so that no request holds up the others."""
@@ -38,10 +35,11 @@ class Ticket:
 
     model: Served
     batch: Batch
+    count: int
     sample_cells: int
     cost: float
     """The seconds that it adds to the backlog."""
-    future: "Future[Prediction]" = field(default_factory=Future)
+    future: "asyncio.Future[Prediction]"
     since: float = field(default_factory=time.perf_counter)
     taken: int = 0
     parts: dict[int, Prediction] = field(default_factory=dict)
@@ -49,6 +47,7 @@ class Ticket:
 
 
 Share = tuple[Ticket, slice]
+Outcome = tuple[Ticket, Prediction | FieldcastError]
 Queues = dict[Hashable, deque[Ticket]]
 
 
@@ -66,6 +65,7 @@ class Batcher:
         self._stopping = False
 
     def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
         for worker in self.workers:
             worker.start()
 
@@ -73,16 +73,17 @@ class Batcher:
         if self.backlog > self.max_wait:
             raise Overloaded("The engine has all the work it can take.", self.backlog / 2)
 
-    def submit(self, model: Served, batch: Batch, background: bool = False) -> "Future[Prediction]":
+    def submit(self, model: Served, batch: Batch, background: bool) -> Awaitable[Prediction]:
         """The surrogate's estimate. Cancelling the future drops the samples not yet begun."""
-        sample_cells = cells(model.signature, batch.inputs, batch.steps) // len(batch)
+        extent = measure(model.signature, batch)
+        count, sample_cells = len(batch), extent.inputs + extent.outputs
         cost = 0.0
         if not background:
             # A long request takes turns with the others, so alone it must not shut them out.
-            seconds = len(batch) * sample_cells * model.seconds_per_cell / len(self.workers)
+            seconds = count * sample_cells * model.seconds_per_cell / len(self.workers)
             cost = min(seconds, self.max_wait / 4)
-        ticket = Ticket(model, batch, sample_cells, cost)
-        key = (model, batch.steps, *(value.shape[1:] for value in batch.inputs.values()))
+        ticket = Ticket(model, batch, count, sample_cells, cost, self._loop.create_future())
+        key = (model, batch.steps, extent.shapes)
         with self._changed:
             queues = self._background if background else self._interactive
             queues.setdefault(key, deque()).append(ticket)
@@ -90,15 +91,6 @@ class Batcher:
             self.backlog += cost
             self._changed.notify_all()
         return ticket.future
-
-    def on_each_device(self, function: Callable[[torch.device], T]) -> list[T]:
-        """Run between passes, as a GPU cannot capture a graph while its engine is at work."""
-        futures: list[Future[T]] = [Future() for _ in self.workers]
-        with self._changed:
-            for worker, future in zip(self.workers, futures, strict=True):
-                worker.errands.append((function, future))
-            self._changed.notify_all()
-        return [future.result() for future in futures]
 
     def fault(self) -> str | None:
         """Why no device can work, if none can."""
@@ -113,11 +105,9 @@ class Batcher:
             worker.join()
 
     def next_pass(self, worker: "Worker") -> list[Share] | None:
-        """Wait for samples to run. Empty means that the worker has something else to do."""
+        """Wait for samples to run. Empty means that a broken device is due another probe."""
         with self._changed:
             while not self._stopping:
-                if worker.errands:
-                    return []
                 # A broken device leaves the work to the others, if there are any.
                 if worker.suspect is None or self.fault():
                     shares = self._take(self._interactive) or self._take(self._background)
@@ -127,15 +117,19 @@ class Batcher:
                     return []
         return None
 
-    def deliver(self, ticket: Ticket, samples: slice, part: Prediction) -> None:
+    def collect(self, ticket: Ticket, samples: slice, part: Prediction) -> Prediction | None:
+        """The ticket's whole answer, if this was the last part of it."""
         with self._changed:
+            # A pass that fails after this point is run again.
+            ticket.answered += 0 if samples.start in ticket.parts else samples.stop - samples.start
             ticket.parts[samples.start] = part
-            ticket.answered += len(part)
-            if ticket.answered < len(ticket.batch):
-                return
-        whole = join_predictions([ticket.parts[start] for start in sorted(ticket.parts)])
-        with suppress(InvalidStateError):
-            ticket.future.set_result(whole)
+            if ticket.answered < ticket.count:
+                return None
+        return join_predictions([ticket.parts[start] for start in sorted(ticket.parts)])
+
+    def resolve(self, outcomes: list[Outcome]) -> None:
+        """Wakes the event loop once for a whole pass."""
+        self._loop.call_soon_threadsafe(_resolve, outcomes)
 
     def _take(self, queues: Queues) -> list[Share]:
         """Queues take turns, and so do the requests that need more than one pass."""
@@ -148,11 +142,11 @@ class Batcher:
             while queue and room:
                 ticket = queue.popleft()
                 if not ticket.future.done():
-                    count = min(room, len(ticket.batch) - ticket.taken)
+                    count = min(room, ticket.count - ticket.taken)
                     shares.append((ticket, slice(ticket.taken, ticket.taken + count)))
                     ticket.taken += count
                     room -= count
-                    if ticket.taken < len(ticket.batch):
+                    if ticket.taken < ticket.count:
                         queue.append(ticket)
                         break
                 self.waiting -= 1
@@ -163,7 +157,7 @@ class Batcher:
 
 
 class Worker(threading.Thread):
-    """The only thread that calls one device's engines. No failure ends it."""
+    """Runs one device's passes. No failure ends it."""
 
     def __init__(self, batcher: Batcher, index: int, device: torch.device) -> None:
         super().__init__(name=f"engine-{index}", daemon=True)
@@ -171,7 +165,6 @@ class Worker(threading.Thread):
         self.metrics = batcher.metrics
         self.index = index
         self.device = device
-        self.errands: deque[tuple[Callable[[torch.device], Any], Future[Any]]] = deque()
         self.suspect: Served | None = None
         """A model that cannot even answer its own example here."""
         self._busy_since: float | None = None
@@ -189,21 +182,12 @@ class Worker(threading.Thread):
             torch.cuda.set_device(self.device)
         while (shares := self.batcher.next_pass(self)) is not None:
             self._busy_since = time.perf_counter()
-            self._run_errands()
             if shares and self._run_apart_on_failure(shares):
                 self._probe(shares[0][0].model)
             elif self.suspect:
                 self._probe(self.suspect)
             self._busy_since = None
             del shares  # An idle worker must not keep the last requests' arrays alive.
-
-    def _run_errands(self) -> None:
-        while self.errands:
-            function, future = self.errands.popleft()
-            try:
-                future.set_result(function(self.device))
-            except Exception as error:
-                future.set_exception(error)
 
     def _run_apart_on_failure(self, shares: list[Share]) -> bool:
         """Answer each share or fail its request. True if the engine itself failed on one."""
@@ -215,25 +199,26 @@ class Worker(threading.Thread):
             failure = self._translate(error, shares[0][0].model)
         if len(shares) > 1:
             return sum(self._run_apart_on_failure([share]) for share in shares) > 0
-        with suppress(InvalidStateError):
-            shares[0][0].future.set_exception(failure)
+        self.batcher.resolve([(shares[0][0], failure)])
         return isinstance(failure, EngineFailed)
 
     def _run(self, shares: list[Share]) -> None:
         first = shares[0][0]
-        batch = _join_batches([ticket.batch[samples] for ticket, samples in shares])
+        batch = _join_batches(shares)
         began = time.perf_counter()
         estimate = first.model.predictors[self.index].estimate(batch)
         seconds = time.perf_counter() - began
         first.model.observe(seconds, len(batch) * first.sample_cells)
         self.metrics.batch_size.labels(first.model.name).observe(len(batch))
         self.metrics.engine_seconds.labels(self.device).inc(seconds)
-        stop = 0
+        stop, finished = 0, list[Outcome]()
         for ticket, samples in shares:
             if samples.start == 0:
                 self.metrics.waits.observe(began - ticket.since)
             start, stop = stop, stop + samples.stop - samples.start
-            self.batcher.deliver(ticket, samples, estimate[start:stop])
+            if whole := self.batcher.collect(ticket, samples, estimate[start:stop]):
+                finished.append((ticket, whole))
+        self.batcher.resolve(finished)
 
     def _translate(self, error: Exception, model: Served) -> FieldcastError:
         if isinstance(error, FieldcastError):
@@ -256,6 +241,16 @@ class Worker(threading.Thread):
         self.suspect = suspect
 
 
+def _resolve(outcomes: list[Outcome]) -> None:
+    for ticket, outcome in outcomes:
+        if ticket.future.done():
+            continue
+        if isinstance(outcome, Prediction):
+            ticket.future.set_result(outcome)
+        else:
+            ticket.future.set_exception(outcome)
+
+
 def join_predictions(parts: list[Prediction]) -> Prediction:
     if len(parts) == 1:
         return parts[0]
@@ -267,9 +262,12 @@ def join_predictions(parts: list[Prediction]) -> Prediction:
     )
 
 
-def _join_batches(parts: list[Batch]) -> Batch:
-    if len(parts) == 1:
-        return parts[0]
-    names = parts[0].inputs
-    inputs = {name: np.concatenate([part.inputs[name] for part in parts]) for name in names}
-    return Batch(inputs, parts[0].steps)
+def _join_batches(shares: list[Share]) -> Batch:
+    first, samples = shares[0]
+    if len(shares) == 1:
+        return first.batch[samples]
+    inputs = {
+        name: np.concatenate([ticket.batch.inputs[name][samples] for ticket, samples in shares])
+        for name in first.batch.inputs
+    }
+    return Batch(inputs, first.batch.steps)

@@ -1,21 +1,25 @@
 """What a server can hold at once: devices, memory, and threads for slow work."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 import torch
 
 from app.errors import Overloaded
+from data_gen.signature import Signature
 from data_gen.tensors import pick_device
+from data_gen.validation import Batch
 
 T = TypeVar("T")
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_extents: dict[object, tuple["Extent", Signature]] = {}
 
 
 def find_devices(name: str) -> list[torch.device]:
@@ -35,6 +39,34 @@ def usable_memory(device: torch.device) -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
     return min(limits)
+
+
+class Extent(NamedTuple):
+    """The size of one sample of a batch."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    inputs: int
+    outputs: int
+    """How many numbers its inputs and its answer hold."""
+    nodes: int
+    """Of its grid."""
+
+
+def measure(signature: Signature, batch: Batch) -> Extent:
+    """Remembered, as each stage of each request asks, and hashing a signature is slow."""
+    shapes = tuple([value.shape[1:] for value in batch.inputs.values()])
+    key = (id(signature), batch.steps, shapes)
+    known = _extents.get(key)
+    if known is None:
+        sizes = signature.sizes(batch.inputs)
+        outputs = signature.output_shapes(batch.inputs, batch.steps).values()
+        nodes = math.prod(sizes[axis.name] for axis in signature.space)
+        extent = Extent(shapes, sum(map(math.prod, shapes)), sum(map(math.prod, outputs)), nodes)
+        if len(_extents) >= 256:
+            _extents.clear()
+        # The signature is kept, so that its id is not given to another.
+        known = _extents[key] = (extent, signature)
+    return known[0]
 
 
 class MemoryBudget:

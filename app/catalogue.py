@@ -2,10 +2,12 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from app.batching import Batcher
+import torch
+
 from app.errors import NotFound
 from app.logs import log
 from app.served import Prepared, Served
@@ -22,9 +24,9 @@ Stamp = list[tuple[Path, int, int, int]]
 class Catalogue:
     """Only one thread may refresh it. Its tables are replaced whole, so readers need no lock."""
 
-    def __init__(self, settings: ServerSettings, batcher: Batcher) -> None:
+    def __init__(self, settings: ServerSettings, devices: list[torch.device]) -> None:
         self.settings = settings
-        self.batcher = batcher
+        self.devices = devices
         self.models: dict[str, Served] = {}
         self.failed: dict[str, str] = {}
         self._stamps: dict[str, Stamp] = {}
@@ -42,9 +44,14 @@ class Catalogue:
         raise NotFound(f"There is no model {name[:80]!r}. Being served: {known}.", model=name[:80])
 
     def load(self, name: str, folder: Path) -> Served:
-        """Load and warm a bundle, without offering it."""
-        prepared = self.batcher.on_each_device(partial(Prepared.on, Bundle.load(folder)))
-        return Served(name, prepared)
+        """Load and warm a bundle, without offering it or pausing the engine."""
+        # torch keeps a team of threads for each thread that has used it, so these do not stay.
+        with ThreadPoolExecutor(len(self.devices), "load") as pool:
+            bundle = pool.submit(Bundle.load, folder).result()
+            known = self.models.get(name)
+            if known is not None and known.version == bundle.version:
+                return known
+            return Served(name, list(pool.map(partial(Prepared.on, bundle), self.devices)))
 
     def watch(self) -> None:
         """Go on refreshing, on a thread, until closed."""

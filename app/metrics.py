@@ -1,5 +1,7 @@
 """What a server tells Prometheus."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
@@ -12,6 +14,8 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self.labelled = cache(lambda metric, *labels: metric.labels(*labels))
+        """The same as `labels`, without its checks and its lock."""
         self.requests = self._counter("requests", "Answered requests.", "route", "status")
         self.latency = self._histogram("request_seconds", "Time to answer.", SECONDS, "route")
         self.waits = self._histogram("queue_wait_seconds", "Time before the engine.", SECONDS)
@@ -30,8 +34,8 @@ class Metrics:
         self.failed_bundles = self._gauge("failed_bundles", "Bundles that did not load.")
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        self.requests.labels(route, status).inc()
-        self.latency.labels(route).observe(seconds)
+        self.labelled(self.requests, route, status).inc()
+        self.labelled(self.latency, route).observe(seconds)
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(name, text, labels, namespace="fieldcast", registry=self.registry)

@@ -21,6 +21,8 @@ class Prepared(NamedTuple):
 
     @classmethod
     def on(cls, bundle: Bundle, device: torch.device) -> "Prepared":
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         predictor = Predictor(bundle, device)
         predictor.warm()
         steps = 1 if bundle.signature.rollout else None

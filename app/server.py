@@ -3,15 +3,14 @@
 import asyncio
 import gc
 import logging
+import signal
 import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from typing import NoReturn
 
 import uvicorn
-from fastapi import FastAPI, Request
-from starlette.exceptions import HTTPException
+from fastapi import FastAPI
 
 from app import web
 from app.http.answers import Answer
@@ -65,10 +64,7 @@ def create_app(settings: ServerSettings) -> FastAPI:
                 log("stopped")
 
     routes = build_routes([*ENDPOINTS, Endpoint("GET", "/openapi.json", "", _openapi)])
-    app = FastAPI(routes=list(routes), lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    app.state.service = service
-    app.add_exception_handler(HTTPException, _leave_to_gateway)
-    app.add_middleware(Gateway, service=service, is_public=_is_public, forms=ERROR_FORMS)
+    app = Gateway(service, routes, _is_public, ERROR_FORMS, lifespan)
     web.install(app)
     return app
 
@@ -92,16 +88,19 @@ def serve(settings: ServerSettings) -> None:
             timeout_keep_alive=75,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
+        # uvicorn raises the signal again once it has drained; an orderly stop is a success.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda number, frame: sys.exit(0))
         _Server(config).run([listener])
 
 
 class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        assert sockets and isinstance(self.config.app, FastAPI)
+        assert sockets and isinstance(self.config.app, Gateway)
         # What has been loaded stays for good; a full collection through it would pause requests.
         gc.freeze()
-        service: Service = self.config.app.state.service
+        service = self.config.app.service
         host, port = sockets[0].getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         names = list(service.catalogue.models)
@@ -129,7 +128,3 @@ async def _openapi(call: Call) -> Answer:
 
 def _is_public(path: str) -> bool:
     return path in OPEN_PATHS or path == "/openapi.json" or web.is_public(path)
-
-
-async def _leave_to_gateway(request: Request, error: Exception) -> NoReturn:
-    raise error

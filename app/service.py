@@ -1,16 +1,15 @@
 """What every route, protocol and job asks for, whatever the wire format."""
 
-import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from app.batching import Batcher, join_predictions
-from app.capacity import MemoryBudget, Pool, find_devices, usable_memory
+from app.capacity import MemoryBudget, Pool, find_devices, measure, usable_memory
 from app.catalogue import Catalogue
 from app.errors import Refused, ServiceError
 from app.metrics import Metrics
@@ -42,10 +41,10 @@ class Service:
         self.metrics = metrics = Metrics()
         self.memory = MemoryBudget(int(settings.max_queue_mb * MB))
         self.batcher = Batcher(self.devices, settings.max_wait, metrics)
-        self.catalogue = Catalogue(settings, self.batcher)
+        self.catalogue = Catalogue(settings, self.devices)
         self.solvers = Pool("solver", min(4, max(2, usable_cores() // 4)), places=64)
         self.derivatives = Pool("derivatives", 1, places=64)
-        self.streams = Pool("streams", 16, places=16)
+        self.streams = Pool("streams", 16, places=64)
         self.uploads = Pool("uploads", 2, places=32)
         self.examples = Pool("examples", 2, places=256)
         self.codecs = Pool("codecs", 2, places=0)
@@ -70,7 +69,7 @@ class Service:
         self._check_grid(model.signature, batch)
         if not background:
             self.batcher.check()
-        prediction = await asyncio.wrap_future(self.batcher.submit(model, batch, background))
+        prediction = await self.batcher.submit(model, batch, background)
         doubted = model.predictor.doubted(prediction, policy)
         if doubted.any():
             if policy.fallback != "solver" or model.predictor.equation is None:
@@ -83,12 +82,12 @@ class Service:
                     seconds = self.settings.max_solver_seconds
                     prediction = await self._settle(model, batch, prediction, policy, seconds)
             self._count_fallbacks(model, prediction)
-        self.metrics.samples.labels(model.name).inc(len(batch))
+        self.metrics.labelled(self.metrics.samples, model.name).inc(len(batch))
         return prediction
 
     async def frames(
         self, model: Served, batch: Batch, policy: Policy
-    ) -> AsyncIterator[Prediction]:
+    ) -> AsyncGenerator[Prediction, None]:
         """A rollout a frame at a time. The next is not computed until it is asked for."""
         self._check_grid(model.signature, batch)
         if len(batch) > STREAM_SAMPLES:
@@ -101,7 +100,7 @@ class Service:
                 last = frame
         if last is not None:
             self._count_fallbacks(model, last)
-        self.metrics.samples.labels(model.name).inc(len(batch))
+        self.metrics.labelled(self.metrics.samples, model.name).inc(len(batch))
 
     async def solve(self, equation: Equation, signature: Signature, batch: Batch) -> Prediction:
         self._check_grid(signature, batch)
@@ -177,8 +176,7 @@ class Service:
         return parts, done
 
     def _check_grid(self, signature: Signature, batch: Batch) -> None:
-        sizes = signature.sizes(batch.inputs)
-        nodes = math.prod(sizes[axis.name] for axis in signature.space)
+        nodes = measure(signature, batch).nodes
         if nodes > (most := self.device_memory // NODE_BYTES):
             field = max(batch.inputs, key=lambda name: batch.inputs[name].size)
             expected = f"at most {most:,}, which is what this server's memory allows"
@@ -193,7 +191,7 @@ def raise_refusals(
     prediction: Prediction, batched: bool, remedy: str = "", error: type[ServiceError] = Refused
 ) -> None:
     """For an answer that has no way to mark a refused sample."""
-    refused = np.flatnonzero(prediction.source == "refused").tolist()
+    refused = [i for i, source in enumerate(prediction.source.tolist()) if source == "refused"]
     if not refused:
         return
     reason = prediction.reasons[refused[0]].rstrip(".") + "."

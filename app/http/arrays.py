@@ -1,12 +1,15 @@
 """Named arrays in and out of a request, in whichever format it speaks."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
+from app.capacity import measure
 from app.codecs import JSON, NDJSON, NPY, NPZ, Body
 from app.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
 from app.codecs.numpy_files import NPY_MAGIC, NPZ_MAGIC, read_npy, read_npz, write_npy, write_npz
@@ -15,7 +18,7 @@ from app.http.answers import Answer
 from app.http.call import Call
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Array, Arrays, Signature
-from data_gen.validation import Batch, cells, check_batch
+from data_gen.validation import Batch, check_batch
 from models.predictor import Prediction
 
 # Rough costs, which only decide what is moved off the event loop.
@@ -23,6 +26,8 @@ SECONDS_PER_BYTE = {JSON: 5e-9, NPY: 5e-10, NPZ: 1e-8}
 SECONDS_PER_NUMBER = {JSON: 4e-8, NPY: 0.0, NPZ: 6e-9}
 ANSWER_BYTES = {JSON: 20, NPY: 8, NPZ: 12, NDJSON: 8}
 """Memory per number of an answer: the engine's pieces, the whole, and its encoding."""
+
+_quoted = lru_cache(256)(quote)
 
 
 @dataclass(frozen=True)
@@ -85,14 +90,14 @@ def admit_batch(
 ) -> Batch:
     """Validate inputs, and reserve the memory that their answer will take as `media`."""
     batch = check_batch(signature, given, steps)
-    total = cells(signature, batch.inputs, batch.steps)
-    count = total - sum(value.size for value in batch.inputs.values())
+    samples = len(batch)
+    count = samples * measure(signature, batch).outputs
     if media == JSON and count > MAX_NUMBERS:
         got, expected = f"an answer of {count:,} numbers", f"at most {MAX_NUMBERS:,} in JSON"
         raise LimitError("inputs", got, expected, f"Send `Accept: {NPZ}`, or split the batch.")
     converted = sum(4 * value.size for value in given.values() if value.dtype != np.float32)
     # Each sample also has a source, a bound and perhaps a reason, however small it is.
-    call.reserve(converted + count * ANSWER_BYTES[media] + 256 * len(batch))
+    call.reserve(converted + count * ANSWER_BYTES[media] + 256 * samples)
     return batch
 
 
@@ -143,13 +148,15 @@ def worst_marks(prediction: Prediction) -> dict[str, Any]:
     sources = set(prediction.source.tolist())
     marks = {"source": next(s for s in ("refused", "solver", "surrogate") if s in sources)}
     bound = np.fmax.reduce(prediction.error_bound)
-    return marks if np.isnan(bound) else marks | {"error_bound": bound}
+    return marks if math.isnan(bound) else marks | {"error_bound": bound}
 
 
 def prediction_headers(prediction: Prediction, **labels: str) -> dict[str, str]:
     """The worst marks, beside labels such as the model's name."""
-    values = labels | worst_marks(prediction)
-    return {f"fieldcast-{k.replace('_', '-')}": quote(str(v), "+") for k, v in values.items()}
+    headers = {f"fieldcast-{name}": _quoted(value) for name, value in labels.items()}
+    for name, value in worst_marks(prediction).items():
+        headers[f"fieldcast-{name.replace('_', '-')}"] = str(value)
+    return headers
 
 
 def unbatch(values: Mapping[str, Any], batched: bool) -> dict[str, Any]:

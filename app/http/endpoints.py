@@ -41,12 +41,12 @@ class Endpoints(list[Endpoint]):
         return register
 
 
-class _Resource:
+class Resource:
     """The handlers of one path, as an ASGI application."""
 
-    def __init__(self, path: str, handlers: dict[str, Handler]) -> None:
+    def __init__(self, path: str) -> None:
         self.path = path
-        self.handlers = handlers
+        self.handlers: dict[str, Handler] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call: Call = scope["call"]
@@ -57,7 +57,7 @@ class _Resource:
 
 
 def build_routes(endpoints: list[Endpoint]) -> list[Route]:
-    paths: dict[str, dict[str, Handler]] = {}
+    resources = {endpoint.path: Resource(endpoint.path) for endpoint in endpoints}
     for endpoint in endpoints:
-        paths.setdefault(endpoint.path, {})[endpoint.method] = endpoint.handler
-    return [Route(path, _Resource(path, by), methods=list(by)) for path, by in paths.items()]
+        resources[endpoint.path].handlers[endpoint.method] = endpoint.handler
+    return [Route(path, each, methods=list(each.handlers)) for path, each in resources.items()]

@@ -6,10 +6,14 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
 
+from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.routing import Route
+from starlette.types import ASGIApp, Lifespan, Message, Receive, Scope, Send
 
 from app.http.access import Access
 from app.http.answers import Answer, Problem
@@ -26,23 +30,32 @@ ErrorForms = Mapping[str, Callable[[Problem], Answer]]
 """How errors are written under a path's first segment, where not as problem documents."""
 
 
-class Gateway:
-    """Plain ASGI middleware, which costs microseconds."""
+class Gateway(FastAPI):
+    """Requests for `routes` skip FastAPI's layers, which cost as much as a GPU's prediction."""
 
     def __init__(
-        self, app: ASGIApp, service: Service, is_public: Callable[[str], bool], forms: ErrorForms
+        self,
+        service: Service,
+        routes: list[Route],
+        is_public: Callable[[str], bool],
+        forms: ErrorForms,
+        lifespan: Lifespan[Any],
     ) -> None:
-        self.app = app
+        super().__init__(routes=[*routes], lifespan=lifespan, openapi_url=None)
+        self.router.redirect_slashes = False
+        self.add_exception_handler(HTTPException, self._answer_framework_error)
         self.service = service
         self.is_public = is_public
         self.forms = forms
         self.access = Access(service.settings)
+        self._own_routes = routes
+        self._match = lru_cache(256)(self._look_up)
         self._prefix = secrets.token_hex(4)
         self._numbers = itertools.count(1)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
+            return await super().__call__(scope, receive, send)
         scope["call"] = call = Call(self.service, scope, receive)
         given = call.headers.get(b"x-request-id", b"")
         call.id = given.decode() if _REQUEST_ID.fullmatch(given) else self._new_id()
@@ -57,23 +70,36 @@ class Gateway:
 
         try:
             self._admit(call)
-            await self.app(scope, receive, answer)
+            route, parameters = self._match(scope["method"], scope["path"])
+            scope.update(app=self, path_params=parameters.copy())
+            await (route or super().__call__)(scope, receive, answer)
         except (ClientDisconnect, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and not call.left:
                 raise
         except Exception as error:
-            if not isinstance(error, FieldcastError | HTTPException):
+            if not isinstance(error, FieldcastError):
                 log_failure("request_failed", error, request_id=call.id)
             if status == CLIENT_LEFT:
                 problem = Problem.of(error)
                 detail = problem.detail
-                form = self.forms.get(scope["path"][1:].partition("/")[0], Problem.answer)
-                await form(problem)(scope, receive, answer)
+                await self._in_form(scope, problem)(scope, receive, answer)
         finally:
             call.close()
             # The call refers to the scope too, and a cycle would wait for the collector.
             del scope["call"]
             self._record(call, status, detail)
+
+    def _look_up(self, method: str, path: str) -> tuple[ASGIApp | None, dict[str, str]]:
+        for route in self._own_routes:
+            if method in (route.methods or ()) and (match := route.path_regex.fullmatch(path)):
+                return route.app, match.groupdict()
+        return None, {}
+
+    def _in_form(self, scope: Scope, problem: Problem) -> Answer:
+        return self.forms.get(scope["path"][1:].partition("/")[0], Problem.answer)(problem)
+
+    async def _answer_framework_error(self, request: Request, error: Exception) -> Any:
+        return self._in_form(request.scope, Problem.of(error))
 
     def _new_id(self) -> str:
         return f"{self._prefix}-{next(self._numbers)}"

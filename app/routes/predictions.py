@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import replace
 
 from pydantic import Field
@@ -154,15 +155,16 @@ async def _stream(
     assert model.signature.rollout is not None
     step = 0
     try:
-        async for frame in call.service.frames(model, batch, policy):
-            if not batch.batched:
-                raise_refusals(frame, batched=False)
-            frame = replace(frame, outputs={k: v[:, 0] for k, v in frame.outputs.items()})
-            step += 1
-            line = {"step": step, "time": step * model.signature.rollout.interval}
-            line |= prediction_document(frame, batch.batched)
-            seconds = sum(v.size for v in frame.outputs.values()) * SECONDS_PER_NUMBER[JSON]
-            yield [*await call.run(seconds, write_json, line), b"\n"]
+        async with aclosing(call.service.frames(model, batch, policy)) as frames:
+            async for frame in frames:
+                if not batch.batched:
+                    raise_refusals(frame, batched=False)
+                frame = replace(frame, outputs={k: v[:, 0] for k, v in frame.outputs.items()})
+                step += 1
+                line = {"step": step, "time": step * model.signature.rollout.interval}
+                line |= prediction_document(frame, batch.batched)
+                seconds = sum(v.size for v in frame.outputs.values()) * SECONDS_PER_NUMBER[JSON]
+                yield [*await call.run(seconds, write_json, line), b"\n"]
         last = {"done": True, "model": model.name, "version": model.version, "steps": step}
     except Exception as error:
         if step == 0:
