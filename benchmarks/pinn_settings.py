@@ -3,34 +3,17 @@
 python -m benchmarks.pinn_settings --seconds 30 convection convection:waves=8,width=80
 """
 
-import itertools
 import os
 from pathlib import Path
 
-import torch
 import typer
 
-from data_gen.equations.point import PointEquation
-from data_gen.tensors import pick_device, to_tensors
-from models.bundle import Bundle
+from benchmarks.pinns import sweep
+from data_gen.tensors import pick_device
 from models.recipes.pinn import RECIPES
 from models.training.fit import Plan, fit_together
 from models.training.stage import Task
 from models.training.trainer import Budget
-
-
-def errors(bundle: Bundle) -> list[float]:
-    """On an even grid over the parameters' ranges, ends included."""
-    equation = bundle.equation
-    assert isinstance(equation, PointEquation)
-    count = 9 if len(equation.ranges) == 1 else 2
-    found = []
-    for values in itertools.product(*(torch.linspace(*r, count) for r in equation.ranges.values())):
-        inputs = to_tensors(equation.samples(0, [0]))
-        inputs |= {name: value[None] for name, value in zip(equation.ranges, values, strict=True)}
-        truth = equation.solve(inputs)["u"]
-        found.append(float((bundle.surrogate(inputs)["u"] - truth).norm() / truth.norm()))
-    return found
 
 
 def main(
@@ -46,7 +29,8 @@ def main(
         plans[variant] = Plan(recipe.architecture.replace(**changes), task, Budget(None, seconds))
     for index, (variant, bundle) in enumerate(fit_together(plans).items()):
         steps = bundle.manifest.training["steps"]
-        print(variant, f"({steps:,} steps):", *(f"{error:.2g}" for error in errors(bundle)))
+        errors = sweep(bundle, 9 if len(bundle.manifest.ranges) == 1 else 2)
+        print(variant, f"({steps:,} steps):", *(f"{error:.2g}" for error in errors))
         if output:
             bundle.save(output / str(index))
 

@@ -7,6 +7,7 @@ Frequencies are buffers, so a model keeps them when fine-tuning narrows its equa
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -161,4 +162,8 @@ class Dirichlet(Ansatz):
         return torch.cat([coordinate, ends], dim=-1), torch.cat(shares, dim=-1)
 
 
-CONSTRAINED = {"periodic": Periodic, "odd": Odd, "dirichlet": Dirichlet}
+CONSTRAINED: dict[str, Callable[[PointEquation, int], Ansatz]] = {
+    "periodic": Periodic,
+    "odd": Odd,
+    "dirichlet": Dirichlet,
+}

@@ -1,0 +1,32 @@
+"""The learned rank against β
+
+How many of its 64 directions each hidden layer of `convection-hyper-lr-pinn` uses, and the fewest
+that hold 90% of the sum of the squares of its coefficients.
+"""
+
+from collections.abc import Iterator
+
+import torch
+
+from benchmarks.harness import Row, Run
+from models.architectures.hyper_lr_pinn import LowRankNetwork
+from models.bundle import Bundle, find_bundle
+from models.point_surrogate import PointSurrogate
+
+SECONDS = {"cpu": 1.0}
+
+
+def measure(run: Run) -> Iterator[Row]:
+    surrogate = Bundle.load(find_bundle("convection-hyper-lr-pinn")).surrogate
+    assert isinstance(surrogate, PointSurrogate) and isinstance(surrogate.network, LowRankNetwork)
+    for beta in (1, 5, 10, 15, 20, 25, 30, 35, 40):
+        scaled = surrogate.scale({"beta": torch.tensor([float(beta)])})
+        squares = torch.cat(list(surrogate.network.coefficients(scaled))).square()
+        held = squares.sort(descending=True).values.cumsum(1)
+        ranks, leading = surrogate.network.ranks(scaled)[0], (held < 0.9 * held[:, -1:]).sum(1) + 1
+        yield {
+            "β": beta,
+            "Rank of each layer": ", ".join(map(str, ranks.tolist())),
+            "Total": int(ranks.sum()),
+            "Directions that hold 90%": ", ".join(map(str, leading.tolist())),
+        }
