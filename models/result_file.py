@@ -81,6 +81,8 @@ class ResultFile:
                 layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
                 stored = h5py.string_dtype("utf-8", int(dtype[1:])) if dtype[0] == "S" else dtype
                 file.create_dataset(name, leading + shape, stored, dcpl=layout, fill_time="never")
+                if not leading + shape:  # h5py gives a scalar its place only when it is written.
+                    file[name][()] = np.zeros((), stored)
         with self.partial.open("ab") as file:
             os.fsync(file.fileno())
             file.write(_TRAILER.pack(self.digest, 0))

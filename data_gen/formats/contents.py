@@ -89,6 +89,8 @@ class Contents:
     """What each of the other entries holds."""
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    initial: dict[str, str] = field(default_factory=dict)
+    """The array from which each trajectory starts, where the layout says so."""
     coordinates: dict[str, Array] = field(default_factory=dict)
     """Node positions by axis label."""
     conventions: dict[str, Convention] = field(default_factory=dict)

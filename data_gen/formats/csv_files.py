@@ -16,11 +16,16 @@ from data_gen.formats.storage import PIECE_BYTES, Bytes, Opened, strided
 
 MAX_LINE = 2**22
 _HEAD_LINES = 64
-_DELIMITERS = "\t;|,"
+_DELIMITERS = "\t;|, "
 _UNITS = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
 # 1,234 is a thousand to some and about one to others.
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}\{mark}\d{{3}}") for mark in ".,"}
 _SPELLING = str.maketrans({"−": "-", "D": "e", "d": "e", "_": "?"})
+# A spreadsheet's errors, such as #N/A and #DIV/0!, also begin with #.
+_COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]{3,7}[!?]))")
+# A missing value, or a number with something attached, where a column's name might be.
+_DAMAGED = re.compile(r"^(n/?a|null|none|[-?]+)$|^#|^\W*\d|\d[.,]\d+$", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?\d{1,3}([ \xa0\u202f',.])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 
 Row = tuple[int, list[str]]
 
@@ -48,18 +53,18 @@ def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
 
 def _delimiter(lines: list[str]) -> str:
     """The first that the data's lines share. A comma comes last, as it may be a decimal mark."""
-    data = [re.sub(r'"[^"]*"', "0", line).strip() for line in lines if line.lstrip()[0] not in "#%"]
+    data = [re.sub(r'"[^"]*"', "0", line).strip() for line in lines if not _COMMENT.match(line)]
     last = data[len(data) // 2 :]
     for delimiter in _DELIMITERS:
-        if 2 * sum(delimiter in line for line in last) >= max(1, len(last)):
+        if 2 * sum(delimiter in line for line in last) > len(last):
             return delimiter
-    return " " if any(" " in line for line in last) else ","
+    return ","
 
 
 def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
     for number, line in lines:
         # NumPy and MATLAB write a header as a comment.
-        comment = line.lstrip()[0] in "#%"
+        comment = _COMMENT.match(line)
         line = line.lstrip("#% ") if comment else line
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         cells = [cell.strip() for cell in cells]
@@ -80,10 +85,9 @@ class _Numbers:
     def parse(self, line: int, cells: list[str]) -> list[float]:
         values = []
         for column, cell in enumerate(cells, 1):
-            value = _number(cell)
+            value, cell = _number(cell), _ungrouped(cell)
             if value is None:
-                got = repr(cell[:40]) if cell else "an empty cell"
-                raise FormatError(f"line {line}, column {column}: got {got}; expected a number.")
+                raise _not_a_number(line, column - 1, cell)
             mark = "," if "," in cell else "." if "." in cell else None
             if mark and mark not in self.certain:
                 if _GROUPED[mark].fullmatch(cell):
@@ -103,23 +107,31 @@ class _Numbers:
                 )
 
 
+def _ungrouped(cell: str) -> str:
+    """1,200.5 and 1.200,5 can each mean only one number."""
+    match = _THOUSANDS.fullmatch(cell)
+    return cell.replace(match[1], "") if match else cell
+
+
 def _number(cell: str) -> float | None:
     try:
-        return float(cell.translate(_SPELLING).replace(",", "."))
+        return float(_ungrouped(cell).translate(_SPELLING).replace(",", "."))
     except ValueError:
         return None
 
 
 def _table(opened: Opened, rows: Iterator[Row], delimiter: str) -> Contents:
-    header, first = _header(rows)
-    width = len(header or first[1])
-    text = _text_columns(header, first[1])
+    heading, first = _header(rows)
+    header = heading[1] if heading else []
+    width, text = len(header or first[1]), _text_columns(header, first[1])
     numbers, scratch, count = _Numbers(delimiter), opened.scratch(), 0
-    for line, cells in itertools.chain([first], rows):
-        if line < 0 or cells == header:
-            continue
+    data = (row for row in itertools.chain([first], rows) if row[0] > 0 and row[1] != header)
+    for line, cells in data if width > 1 else _gapless(data, heading[0] if heading else 0):
         if len(cells) != width:
             raise FormatError(f"line {line}: got {len(cells)} values; expected {width}.")
+        for column in text:
+            if header[column] and _number(cells[column]) is not None:
+                raise _not_a_number(first[0], column, first[1][column])
         cells = ["0" if i in text else cell for i, cell in enumerate(cells)] if text else cells
         scratch.write(np.array(numbers.parse(line, cells)).data)
         count += 1
@@ -133,7 +145,7 @@ def _table(opened: Opened, rows: Iterator[Row], delimiter: str) -> Contents:
     skipped = next(i for i in range(width + 1) if i not in text)
     if not header or _is_series(header[skipped:]):
         if max(text, default=-1) >= skipped:
-            raise FormatError(f"line {first[0]}, column {max(text) + 1}: expected a number.")
+            raise _not_a_number(first[0], max(text), first[1][max(text)])
         contents.add(LONE, part(skipped, [count, width - skipped]))
         return contents
     for column, title in enumerate(header):
@@ -149,30 +161,48 @@ def _table(opened: Opened, rows: Iterator[Row], delimiter: str) -> Contents:
     return contents
 
 
-def _header(rows: Iterator[Row]) -> tuple[list[str], Row]:
-    """The column names, if any, and the first row of numbers. Titles above them are passed over."""
+def _gapless(rows: Iterable[Row], before: int) -> Iterator[Row]:
+    """In a single column a missing value leaves a blank line, and would shift every later one."""
+    usual = 0
+    for line, cells in rows:
+        gap = line - before if before > 0 else 0
+        if usual and gap != usual:
+            blank = line - 1 if gap > usual else before - 1
+            raise FormatError(f"line {blank}: is blank. Fill in its value, or remove the line.")
+        usual, before = usual or gap, line
+        yield line, cells
+
+
+def _header(rows: Iterator[Row]) -> tuple[Row | None, Row]:
+    """The column names, if any, and the first row of data. Titles above them are passed over."""
     above: list[Row] = []
     for line, cells in itertools.islice(rows, _HEAD_LINES):
-        parsed = [_number(cell) is not None for cell in cells]
+        numeric = sum(_number(cell) is not None for cell in cells)
         counting = [str(i) for i in range(len(cells))]
         # pandas heads the columns of a bare array 0, 1, 2, after a blank one for the row numbers.
         numbered = cells == ["", *counting[:-1]] or (cells == counting and len(cells) > 2)
-        fitting = [row for row in above if len(row[1]) == len(cells) and not _is_units(row[1])]
-        if line > 0 and any(parsed) and (above or not numbered) and (all(parsed) or fitting):
-            header = fitting[-1][1] if fitting else []
-            _refuse_lost_numbers(above, header)
-            return header, (line, cells)
+        if line < 0 or not numeric or (numbered and not above):
+            above.append((line, cells))
+            continue
+        fitting = (
+            row
+            for row in reversed(above)
+            if (len(row[1]) == len(cells) or (row[0] > 0 and len(row[1]) > len(cells) == numeric))
+            and not _is_units(row[1])
+        )
+        heading = next(fitting, None)
+        if heading and len(cells) == 1 and heading[0] > 0 and _DAMAGED.search(heading[1][0]):
+            raise _not_a_number(heading[0], 0, heading[1][0])
+        # With nothing to head it, a row such as "Run,7" is a title.
+        if heading or numeric > 1 or _number(cells[0]) is not None or _DAMAGED.search(cells[0]):
+            return heading, (line, cells)
         above.append((line, cells))
-    raise FormatError("Not HDF5, NumPy, MATLAB, PyTorch or NetCDF, nor text with rows of numbers.")
+    raise FormatError("No rows of numbers, and not HDF5, NumPy, MATLAB, PyTorch or NetCDF.")
 
 
-def _refuse_lost_numbers(above: list[Row], header: list[str]) -> None:
-    """A row that is mostly numbers is damaged data, and must not pass for a title or a header."""
-    for line, cells in above:
-        numeric = sum(_number(cell) is not None for cell in cells)
-        counting = cells is header and _is_series([cell for cell in cells if cell])
-        if line > 0 and not counting and 2 * numeric >= len(cells) and (numeric > 1 or not header):
-            _Numbers(",").parse(line, cells)
+def _not_a_number(line: int, column: int, cell: str) -> FormatError:
+    got = repr(cell[:40]) if cell else "an empty cell"
+    return FormatError(f"line {line}, column {column + 1}: got {got}; expected a number.")
 
 
 def _is_units(cells: list[str]) -> bool:

@@ -125,7 +125,8 @@ class _Builder:
         """Takes the initial states out of `given`. Returns the number of windows per trajectory."""
         layout, state, timelines = self.viewer.layout, {}, {}
         for name, view in wanted.items():
-            leading = [other for other in given if leads_to(given[other], view)]
+            stated = self.viewer.contents.initial.get(view.name)
+            leading = [n for n, v in given.items() if v.name == stated or leads_to(v, view)]
             leading.sort(key=lambda other: not starts(other, name))
             state[name] = leading[0] if leading else f"{name}0"
             timelines[name] = Timeline.joining(view, given.pop(state[name], None))

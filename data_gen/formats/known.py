@@ -102,6 +102,7 @@ def recognise(contents: Contents) -> None:
         if len(contents["a"].shape) == 3 and contents["u"].shape[:-1] == contents["a"].shape:
             _label(contents, "a", (SAMPLE, "x", "y"))
             _label(contents, "u", (SAMPLE, "x", "y", TIME))
+            contents.initial = {"u": "a"}
     else:
         for first, second in _PAIRS:
             # Vectors named x and y are coordinates.

@@ -22,6 +22,9 @@ from data_gen.formats.views import FileDataset, Source, Timeline, View, Viewer, 
 from data_gen.signature import Signature, Variable
 from data_gen.validation import MAX_STEPS, MIN_AXIS
 
+_HISTORY = "_history"
+"""An input named like an output with this suffix holds that output's earlier frames."""
+
 
 def match(viewer: Viewer, model: Model, with_outputs: bool) -> FileDataset:
     matcher = _Matcher(viewer, model, with_outputs)
@@ -63,7 +66,7 @@ class _Matcher:
         for initial, name in signature.rollout.state if signature.rollout else ():
             self._rollout(variables[initial], variables[name])
         for output in signature.outputs:
-            past = variables.get(f"{output.name}_history")
+            past = variables.get(output.name + _HISTORY)
             if past and past.name not in self.arrays and output.name in self.arrays:
                 self._history(past, output)
         if self.layout.start and not self.sources:
@@ -241,7 +244,9 @@ def _paired(viewer: Viewer, signature: Signature) -> dict[str, str]:
     for variables, known in ((required, contents.inputs), (signature.outputs, contents.outputs)):
         missing = [variable.name for variable in variables if variable.name not in arrays]
         spare = [n for n in (*known, *nameless) if n not in arrays.values()]
-        if len(missing) == len(spare) == 1:
+        # A history is cut from the trajectory, and is not the state that comes before it.
+        cut = any(name.endswith(_HISTORY) for name in missing) and contents.outputs
+        if len(missing) == len(spare) == 1 and not cut:
             arrays[missing[0]] = spare[0]
     return arrays
 

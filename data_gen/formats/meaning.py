@@ -44,7 +44,7 @@ def plain(name: str) -> str:
 
 
 def physical_settings(equation: Equation) -> dict[str, float]:
-    return {plain(name): getattr(equation, name) for name in getattr(equation, "physical", ())}
+    return {plain(name): getattr(equation, name) for name in equation.physical}
 
 
 def constants(contents: Contents, used: Collection[str]) -> dict[str, float]:

@@ -48,7 +48,7 @@ def member_bytes(
 
     def blocks() -> Iterator[bytes]:
         with archive.open(member) as file:
-            yield from iter(lambda: file.read(2**20), b"")
+            yield from iter(lambda: file.read(2**18), b"")
 
     return opened.unpacked(blocks), 0
 
