@@ -134,14 +134,14 @@ def multiply_out(operations: Sequence[XDOperation]) -> list[Matrices]:
         arranged = (
             butterfly.arrange_adjoint(k, real),
             butterfly.arrange(filters, real),
-            butterfly.arrange(m, real),
+            map(_aligned, butterfly.arrange(m, real)),
         )
         weight = first.weight
         taps = _taps(size, weight.shape[axis], first.graded, real, weight.device, weight.dtype)
         by_layer = (zip(*map(_unbind, matrix), strict=True) for matrix in arranged)
         for layer, k_, l_, m_ in zip(layers, *by_layer, strict=True):
             layer.k.append(list(k_))
-            layer.l.append([butterfly.transform(l_, taps)])
+            layer.l.append([_aligned(butterfly.transform(l_, taps))])
             layer.m.append(list(m_))
     return layers
 
@@ -205,6 +205,11 @@ def _mix(spectrum: torch.Tensor, kernel: Iterator[torch.Tensor]) -> torch.Tensor
 def _split(tensor: torch.Tensor, size: int) -> Sequence[torch.Tensor]:
     # The gradient of a split is a copy, even when there is one part.
     return tensor.split(size) if size < len(tensor) else [tensor]
+
+
+def _aligned(matrix: torch.Tensor) -> torch.Tensor:
+    """Stored by columns on a GPU, whose fast products need a stride that is a multiple of 8."""
+    return matrix.mT.contiguous().mT if matrix.is_cuda and matrix.shape[-1] % 8 else matrix
 
 
 def _unbind(matrices: torch.Tensor) -> Sequence[torch.Tensor]:
