@@ -62,12 +62,10 @@ class OnCluster:
 
     def __init__(self, bundle: Bundle, policy: Policy, device: str, address: str) -> None:
         self.bundle, self.policy, self.device, self.address = bundle, policy, device, address
-
-    @functools.cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.bundle, self.device)
+        self.predictor: Predictor | None = None
 
     def __call__(self, batch: Batch) -> Prediction:
+        self.predictor = self.predictor or Predictor(self.bundle, self.device)
         return self.predictor.predict(batch, self.policy)
 
     def map(self, batches: Iterable[Batch]) -> Iterator[Prediction]:

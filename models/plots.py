@@ -30,8 +30,8 @@ class _Panel:
     def draw(self, axes: Axes, limits: Limits | None = None, colours: str = "viridis") -> None:
         axes.set_title(self.title, fontsize=10, parse_math=False)
         nodes, (low, high) = list(self.nodes.values()), limits or (None, None)
-        for label, name in zip((axes.set_xlabel, axes.set_ylabel), self.nodes, strict=False):
-            label(name, parse_math=False)
+        for axis, name in zip((axes.xaxis, axes.yaxis), self.nodes, strict=False):
+            axis.set_label_text(name, parse_math=False)
         if not nodes:
             axes.bar(range(self.values.size), self.values.ravel())
         elif len(nodes) == 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from data_gen.errors import FormatError
-from data_gen.formats.contents import COMPONENT, SAMPLE, SINGLE, SPACE_NAMES, TIME, Labels
+from data_gen.formats.contents import COMPONENT, SAMPLE, SINGLE, SPACE_NAMES, TIME, Labels, is_space
 from data_gen.formats.known import starts
 from data_gen.formats.views import View, Viewer
 from data_gen.signature import Array
@@ -36,10 +36,17 @@ def label_arrays(viewer: Viewer, inputs: Sequence[str], outputs: Sequence[str]) 
             placements = list(_placements(viewer, name, space, grid))
             states = [views[other] for other in inputs if other in views]
             views[name] = _output(viewer, name, placements, states)
-    for view in views.values():
+    for name, view in views.items():
+        if not set(view.space) & set(space):
+            view = views[name] = viewer(name, off_grid(view.labels))
         if view.space and (set(view.space) != set(space) or _on(view, space) != grid):
             raise FormatError(f"{view.describe()} does not lie on the grid {list(grid)}. {_HOW}")
     return {name: viewer(name, v.labels, space if v.space else None) for name, v in views.items()}
+
+
+def off_grid(labels: Labels) -> Labels:
+    """An axis with a name of its own, in an array that is no field, lists parameters."""
+    return tuple(COMPONENT if is_space(label) else label for label in labels)
 
 
 def _on(view: View, space: Labels) -> Shape:
@@ -65,16 +72,17 @@ def _find(part: Shape, whole: Shape) -> list[int]:
 def _grid(
     viewer: Viewer, views: dict[str, View], inputs: Sequence[str], outputs: Sequence[str]
 ) -> tuple[Labels, Shape]:
-    for view in views.values():
-        if view.space:
-            return view.space, view.grid
+    fields = [view for view in views.values() if view.space]
+    if fields:
+        widest = max(fields, key=lambda view: (len(view.space), view.name in outputs))
+        return widest.space, widest.grid
     extents = {name: _extent(viewer, name) for name in (*outputs, *inputs) if name not in views}
     if not extents:
         return (), ()
     cells = {name: math.prod(extent) for name, extent in extents.items()}
     # A few numbers per sample, such as drag and lift, say nothing about the grid.
-    fields = [name for name in outputs if cells.get(name, 0) >= 16]
-    largest = max(fields or cells, key=cells.__getitem__)
+    large = [name for name in outputs if cells.get(name, 0) >= 16]
+    largest = max(large or cells, key=cells.__getitem__)
     whole = extents[largest]
     within = [extents[n] for n in inputs if extents.get(n) and _find(extents[n], whole)]
     grid = max(within, key=len, default=whole)

@@ -31,9 +31,8 @@ def open_hdf5(opened: Opened) -> h5py.File:
     return opened.enter_context(h5py.File(opened.path, "r", rdcc_nbytes=2**24, locking=False))
 
 
-def read_hdf5(opened: Opened, file: h5py.File, reverse: bool = False) -> Contents:
-    """`reverse` is for MATLAB, which writes every array with its axes in the opposite order."""
-    contents = Contents("MATLAB v7.3" if reverse else "HDF5", attributes=numbers_of(file))
+def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Contents:
+    contents = Contents("HDF5", attributes=numbers_of(file))
     groups = _sample_groups(file, opened.untrusted)
     found = dict(_datasets(file[groups[0]] if groups else file, opened.untrusted))
     leaves = [path.rpartition("/")[2] for path in found]
@@ -43,7 +42,8 @@ def read_hdf5(opened: Opened, file: h5py.File, reverse: bool = False) -> Content
         stored = stored_array(dataset, opened.untrusted)
         if groups and not path.startswith("grid/"):
             contents.add(name, _stacked(file, groups, path, stored, opened.untrusted))
-        elif reverse:
+        elif from_matlab or "MATLAB_class" in dataset.attrs:
+            contents.kind = "MATLAB v7.3"
             _add_matlab(contents, name, dataset, stored)
         elif dimensions := _dimensions(dataset):
             if "not a netCDF variable" not in netcdf.text(dataset.attrs.get("NAME", "")):
@@ -96,10 +96,11 @@ def _datasets(root: h5py.Group, untrusted: bool) -> Iterator[tuple[str, h5py.Dat
 def stored_array(dataset: h5py.Dataset, untrusted: bool) -> Stored:
     if untrusted:
         _check_storage(dataset)
-    check_chunks = functools.cache(lambda: untrusted and _check_chunks(dataset))
+    check_chunks = functools.cache(functools.partial(_check_chunks, dataset))
 
     def read(index: Index) -> Array:
-        check_chunks()
+        if untrusted:
+            check_chunks()
         values = np.asarray(dataset[index])
         return values["real"] + 1j * values["imag"] if paired else values
 
@@ -179,6 +180,7 @@ def _add_matlab(contents: Contents, name: str, dataset: h5py.Dataset, stored: St
     elif dataset.attrs.get("MATLAB_class") == b"char" or "MATLAB_sparse" in dataset.parent.attrs:
         contents.unreadable[name] = matlab.OTHER
     else:
+        # MATLAB writes every array with all of its axes in the opposite order.
         order = tuple(reversed(range(len(stored.shape))))
         flipped = Stored(stored.shape[::-1], stored.dtype, lambda i: stored.read(i[::-1]).T, order)
         contents.add(name, flipped)

@@ -45,7 +45,7 @@ def read_contents(opened: Opened) -> Contents:
     if head[:4] in (b"CDF\x01", b"CDF\x02"):
         return netcdf.read_classic(opened)
     if h5py.is_hdf5(opened.path):
-        return _read_hdf5(opened, reverse=head.startswith(b"MATLAB"))
+        return _read_hdf5(opened, from_matlab=head.startswith(b"MATLAB"))
     if head[124:] in (b"\x00\x01IM", b"\x01\x00MI"):
         return matlab.read_matlab(opened)
     if head.startswith(b"CDF\x05"):
@@ -55,11 +55,11 @@ def read_contents(opened: Opened) -> Contents:
     return csv_files.read_csv(opened)
 
 
-def _read_hdf5(opened: Opened, reverse: bool) -> Contents:
+def _read_hdf5(opened: Opened, from_matlab: bool) -> Contents:
     file = hdf5.open_hdf5(opened)
     if well.is_well(file):
         return well.read_well(opened, file)
-    contents = hdf5.read_hdf5(opened, file, reverse)
+    contents = hdf5.read_hdf5(opened, file, from_matlab)
     if netcdf.text(file.attrs.get("format", "")) == FORMAT:
         _generated(contents, file.attrs)
     return contents

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from data_gen.errors import InputError
-from data_gen.formats.axes import likeliest_in_time
+from data_gen.formats.axes import likeliest_in_time, off_grid
 from data_gen.formats.contents import (
     COMPONENT,
     SAMPLE,
@@ -170,6 +170,7 @@ class _Matcher:
         return shared(view)
 
     def _given(self, name: str, labels: Labels, space: Labels, timed: bool) -> View:
+        labels = labels if space else off_grid(labels)
         if TIME in labels and not timed:
             # Frames are a stack of channels to a model that does not step, or else its samples.
             role = COMPONENT if SAMPLE in labels else SAMPLE

@@ -19,7 +19,7 @@ _NUMERIC_CLASSES = range(6, 16)
 _COMPLEX = 0x800
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}
 _TYPES |= {12: "i8", 13: "u8"}
-OTHER = "a struct, cell, text or sparse array"
+OTHER = "no dense array"
 
 
 def read_matlab(opened: Opened) -> Contents:

@@ -14,7 +14,7 @@ from data_gen.formats.storage import PIECE_BYTES
 from data_gen.signature import Signature
 
 _SYNONYMS = {"viscosity": "nu", "visc": "nu"}
-# Columns that only count or annotate samples, and attributes that only describe a run.
+# Arrays that only count or annotate samples.
 _BOOKKEEPING = {"id", "ids", "index", "seed", "seeds", "sample", "samples", "run", "case"}
 _BOOKKEEPING |= {"error_bound"}
 
@@ -50,11 +50,13 @@ def physical_settings(equation: Equation) -> dict[str, float]:
 def constants(contents: Contents, used: Collection[str]) -> dict[str, float]:
     """The numbers that hold for the whole file, and that another file should share."""
     names = [name for name in contents.candidates() if name not in used]
-    lone = {n: contents[n] for n in names if contents[n].size == 1 and _real(contents[n])}
     # A plain file's attributes are as likely to be a seed or a date as a coefficient.
     published = contents.kind in ("PDEBench", "The Well")
     values = {n: v for n, v in contents.attributes.items() if published or plain(n) == "nu"}
-    values |= {name: float(stored.whole().item()) for name, stored in lone.items()}
+    for name, stored in ((name, contents[name]) for name in names[:100]):
+        if _real(stored) and stored.size == max(stored.shape, default=1) <= PIECE_BYTES // 8:
+            distinct = np.unique(stored.whole())
+            values |= {name: float(distinct[0])} if len(distinct) == 1 else {}
     kept = [name for name, value in values.items() if math.isfinite(value)][:100]
     return {plain(name): values[name] for name in kept if name.lower() not in _BOOKKEEPING}
 
@@ -77,6 +79,7 @@ def check_meaning(
         if plain(name) in fixed and plain(name) not in stated and name not in used:
             _check_value(name, np.asarray(value), fixed[plain(name)])
     inputs = ", ".join(variable.name for variable in model.signature.inputs)
+    shapes = {contents.arrays[name].shape for name in used if name in contents.arrays}
     for name in unused:
         stored = contents[name]
         if plain(name) in fixed and stored.nbytes <= 4 * PIECE_BYTES:
@@ -84,7 +87,8 @@ def check_meaning(
         elif name.lower() not in _BOOKKEEPING and name not in model.trained_on.get("unused", ()):
             # It may be a mistyped input, or one that the model would answer without.
             varies = count > 1 and count in stored.shape[:2] and stored.shape[0] in (1, count)
-            if varies or (stored.size == 1 and (defaults or _real(stored))):
+            alike = stored.size > 1 and stored.shape in shapes
+            if varies or alike or (stored.size == 1 and (defaults or _real(stored))):
                 got = "an input that this model does not take"
                 raise InputError(name, got, inputs, _pass_over(name))
     return [name for name in unused if plain(name) not in fixed]

@@ -24,7 +24,7 @@ from data_gen.formats.storage import Opened, check_count
 from data_gen.signature import Array
 
 _PLACES = {*SPACE_NAMES, "lat", "lon", "latitude", "longitude", "depth", "height", "level"}
-_PLACES |= {"nx", "ny", "nz", "i", "j", "k", "r"}
+_PLACES |= {"nx", "ny", "nz"}
 # What NetCDF leaves in floats that were never written.
 _DEFAULT_FILL = 9.969209968386869e36
 ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "units")

@@ -83,7 +83,7 @@ def _loop(step: onnx.GraphProto, signature: Signature, from_history: bool) -> li
         return f"{_INNER}{role}/{name}"
 
     def values(role: str, names: list[str], kind: int = TensorProto.FLOAT) -> list:
-        shape = None if kind == TensorProto.FLOAT else []
+        shape: list[int] | None = None if kind == TensorProto.FLOAT else []
         return [helper.make_tensor_value_info(named(role, name), kind, shape) for name in names]
 
     def number(role: str, value: int) -> onnx.NodeProto:

@@ -74,7 +74,7 @@ def _shown(value: Any) -> str:
 
 def activation(arguments: dict[str, Any]) -> str:
     given = function = arguments.get("non_linearity", Name("torch", "gelu"))
-    state = {}
+    state: dict[str, Any] = {}
     if isinstance(given, Call) and given.function.name == "getattr":
         # How torch.tanh and its like are pickled.
         function = Name(given.arguments[0].module, given.arguments[1])

@@ -26,7 +26,8 @@ def spectral_weight(weights: Tensors, layer: int, separable: bool) -> torch.Tens
     def take(name: str) -> torch.Tensor:
         tensor = weights.pop(prefix + name)
         # tensorly-torch's Complex* factorisations keep the two parts along a last axis.
-        return (tensor if tensor.is_complex() else torch.view_as_complex(tensor)).cdouble()
+        tensor = tensor if tensor.is_complex() else torch.view_as_complex(tensor)
+        return tensor.to(torch.complex128)
 
     names = (f"factors.factor_{index}" for index in itertools.count())
     factors = [take(name) for name in itertools.takewhile(lambda n: prefix + n in weights, names)]

@@ -95,6 +95,19 @@ def test_an_input_that_the_model_lacks_is_never_dropped_silently(write, find, no
         assert_array_equal(find("burgers", path, False, ignore=[name])[1]["u0"], u0)
 
 
+def test_a_second_field_beside_a_single_sample_is_not_dropped(write, find, noise):
+    with pytest.raises(InputError, match=r"^f: .*does not take"):
+        find("darcy", write(a=noise(8, 8), f=noise(8, 8)), False)
+
+
+def test_what_was_left_out_of_training_may_be_there_again_if_it_has_not_changed(write, load, noise):
+    arrays = {"k": noise(5, 8), "p": noise(5, 8), "other": noise(5, 8), "depth": np.full(5, 2.0)}
+    trained, _ = load(write(**arrays), inputs=["k"], outputs=["p"])
+    load(write(**arrays), trained.signature, trained_on=trained.provenance)
+    with pytest.raises(InputError, match="depth: got 3; expected 2"):
+        load(write(**arrays | {"depth": 3.0}), trained.signature, trained_on=trained.provenance)
+
+
 def test_an_optional_input_comes_from_the_file_a_flag_or_its_default(write, find, noise):
     def nu(path, **flags):
         return find("burgers", path, False, keep_nu=True, **flags)[1]["nu"].tolist()
