@@ -1,5 +1,6 @@
 """The models on offer, kept in step with their folders."""
 
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +52,8 @@ class Catalogue:
             known = self.models.get(name)
             if known is not None and known.version == bundle.version:
                 return known
+            if known is not None:
+                gc.collect()  # An engine refers to itself, so older versions wait for this.
             return Served(name, list(pool.map(partial(Prepared.on, bundle), self.devices)))
 
     def watch(self) -> None:

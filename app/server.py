@@ -1,7 +1,6 @@
 """Puts the service behind HTTP, and runs it."""
 
 import asyncio
-import gc
 import logging
 import signal
 import socket
@@ -98,8 +97,6 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         assert sockets and isinstance(self.config.app, Gateway)
-        # What has been loaded stays for good; a full collection through it would pause requests.
-        gc.freeze()
         service = self.config.app.service
         host, port = sockets[0].getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -35,7 +35,7 @@ from data_gen.validation import check_batch
 
 endpoints = Endpoints("jobs")
 MAX_WAITING_JOBS = 1_000
-WRITE_BYTES = 2**22
+WRITE_BYTES = 2**20
 HDF5 = "application/x-hdf5"
 FILE = {"application/octet-stream": schemas.BINARY}
 JOB = schemas.record(
@@ -186,22 +186,19 @@ def _sample(
 
 
 async def _receive(call: Call, path: Path, limit_mb: float) -> None:
-    """Write the body to a file, a few megabytes at a time."""
+    """Write the body to a file, a megabyte at a time."""
     call.check_encoding()
     call.reserve(WRITE_BYTES)
-    with path.open("wb", buffering=0) as file:
+    with path.open("wb") as file:
         waiting = bytearray()
         async for chunk in call.chunks(limit_mb):
             waiting += chunk
             if len(waiting) >= WRITE_BYTES:
-                await asyncio.to_thread(_append, file.fileno(), waiting)
-        await asyncio.to_thread(_append, file.fileno(), waiting)
+                await asyncio.to_thread(file.write, waiting)
+                waiting = bytearray()
+        await asyncio.to_thread(file.write, waiting)
+        file.flush()
         await asyncio.to_thread(os.fsync, file.fileno())
-
-
-def _append(descriptor: int, waiting: bytearray) -> None:
-    while waiting:
-        del waiting[: os.write(descriptor, waiting)]
 
 
 def _check_room(call: Call, store: JobStore) -> None:

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,11 @@ def command(
 
     settings = ServerSettings.parse({k: v for k, v in context.params.items() if v is not None})
 
+    # What is imported stays for good. Searching it for garbage would slow the start, and later
+    # pause requests.
+    gc.disable()
     from app.server import serve
 
+    gc.freeze()
+    gc.enable()
     serve(settings)
