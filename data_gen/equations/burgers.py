@@ -3,6 +3,7 @@
 u₀ = Σ_{k≥1} √2 σ ((2πk)² + τ²)^(−α/2) (A_k cos kx + B_k sin kx), with standard normal A and B.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -17,7 +18,7 @@ from data_gen.errors import SolverError
 from data_gen.numerics import symmetry
 from data_gen.numerics.batching import in_batches
 from data_gen.numerics.cole_hopf import cole_hopf, points_needed
-from data_gen.numerics.etdrk4 import advance
+from data_gen.numerics.etdrk4 import advance, take_steps
 from data_gen.numerics.fourier import shells, to_modes, to_nodes, top_mode
 from data_gen.numerics.misfits import hopf_misfit
 from data_gen.numerics.refinement import bandwidth, refine
@@ -162,7 +163,8 @@ class Burgers(Viscous):
             # The mean only carries the rest along, which a shift does exactly.
             mean = u0[:, :1]
             linear = -nu.double()[:, None] * k**2
-            u = advance(u0 * (k > 0), linear, nonlinear, frequency, self.horizon, max_steps)
+            stepper = functools.partial(take_steps, nonlinear)
+            u = advance(u0 * (k > 0), linear, stepper, frequency, self.horizon, max_steps)
             u = u * torch.exp(-1j * self.horizon * k * mean.real)
             return to_nodes(_two_sided(u), [size]) + mean.real
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 Operator = Callable[[Tensor], Tensor]
+Stepper = Callable[[Tensor, Sequence[Tensor], int], Tensor]
+"""Takes a number of steps with the given weights."""
 
 ORDER = 4
 COURANT = 2.5
@@ -19,13 +21,13 @@ def integrate(
     state: Tensor, linear: Tensor, nonlinear: Operator, dt: float | Tensor, steps: int
 ) -> Tensor:
     """Take equal steps. `linear`, real or complex, and `dt` broadcast against `state`."""
-    return _steps(state, _weights(linear, dt, state.dtype), nonlinear, steps)
+    return take_steps(nonlinear, state, step_weights(linear, dt, state.dtype), steps)
 
 
 def advance(
     state: Tensor,
     linear: Tensor,
-    nonlinear: Operator,
+    stepper: Stepper,
     frequency: Operator,
     duration: float,
     max_steps: float,
@@ -52,8 +54,8 @@ def advance(
         index = _index(active, state)
         dt = torch.tensor((remaining[active] / needed).tolist(), dtype=torch.float64)
         dt = dt.to(state.device).view(-1, *[1] * (state.ndim - 1))
-        weights = _weights(linear[index], dt, state.dtype)
-        state = state.index_copy(0, index, _ragged_steps(state[index], weights, nonlinear, counts))
+        weights = step_weights(linear[index], dt, state.dtype)
+        state = state.index_copy(0, index, _ragged_steps(state[index], weights, stepper, counts))
         remaining[active] *= 1 - counts / needed
         taken[active] += counts
     return state
@@ -64,19 +66,20 @@ def _index(samples: np.ndarray, state: Tensor) -> Tensor:
 
 
 def _ragged_steps(
-    state: Tensor, weights: Sequence[Tensor], nonlinear: Operator, counts: np.ndarray
+    state: Tensor, weights: Sequence[Tensor], stepper: Stepper, counts: np.ndarray
 ) -> Tensor:
     """Take counts[i] steps of sample i, for counts in descending order."""
     finished, done = [], 0
     for count in np.unique(counts).tolist():
-        state = _steps(state, [w[: len(state)] for w in weights], nonlinear, count - done)
+        state = stepper(state, [w[: len(state)] for w in weights], count - done)
         running = int((counts > count).sum())
         finished.append(state[running:])
         state, done = state[:running], count
     return torch.cat(finished[::-1])
 
 
-def _steps(u: Tensor, weights: Sequence[Tensor], nonlinear: Operator, count: int) -> Tensor:
+def take_steps(nonlinear: Operator, u: Tensor, weights: Sequence[Tensor], count: int) -> Tensor:
+    """With `nonlinear` bound, a `Stepper`."""
     half_decay, half_gain, change, first, middle, last = weights
     for _ in range(count):
         decayed = half_decay * u
@@ -92,7 +95,7 @@ def _steps(u: Tensor, weights: Sequence[Tensor], nonlinear: Operator, count: int
     return u
 
 
-def _weights(linear: Tensor, dt: float | Tensor, dtype: torch.dtype) -> list[Tensor]:
+def step_weights(linear: Tensor, dt: float | Tensor, dtype: torch.dtype) -> list[Tensor]:
     z = linear.to(torch.promote_types(linear.dtype, torch.float64)) * dt
     # The closed form of φ₃ cancels near 0, where its series takes over.
     small = z.abs() < 1e-2

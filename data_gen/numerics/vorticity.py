@@ -6,15 +6,19 @@ each way and one product. Padding the coefficients on one side only multiplies z
 which moves those of z² by a known offset and saves rearranging them.
 """
 
+import functools
+import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn.functional import pad
 
 from data_gen.numerics.constants import constant
-from data_gen.numerics.etdrk4 import advance
+from data_gen.numerics.etdrk4 import advance, step_weights, take_steps
 from data_gen.numerics.fourier import top_mode
 
 SPEED_MARGIN = 0.02
@@ -34,30 +38,78 @@ def evolve(
     """The state after each time unit; NaN for a sample that needs over `max_steps` in one."""
     top = top_mode(resolution)
     resolution = max(resolution, 3 * top + 1)
-    operators = _operators(resolution, state.dtype, state.device)
-    kept = slice(top, 3 * top + 1)
-    source = forcing * operators.forcing
+    fused = state.is_cuda and state.dtype == torch.float32 and not _differentiated(state, nu)
+    steps = fused_steps if fused and _kernel_works(state.device) else plain_steps
+    stepper = functools.partial(steps, resolution, forcing)
     # In one time unit the forcing adds at most this to |u| + |v|.
     margin = SPEED_MARGIN + abs(forcing) / (math.sqrt(2) * math.pi)
+
+    def frequency(w: Tensor) -> Tensor:
+        return 2 * math.pi * top * (top_speed(w, resolution) + margin)
+
+    laplacian = _operators(resolution, state.dtype, state.device).laplacian
+    linear = nu.double()[:, None, None] * laplacian
+    for _ in range(frames):
+        state = advance(state, linear, stepper, frequency, 1.0, max_steps)
+        yield state
+
+
+def top_speed(state: Tensor, resolution: int) -> Tensor:
+    """A bound on each sample's |u| + |v|."""
+    padded = pad(state, [0, 0, 0, 0, 0, _transform_batch(state) - len(state)])
+    z = _velocity(padded, _operators(resolution, state.dtype, state.device), resolution)
+    return (2 * torch.addcmul(z.real.square(), z.imag, z.imag).amax((1, 2))).sqrt()[: len(state)]
+
+
+def plain_steps(
+    resolution: int, forcing: float, state: Tensor, weights: Sequence[Tensor], count: int
+) -> Tensor:
+    operators = _operators(resolution, state.dtype, state.device)
+    top = top_mode(resolution)
+    kept = slice(top, 3 * top + 1)
+    source = forcing * operators.forcing
 
     def nonlinear(w: Tensor) -> Tensor:
         z = _velocity(w, operators, resolution)
         term = torch.fft.fft2(z * z)[:, kept, kept] * operators.advection
         return (term.real + source) - term.imag.flip(1, 2)
 
-    def frequency(w: Tensor) -> Tensor:
-        return 2 * math.pi * top * (top_speed(w, resolution) + margin)
-
-    linear = nu.double()[:, None, None] * operators.laplacian
-    for _ in range(frames):
-        state = advance(state, linear, nonlinear, frequency, 1.0, max_steps)
-        yield state
+    return take_steps(nonlinear, state, weights, count)
 
 
-def top_speed(state: Tensor, resolution: int) -> Tensor:
-    """A bound on each sample's |u| + |v|."""
-    z = _velocity(state, _operators(resolution, state.dtype, state.device), resolution)
-    return (2 * (z.real.square() + z.imag.square()).amax((1, 2))).sqrt()
+def fused_steps(
+    resolution: int, forcing: float, state: Tensor, weights: Sequence[Tensor], count: int
+) -> Tensor:
+    """The same in float32, in half the memory traffic and with no derivatives."""
+    from data_gen.numerics import vorticity_kernel
+
+    _, velocity, advection, _ = _operators(resolution, state.dtype, state.device)
+    shape = (_transform_batch(state), resolution, resolution)
+    return vorticity_kernel.take_steps(state, weights, count, (velocity, advection), forcing, shape)
+
+
+@functools.cache
+def _kernel_works(device: torch.device) -> bool:
+    """Triton needs a C compiler and a GPU that it supports, which only a trial shows."""
+    state = torch.arange(242.0, device=device).sin().view(2, 11, 11) / 10
+    linear = 1e-3 * _operators(16, state.dtype, device).laplacian.expand_as(state)
+    trial = (16, 0.1, state, step_weights(linear, 0.05, state.dtype), 2)
+    try:
+        torch.testing.assert_close(fused_steps(*trial), plain_steps(*trial))
+    except Exception as error:
+        logging.getLogger(__name__).warning("Navier-Stokes runs unfused: %s", error)
+        return False
+    return True
+
+
+def _differentiated(*tensors: Tensor) -> bool:
+    return any(t.requires_grad or forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+
+
+def _transform_batch(state: Tensor) -> int:
+    """cuFFT makes a plan for each batch size, so sizes are rounded up to three binary digits."""
+    unit = 1 << max(0, len(state).bit_length() - 3) if state.is_cuda else 1
+    return math.ceil(len(state) / unit) * unit
 
 
 def _velocity(state: Tensor, operators: Operators, resolution: int) -> Tensor:

@@ -9,6 +9,7 @@ from data_gen.equations.navier_stokes_history import NavierStokesHistory
 from data_gen.errors import SolverError
 from data_gen.generation import generate_dataset
 from data_gen.numerics import etdrk4, vorticity
+from data_gen.numerics.fourier import top_mode
 from data_gen.tensors import to_tensors
 
 SMALL = {"grid": 16, "solver_grid": 32, "viscosity": 1e-3}
@@ -110,3 +111,35 @@ def test_the_history_task_splits_the_same_runs(error):
     whole = generate_dataset(NavierStokes(**SMALL | {"grid": 32}, horizon=5), 1, range(2)).arrays
     np.testing.assert_array_equal(np.concatenate([split["w_history"], split["w"]], 1), whole["w"])
     assert error(history.solve(to_tensors(split))["w"], split["w"]) < 1e-3
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("resolution", [4, 13, 36])
+def test_the_fused_kernel_equals_the_plain_steps(device, resolution):
+    pytest.importorskip("triton")
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("Triton's interpreter is off where there is a GPU")
+    torch.manual_seed(0)
+    top = top_mode(resolution)
+    k = torch.arange(-top, top + 1, device=device)
+    state = torch.randn(9 if device == "cuda" else 2, len(k), len(k), device=device) / len(k)
+    nu = torch.linspace(1e-3, 1e-1, len(state), device=device)[:, None, None]
+    weights = etdrk4.step_weights(-nu * (k[:, None] ** 2 + k**2), 0.1, state.dtype)
+    arguments = (resolution, 0.3, state, weights, 2)
+    fused, plain = vorticity.fused_steps(*arguments), vorticity.plain_steps(*arguments)
+    torch.testing.assert_close(fused, plain, atol=2e-6, rtol=0)
+    assert resolution > 4 or vorticity._kernel_works(state.device)
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+def test_derivatives_on_a_gpu_bypass_the_kernel(error):
+    def run(w0):
+        return NavierStokes().approximate({"w0": w0}, 24, 1)["w"]
+
+    w0 = smooth(8, 8).float()
+    for derivative in (
+        lambda w: torch.func.jvp(run, (w,), (w,))[1],
+        lambda w: torch.func.grad(lambda w: run(w).square().sum())(w),
+    ):
+        assert error(derivative(w0.cuda()), derivative(w0)) < 1e-4

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import numpy as np
@@ -41,7 +42,8 @@ def test_each_sample_steps_at_its_own_limit_and_a_hopeless_one_is_dropped():
             calls[speed] += 1
         return torch.tensor([0.0, 1.0]).expand_as(u)
 
-    end = etdrk4.advance(state, torch.zeros_like(state), clock, lambda u: u[:, 0] * 1.01, 1.0, 1000)
+    stepper = functools.partial(etdrk4.take_steps, clock)
+    end = etdrk4.advance(state, torch.zeros(5, 2), stepper, lambda u: u[:, 0] * 1.01, 1.0, 1000)
     assert [count // 4 for count in calls.values()] == [2, 81, 0, 17, 0]
     np.testing.assert_allclose(end[:, 1], [1, 1, math.nan, 1, math.nan], rtol=1e-12)
 
