@@ -8,6 +8,7 @@ Frames are one time unit apart.
 import functools
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ UNRESOLVED = (
 class NavierStokes(Viscous):
     name = "navier-stokes"
     accuracy = 5e-3
-    physical = ("forcing",)
+    physical: ClassVar[tuple[str, ...]] = ("forcing",)
 
     viscosity: PositiveFloat = 1e-5
     grid: int = Field(64, ge=2, le=2048)
