@@ -1,9 +1,10 @@
 """The Fourier neural operator, in one to three dimensions."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
 
 from data_gen.equations.base import Equation
@@ -11,6 +12,9 @@ from data_gen.signature import Signature
 from models.architectures.layers import MLP, FourierBlock, FourierNetwork, Stencil
 from models.architectures.spectral import SpectralConv
 from models.grid_surrogate import GridSurrogate
+from models.surrogate import Surrogate
+from models.training.compiling import with_compiled_blocks
+from models.training.stage import Stage, Task
 from models.training.supervised import Supervised
 
 
@@ -33,6 +37,9 @@ class FNO(Supervised):
     """The share by which a non-periodic axis is extended, so that its ends do not meet."""
     head: PositiveInt = 64
     """The projection's hidden width."""
+    learning_rate: PositiveFloat = 1e-2
+    compiled: bool = False
+    """Train through torch.compile on a GPU, which repays its half minute on long runs."""
 
     def sized(self, signature: Signature, samples: int) -> Self:
         dimensions = self.dimensions(signature)
@@ -48,6 +55,14 @@ class FNO(Supervised):
         )
         surrogate.network = self.network(surrogate)
         return surrogate
+
+    def stages(self, surrogate: Surrogate, task: Task) -> list[Stage]:
+        stages = super().stages(surrogate, task)
+        if not self.compiled or task.device.type != "cuda":
+            return stages
+        return [
+            replace(stage, loss=with_compiled_blocks(stage.loss, surrogate)) for stage in stages
+        ]
 
     def working_grid(self, signature: Signature) -> tuple[int, ...] | None:
         if self.resolution:

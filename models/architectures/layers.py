@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from models.architectures.spectral import SpectralConv
+from models.architectures.spectral import Matrices, SpectralConv
 
 
 class MLP(nn.Module):
@@ -40,33 +40,10 @@ class Stencil(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for dim, periodic in enumerate(self.periodic, 1):
             if periodic:
-                x = _Wrap.apply(x, dim) if x.is_cuda and self.training else _wrap(x, dim)
+                x = torch.cat([x.narrow(dim, x.shape[dim] - 1, 1), x, x.narrow(dim, 0, 1)], dim)
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(self.periodic) - 1]
         padding = [int(not periodic) for periodic in self.periodic]
         return convolve(x.movedim(-1, 1), self.weight, self.bias, padding=padding).movedim(1, -1)
-
-
-def _wrap(x: torch.Tensor, dim: int) -> torch.Tensor:
-    return torch.cat([x.narrow(dim, x.shape[dim] - 1, 1), x, x.narrow(dim, 0, 1)], dim)
-
-
-class _Wrap(torch.autograd.Function):
-    """`_wrap`, whose automatic gradient would fill and add two whole fields for two edges."""
-
-    @staticmethod
-    def forward(
-        ctx: torch.autograd.function.FunctionCtx, x: torch.Tensor, dim: int
-    ) -> torch.Tensor:
-        ctx.dim = dim  # type: ignore[attr-defined]
-        return _wrap(x, dim)
-
-    @staticmethod
-    def backward(ctx, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[no-untyped-def]
-        before, body, after = gradient.split([1, gradient.shape[ctx.dim] - 2, 1], ctx.dim)
-        body = body.clone(memory_format=torch.contiguous_format)
-        body.narrow(ctx.dim, -1, 1).add_(before)
-        body.narrow(ctx.dim, 0, 1).add_(after)
-        return body, None
 
 
 class FourierBlock(nn.Module):
@@ -94,8 +71,8 @@ class FourierBlock(nn.Module):
         self.inner_activation = inner_activation
         self.outer_activation = outer_activation
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        h = self.spectral(x) + self.local(x)
+    def forward(self, x: torch.Tensor, matrices: Matrices | None = None) -> torch.Tensor:
+        h = self.spectral(x, matrices) + self.local(x)
         if self.inner_activation:
             h = F.gelu(h)
         if self.mlp is not None:

@@ -10,6 +10,8 @@ from torch import nn
 from data_gen.numerics.constants import constant
 from data_gen.signature import Convention, unit_nodes
 
+Matrices = Sequence[tuple[torch.Tensor, torch.Tensor]]
+
 
 class Basis(NamedTuple):
     """The Fourier modes that one axis keeps, at one size."""
@@ -65,16 +67,14 @@ class SpectralConv(nn.Module):
         """
         return [_matrices(self.basis(axis, size), device, dtype) for axis, size in enumerate(grid)]
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, matrices: Matrices | None = None) -> torch.Tensor:
         shape = x.shape
-        matrices = self.matrices(shape[1:-1], x.device, x.dtype)
+        matrices = matrices or self.matrices(shape[1:-1], x.device, x.dtype)
         forward, inverse = matrices[-1]
         rows = _apply(forward, x, shape[-1])
         return _apply(inverse, self.across_rows(rows, matrices), shape[-1]).reshape(shape)
 
-    def across_rows(
-        self, rows: torch.Tensor, matrices: Sequence[tuple[torch.Tensor, torch.Tensor]]
-    ) -> torch.Tensor:
+    def across_rows(self, rows: torch.Tensor, matrices: Matrices) -> torch.Tensor:
         """Everything between the last axis's transform and its inverse; [rows, 2m, width]."""
         width = rows.shape[-1]
         inner = [width * math.prod(self.modes[axis + 1 :]) for axis in range(len(self.modes) - 1)]

@@ -1,6 +1,7 @@
 """The shipped FNOs and the hybrid, and the data that the other grid recipes share with them."""
 
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,7 +76,7 @@ def hybrid_windows(split: Split, count: int, device: torch.device) -> Dataset:
     if split in (Split.TEST, Split.VALIDATION):
         return as_dataset(ANY_VISCOSITY, _windows(flows(split, count, device), 10), split)
     varied = _for(split, ANY_VISCOSITY.replace(horizon=30))
-    runs = solved(varied, split + 2 * OTHER_RUNS, max(1, count // 4), device)
+    runs = solved(varied, split + 2 * OTHER_RUNS, max(1, count // 6), device)
     parts = [_any_state(split, count, device), *(_windows(runs, t) for t in (0, 10, 20))]
     if split == Split.TRAINING:
         long = varied.replace(horizon=100)
@@ -110,6 +111,15 @@ def _for(split: Split, equation: NavierStokes) -> NavierStokes:
     return equation.replace(solver_grid=192) if split == Split.TRAINING else equation
 
 
+LONG_RUN: dict[str, Any] = {
+    "width": 32,
+    "stencil": True,
+    "learning_rate": 6e-3,
+    "weight_decay": 0.01,
+    "training_precision": "float16",
+    "compiled": True,
+}
+
 RECIPES = {
     "burgers-fno": Recipe(
         "Burgers' equation at ν = 0.1, from t = 0 to t = 1.",
@@ -121,6 +131,7 @@ RECIPES = {
             resolution=128,
             coordinates=False,
             batch=128,
+            learning_rate=4e-3,
             training_precision="float32",
         ),
         steps=20_000,
@@ -132,7 +143,7 @@ RECIPES = {
     "darcy-fno": Recipe(
         "Darcy flow through a medium of permeability 3 or 12.",
         DARCY,
-        FNO(width=32, modes=8, layers=8, stencil=True, batch=16, training_precision="float16"),
+        FNO(**LONG_RUN, modes=8, layers=8, batch=16),
         steps=40_000,
         samples=16_000,
         data=darcy_data,
@@ -143,15 +154,7 @@ RECIPES = {
     "navier-stokes-fno": Recipe(
         "Forced 2D Navier-Stokes at ν = 1e-5, from any state between t = 0 and t = 20.",
         NAVIER_STOKES,
-        FNO(
-            width=48,
-            modes=6,
-            layers=10,
-            stencil=True,
-            coordinates=False,
-            batch=32,
-            training_precision="float16",
-        ),
+        FNO(**LONG_RUN, modes=8, layers=16, coordinates=False, batch=32, unroll_share=0.12),
         steps=50_000,
         samples=1500,
         data=flow_windows,
@@ -162,15 +165,7 @@ RECIPES = {
     "navier-stokes-hybrid": Recipe(
         "Forced 2D Navier-Stokes for ν from 1e-5 to 1e-3: a 96² solver with a learned correction.",
         ANY_VISCOSITY,
-        Hybrid(
-            coarse=96,
-            width=32,
-            modes=4,
-            layers=8,
-            coordinates=False,
-            batch=32,
-            training_precision="float16",
-        ),
+        Hybrid(**LONG_RUN, coarse=96, modes=4, layers=8, coordinates=False, batch=32),
         steps=30_000,
         samples=1500,
         data=hybrid_windows,

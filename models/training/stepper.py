@@ -1,5 +1,6 @@
 """One optimisation step of a stage: eager on a CPU, a replayed CUDA graph on a GPU."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -123,8 +124,12 @@ class _Graphed:
         if self.calls == 3:
             self.graph.register_generator_state(self.generator)
             stream = torch.cuda.current_stream()
-            with holding() as self.constants, torch.cuda.graph(self.graph, stream=stream):
-                self.work()
+            gc.disable()  # Freeing another graph meanwhile would spoil the capture.
+            try:
+                with holding() as self.constants, torch.cuda.graph(self.graph, stream=stream):
+                    self.work()
+            finally:
+                gc.enable()
         self.graph.replay()
 
 
@@ -143,9 +148,10 @@ def _shard(batch: Tensors) -> tuple[Tensors, float]:
 @contextmanager
 def _products(tf32: bool) -> Iterator[None]:
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = tf32
+    before = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
+    # Left to guess, cuDNN picks a convolution several times slower for narrow layers.
+    matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = tf32, tf32, True
     try:
         yield
     finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before

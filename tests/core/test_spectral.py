@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.architectures.layers import Stencil, _Wrap, _wrap
+from models.architectures.layers import Stencil
 from models.architectures.spectral import SpectralConv
 
 
@@ -85,9 +85,3 @@ def test_stencil_wraps_only_periodic_axes():
     expected = x.roll((1, 1), (1, 2))
     expected[:, :, 0] = 0
     assert torch.equal(stencil(x), expected)
-
-
-def test_the_training_wrap_has_the_automatic_gradient():
-    x, weights = torch.randn(2, 5, 3, requires_grad=True), torch.randn(2, 7, 3)
-    ours, automatic = (torch.autograd.grad(f(x, 1), x, weights) for f in (_Wrap.apply, _wrap))
-    torch.testing.assert_close(ours, automatic)
