@@ -4,9 +4,10 @@ A benchmark is a module with a docstring (its heading and text in the docs), `SE
 budget by device type) and `measure(run)`, which yields the rows of its table.
 """
 
+import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -54,3 +55,23 @@ def median_seconds(
                 times[name].append(seconds_of(work, device))
         if time.perf_counter() >= deadline:
             return {name: statistics.median(calls) for name, calls in times.items()}
+
+
+def compile_in_parallel(builds: Iterable[Callable[[], object]], device: torch.device) -> None:
+    """Fill Triton's cache on disk by building each engine in a process of its own.
+
+    This forks, so it must come before the caller's first use of the GPU.
+    """
+    if device.type != "cuda":
+        return
+
+    def alone(build: Callable[[], object]) -> None:
+        torch.set_num_threads(1)
+        build()
+
+    context = multiprocessing.get_context("fork")
+    workers = [context.Process(target=alone, args=(build,)) for build in builds]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()

@@ -18,80 +18,59 @@ from torch import nn
 
 from models.architectures.layers import MLP, FourierBlock, FourierNetwork, Stencil
 from models.architectures.spectral import SpectralConv
-from models.engine.gpu.network import TritonNetwork, Tuning
+from models.engine.gpu.network import TritonNetwork
+from models.engine.gpu.plans import Tuning
 
 WORKERS = 15
-COMPILE_SECONDS = 26
-TOTAL_SECONDS = 42
+COMPILE_SECONDS = 22
+TOTAL_SECONDS = 32
 
-HELD = {"resident": True}
-VARIANTS: list[tuple[str, str, dict[str, Any]]] = [
-    ("peer", "float32", {}),
-    ("peer", "float32", HELD | {"prefetch": 2, "transform": (64, 128, 32, 3), "mix": (32, 32, 2)}),
-    ("peer", "float32", HELD | {"prefetch": 2, "early": True, "registers": 128}),
-    (
-        "peer",
-        "float32",
-        HELD
-        | {"prefetch": 2, "tile": 32, "warps": 2, "transform": (64, 32, 64, 2), "mix": (16, 32, 1)},
-    ),
-    ("peer", "float16", {}),
-    ("peer", "float16", HELD | {"prefetch": 2, "transform": (64, 128, 32, 3), "mix": (32, 32, 2)}),
-    ("peer", "float16", HELD | {"prefetch": 3, "early": True}),
-    (
-        "peer",
-        "float16",
-        HELD
-        | {"prefetch": 2, "tile": 32, "warps": 1, "transform": (64, 32, 64, 2), "mix": (16, 32, 1)},
-    ),
-    ("peer", "tf32", HELD | {"prefetch": 2}),
-    ("stencil48", "float32", {}),
-    ("stencil48", "float32", {"depth": 16, "stages": 4, "early": True}),
-    ("stencil48", "float32", {"stages": 2, "transform": (32, 64, 64, 2), "mix": (32, 16, 2)}),
-    ("stencil48", "float16", {}),
-    ("stencil48", "float16", {"depth": 16, "stages": 4}),
-    ("stencil48", "float32", {"stages": 1}),
-    ("peer", "float32", HELD | {"transform": (64, 64, 32, 3), "mix": (64, 16, 4)}),
-    ("peer", "float16", HELD | {"transform": (64, 64, 32, 3), "mix": (64, 16, 4)}),
-    (
-        "peer",
-        "float32",
-        {"tile": 32, "warps": 1, "transform": (64, 64, 64, 1), "mix": (128, 32, 4)},
-    ),
-    (
-        "peer",
-        "float16",
-        {"tile": 64, "warps": 2, "transform": (64, 128, 64, 1), "mix": (128, 32, 4)},
-    ),
-    ("stencil32", "float32", {}),
-    ("stencil32", "float32", HELD | {"stages": 1}),
-    ("stencil32", "float16", {"tile": 32, "warps": 2}),
-    ("peer", "float32", HELD | {"prefetch": 3, "transform": (64, 32, 128, 1)}),
+PAIR = {"warps": 2, "resident": True}
+QUAD = {"tile": 64, "resident": True}
+TAPS = {"resident_taps": True}
+VARIANTS: list[tuple[str, int, dict[str, Any]]] = [
+    ("gated", 32, PAIR | {"prefetch": 2, "transform": (64, 64, 64, 4)}),
+    ("gated", 32, PAIR | {"tile": 64, "prefetch": 2, "transform": (64, 64, 32, 4)}),
+    ("gated", 64, {"tile": 64}),
+    ("gated", 64, QUAD),
+    ("gated", 64, QUAD | {"prefetch": 2}),
+    ("gated", 64, PAIR | {"prefetch": 2}),
+    ("stencil", 32, PAIR | {"stages": 3}),
+    ("stencil", 32, PAIR | TAPS),
+    ("stencil", 32, QUAD | TAPS),
+    ("stencil", 32, QUAD | TAPS | {"prefetch": 2}),
+    ("stencil", 32, QUAD | {"stages": 3}),
+    ("stencil", 48, QUAD | TAPS),
+    ("stencil", 48, QUAD | {"stages": 3}),
 ]
+CASES = [(*variant, precision) for precision in ("float32", "float16") for variant in VARIANTS]
+SIZES = [(1, 64, 4096), (1, 256, 4096), (128, 85, 4096), (256, 64, 1056), (256, 64, 4096)]
+"""Samples, grid size and programs."""
 
 
-def network_of(kind: str) -> FourierNetwork:
+def network_of(kind: str, width: int) -> FourierNetwork:
     """neuraloperator's default model, or one like the shipped two-dimensional ones."""
     torch.manual_seed(0)
-    if kind.startswith("stencil"):
-        w = int(kind[-2:])
+    if kind == "stencil":
         blocks = [
-            FourierBlock(SpectralConv(w, (12, 6)), Stencil(w, (True, True)), MLP(w, w))
+            FourierBlock(
+                SpectralConv(width, (12, 6)), Stencil(width, (True, True)), MLP(width, width)
+            )
             for _ in range(6)
         ]
-        return FourierNetwork(MLP(3, w), blocks, MLP(w, 64, 1))
+        return FourierNetwork(MLP(3, width), blocks, MLP(width, 64, 1))
     blocks = [
         FourierBlock(
-            SpectralConv(32, (24, 13)),
-            nn.Linear(32, 32),
-            MLP(32, 16, 32),
+            SpectralConv(width, (24, 13)),
+            nn.Linear(width, width),
+            MLP(width, width // 2, width),
             gated=True,
             inner_activation=more,
             outer_activation=more,
         )
         for more in (True, True, True, False)
     ]
-    return FourierNetwork(MLP(3, 64, 32), blocks, MLP(32, 64, 1))
+    return FourierNetwork(MLP(3, 2 * width, width), blocks, MLP(width, 2 * width, 1))
 
 
 def microseconds(work: Callable[[], object], repeats: int = 3) -> int:
@@ -114,10 +93,7 @@ def microseconds(work: Callable[[], object], repeats: int = 3) -> int:
 
 def report(fused: TritonNetwork) -> str:
     lines = []
-    for samples, size, programs in [
-        (1, 64, 2**30), (1, 256, 2**30), (1, 421, 2**30), (64, 64, 1056), (32, 256, 1056),
-        (256, 64, 396), (256, 64, 528), (256, 64, 1056), (256, 64, 4096), (256, 64, 2**30),
-    ]:  # fmt: skip
+    for samples, size, programs in SIZES:
         fused.tuning = fused.tuning._replace(programs=programs)
         x = torch.randn(samples, size, size, 3, device="cuda")
         launches = fused.launches(x)
@@ -125,7 +101,7 @@ def report(fused: TritonNetwork) -> str:
             launch.start()
         each = [microseconds(one.start, 6) for one in [*launches[:5], launches[-1]]]
         whole = microseconds(lambda x=x: fused(x))  # type: ignore[misc]
-        lines.append(f"  {size}x{samples} programs {programs % 2**30}: {whole} us {each}")
+        lines.append(f"  {size}x{samples} programs {programs}: {whole} us {each}")
     return "\n".join(lines)
 
 
@@ -133,10 +109,10 @@ def work(index: int, compiled: Any, turn: Any) -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     began, ready = time.monotonic(), []
-    for variant in VARIANTS[index::WORKERS]:
-        kind, precision, settings = variant
+    for variant in CASES[index::WORKERS]:
+        kind, width, settings, precision = variant
         try:
-            plain, x = network_of(kind), torch.randn(2, 37, 85, 3)
+            plain, x = network_of(kind, width), torch.randn(2, 37, 85, 3)
             exact = copy.deepcopy(plain).double()(x.double())
             fused = TritonNetwork(plain.cuda(), precision, Tuning(**settings))
             fused.compile()

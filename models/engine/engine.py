@@ -32,7 +32,7 @@ class Engine:
         limit_threads()
         self.device = pick_device(device)
         on_gpu = self.device.type == "cuda"
-        precision = precision if on_gpu else "float32"
+        precision = PRECISIONS[precision] if on_gpu else "float32"
         self.surrogate = copy.deepcopy(surrogate).to(self.device).eval()
         self._signature = signature = surrogate.signature
         self._rolls_out = signature.default_steps is not None

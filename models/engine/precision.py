@@ -15,18 +15,15 @@ ALLOWED_RISE = 0.02
 def lowest_safe_precision(
     surrogate: Surrogate, dataset: Dataset, device: str | torch.device = "auto"
 ) -> str:
-    """The fastest precision that raises the mean error on these held-out samples by under 2%.
+    """float16 if it raises the mean error on these held-out samples by under 2%, else float32.
 
     Only a GPU can measure that, so elsewhere the answer is float32.
     """
     if pick_device(device).type != "cuda" or not len(dataset):
         return "float32"
+    halved = Engine(surrogate, device, "float16")
     limit = (1 + ALLOWED_RISE) * mean_error(Engine(surrogate, device), dataset)
-    for precision in ("float16", "tf32"):
-        engine = Engine(surrogate, device, precision)
-        if engine.precision == precision and mean_error(engine, dataset) < limit:
-            return precision
-    return "float32"
+    return halved.precision if mean_error(halved, dataset) < limit else "float32"
 
 
 def mean_error(engine: Engine, dataset: Dataset) -> float:

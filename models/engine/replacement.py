@@ -22,7 +22,8 @@ from models.engine.gpu.graphs import Graphs
 from models.grid_surrogate import GridSurrogate
 from models.surrogate import Surrogate
 
-PRECISIONS = ("float32", "tf32", "float16")
+PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
+"""What a GPU uses when it is allowed each. TF32 is no faster than its float32 kernels."""
 
 _logger = logging.getLogger(__name__)
 
@@ -86,15 +87,11 @@ def _for_gpu(module: nn.Module, precision: str) -> nn.Module | None:
     try:
         from models.engine.gpu.network import TritonNetwork
 
-        if not TritonNetwork.accepts(module):
-            return None
-        fused = TritonNetwork(module, precision)
-        fused.compile()
+        return TritonNetwork.compiled(module, precision) if TritonNetwork.accepts(module) else None
     except Exception as error:
         reason = " ".join(str(error).split())[-200:]
         _logger.warning("Running without fused kernels, which is slower: %s", reason)
         return None
-    return fused
 
 
 def _halved(module: nn.Module) -> nn.Module | None:

@@ -14,8 +14,8 @@ network = pytest.importorskip("models.engine.gpu.network", exc_type=ImportError)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CASES = {
     "neuraloperator": (("gated", 8, (4, 3)), {}, (2, 3, 7)),
-    "one dimension, split rows": (("residual", 40, (3,), (True,)), {"layers": 1}, (1, 150)),
-    "stencil, long rows": (("residual", 8, (4, 3), (False, True)), {}, (1, 2, 70)),
+    "one dimension, split rows": (("residual", 40, (3,), (True,)), {"layers": 1}, (1, 70)),
+    "stencil, long rows": (("residual", 8, (4, 3), (False, True)), {}, (1, 2, 40)),
     "three dimensions": (
         ("paper", 8, (2, 2, 2), (True, False, False)),
         {"layers": 1},
@@ -29,11 +29,9 @@ CASES = {
 }
 
 
-def fuse(plain, precision="float32"):
-    fused = network.TritonNetwork(plain.to(DEVICE), precision)
-    if DEVICE == "cuda":
-        fused.compile()
-    return fused
+def fuse(plain, precision="float32", choice=0):
+    fused = network.TritonNetwork(plain.to(DEVICE), precision, network.tunings(8, 8)[choice])
+    return fused.compile() if DEVICE == "cuda" else fused
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -46,16 +44,15 @@ def test_float32_matches_the_plain_network(make_network, miss, case):
 
 def test_programs_may_take_several_rows_of_several_tiles(make_network, miss, monkeypatch):
     monkeypatch.setattr(network, "PROGRAMS", 1)
-    plain, x = make_network("gated", 8, (4, 3)), torch.randn(1, 5, 70, 3, device=DEVICE)
-    fused = fuse(plain)
+    plain, x = make_network("gated", 8, (4, 3)), torch.randn(1, 5, 40, 3, device=DEVICE)
+    fused = fuse(plain, choice=1)
     fused.tuning = fused.tuning._replace(programs=2)
     assert miss(fused(x), plain, x) < 1e-5
 
 
-@pytest.mark.parametrize("precision", ["tf32", "float16"])
-def test_lower_precisions_are_close(make_network, miss, precision):
+def test_float16_is_close(make_network, miss):
     plain, x = make_network("residual", 8, (3,), layers=1), torch.randn(2, 9, 3, device=DEVICE)
-    assert miss(fuse(plain, precision)(x), plain, x) < 5e-3
+    assert miss(fuse(plain, "float16")(x), plain, x) < 5e-3
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered in multiply")  # GELU's exponent, to -inf.

@@ -1,11 +1,12 @@
 """Replays functions of named tensors as CUDA graphs."""
 
 import functools
+import gc
 import logging
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,11 +142,14 @@ class Graphs:
         with torch.cuda.stream(stream), holding() as constants:
             function(static)  # Compiles kernels and builds constants, which a capture cannot.
             stream.synchronize()
-            graph.capture_begin(self.pool, capture_error_mode="thread_local")
-            try:
+            with ExitStack() as afterwards:
+                if gc.isenabled():
+                    # Collecting another engine's graphs on this thread would spoil the capture.
+                    gc.disable()
+                    afterwards.callback(gc.enable)
+                graph.capture_begin(self.pool, capture_error_mode="thread_local")
+                afterwards.callback(graph.capture_end)
                 outputs = function(static)
-            finally:
-                graph.capture_end()
         return _Graph(graph, static, outputs, constants)
 
 

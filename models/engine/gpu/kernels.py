@@ -1,28 +1,19 @@
 """The Triton kernels of a fused Fourier network.
 
-Every operand of a matrix product is a tuple of planes. One plane is a float16 or a float32 (TF32)
-array. Two planes hold a float32 as `high + low / 2048` in float16, which keeps 22 bits: three
-float16 products then give a float32 product, in half the time that three TF32 products take.
+Every operand of a matrix product is a tuple of float16 planes. One plane is plain float16. Two hold
+a float32 as `high + low / 2048`, which keeps 22 bits. Three float16 products then give a float32
+product, and the network runs faster that way than in TF32.
 
 Grid and batch sizes are run-time arguments, so a new shape compiles nothing.
 """
 
 # Triton compiles whatever follows a `return`, so each branch on a constant needs its `else`.
-# ruff: noqa: RET505, SIM108
+# ruff: noqa: RET505
 # mypy: ignore-errors
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 LOW_SCALE = tl.constexpr(2048.0)
-
-
-@triton.jit
-def _follow(EARLY: tl.constexpr):
-    """Wait for the kernel before, and let the next be set up while this one runs."""
-    if EARLY:
-        gdc_wait()
-        gdc_launch_dependents()
 
 
 @triton.jit
@@ -43,11 +34,8 @@ def _store(planes, start, offsets, value, mask):
 
 @triton.jit
 def _split(x, like):
-    """`x` as planes of the same kind as `like`, which may be values or pointers."""
-    if like[0].dtype.is_ptr():
-        high = x.to(like[0].dtype.element_ty)
-    else:
-        high = x.to(like[0].dtype)
+    """`x` in as many planes as `like` has."""
+    high = x.to(tl.float16)
     if len(like) == 2:
         return high, ((x - high.to(tl.float32)) * LOW_SCALE).to(tl.float16)
     else:
@@ -157,28 +145,38 @@ def _neighbour(index, tap, size, PERIODIC: tl.constexpr):
 
 
 @triton.jit
+def _tap(x, tap, row, nodes, grid, P: tl.constexpr):
+    """The tile's neighbours in one direction."""
+    source, channels = row, tl.arange(0, P.width)[None, :]
+    cells, _ = _neighbour(nodes, tap % 3, grid[2], P.wraps & 1)
+    if P.taps >= 9:
+        index, inside = _neighbour(row % grid[1], tap // 3 % 3, grid[1], P.wraps & 2)
+        source, cells = source + index - row % grid[1], tl.where(inside, cells, -1)
+    if P.taps >= 27:
+        index, inside = _neighbour(row // grid[1] % grid[0], tap // 9, grid[0], P.wraps & 4)
+        source += (index - row // grid[1] % grid[0]) * grid[1]
+        cells = tl.where(inside, cells, -1)
+    mask = ((cells >= 0) & (cells < grid[2]))[:, None] & (channels < P.stride)
+    start = source.to(tl.int64) * grid[2] * P.stride
+    return _load(x, start, cells[:, None] * P.stride + channels, mask)
+
+
+@triton.jit
+def _tap_weight(weight, tap, P: tl.constexpr):
+    return _load(weight, tap * P.width * P.width, _block(P.width, P.width, 1, P.width), None)
+
+
+@triton.jit
 def _stencil(x, weight, row, nodes, grid, P: tl.constexpr):
     """The stencil's product, as two accumulators."""
-    CHUNKS: tl.constexpr = (P.stride + P.depth - 1) // P.depth
-    TERMS: tl.constexpr = CHUNKS * P.taps
     high, low = tl.zeros((P.tile, P.width), tl.float32), tl.zeros((P.tile, P.width), tl.float32)
-    for term in tl.range(TERMS, num_stages=P.stages):
-        tap = term // CHUNKS
-        channels = tl.arange(0, P.depth) + (term - tap * CHUNKS) * P.depth
-        source = row
-        cells, _ = _neighbour(nodes, tap % 3, grid[2], P.wraps & 1)
-        if P.taps >= 9:
-            index, inside = _neighbour(row % grid[1], tap // 3 % 3, grid[1], P.wraps & 2)
-            source, cells = source + index - row % grid[1], tl.where(inside, cells, -1)
-        if P.taps >= 27:
-            index, inside = _neighbour(row // grid[1] % grid[0], tap // 9, grid[0], P.wraps & 4)
-            source += (index - row // grid[1] % grid[0]) * grid[1]
-            cells = tl.where(inside, cells, -1)
-        offsets = cells[:, None] * P.stride + channels[None, :]
-        mask = ((cells >= 0) & (cells < grid[2]))[:, None] & (channels < P.stride)[None, :]
-        a = _load(x, source.to(tl.int64) * grid[2] * P.stride, offsets, mask)
-        b = _load(weight, term * P.depth, _block(P.depth, P.width, 1, TERMS * P.depth), None)
-        high, low = _accumulate(a, b, high, low)
+    if P.resident_taps:
+        for tap in tl.static_range(P.taps):
+            high, low = _accumulate(_tap(x, tap, row, nodes, grid, P), weight[tap], high, low)
+    else:
+        for tap in tl.range(P.taps, num_stages=P.stages):
+            a, b = _tap(x, tap, row, nodes, grid, P), _tap_weight(weight, tap, P)
+            high, low = _accumulate(a, b, high, low)
     return high, low
 
 
@@ -236,6 +234,11 @@ def _open_pass(weights, like, P: tl.constexpr):
         local, bias, gate, mlp = weights
         if P.taps == 1:
             local = _weight(local, P.width, P.width, P.resident)
+        elif P.resident_taps:
+            taps = ()
+            for tap in tl.static_range(P.taps):
+                taps += (_tap_weight(local, tap, P),)
+            local = taps
         if P.has_mlp:
             mlp = _open(mlp, P.width, P.hidden, P.width, P.resident)
         return local, bias, gate, mlp
@@ -256,7 +259,6 @@ def rows_kernel(
     opened = _open_pass(weights, like, P)
     if P.projects:
         projection = _open(head, P.width, P.head, P.outputs_padded, P.resident)
-    _follow(P.early)
     grid, first = (slabs, rows, size), tl.program_id(0) * share
     waves = tl.arange(0, P.waves_padded)[:, None]
     channels = tl.arange(0, P.outputs_padded if P.projects else P.width)[None, :]
@@ -292,7 +294,6 @@ def rows_kernel(
 @triton.jit(do_not_specialize=["height", "depth"])
 def transform_kernel(matrix, x, y, height, depth, columns, T: tl.constexpr):
     """y[group] = matrix @ x[group]. The matrix is padded to whole blocks."""
-    _follow(T.early)
     across, down = tl.cdiv(columns, T.columns), tl.cdiv(height, T.rows)
     group = (tl.program_id(0) // (across * down)).to(tl.int64)
     m = tl.program_id(0) // across % down * T.rows + tl.arange(0, T.rows)[:, None]
@@ -311,7 +312,6 @@ def transform_kernel(matrix, x, y, height, depth, columns, T: tl.constexpr):
 @triton.jit(do_not_specialize=["samples", "modes"])
 def mix_kernel(x, weight, y, samples, modes, M: tl.constexpr):
     """Multiplies [samples, re/im, modes, channels] by weights [modes, re/im, out, in]."""
-    _follow(M.early)
     PARTS: tl.constexpr = (M.stride + M.outputs - 1) // M.outputs
     mode, blocks = tl.program_id(0) // PARTS % modes, tl.program_id(0) // PARTS // modes
     sample = blocks * M.samples + tl.arange(0, M.samples)[:, None]

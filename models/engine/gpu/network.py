@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 import triton
-import triton.language as tl
 from torch import nn
 from torch.nn import functional as F
 
@@ -24,11 +23,12 @@ from models.engine.fusion import (
     taps_of,
 )
 from models.engine.gpu import kernels
+from models.engine.gpu.plans import Launch, Mix, Pass, Transform, Tuning, tunings
 
 Planes = tuple[torch.Tensor, ...]
 """An operand as the kernels hold it; see `kernels`."""
 
-STORAGE = {"float32": (2, torch.float16), "tf32": (1, torch.float32), "float16": (1, torch.float16)}
+PLANES = {"float32": 2, "float16": 1}
 MAX_WIDTH = 128
 MAX_ROW_SPECTRUM = 2**13
 """Wider than these, a row's chain no longer fits a multiprocessor's registers."""
@@ -40,85 +40,11 @@ HEADROOM = 16.0
 """A sample whose lifted size would pass this is stored in larger units."""
 
 
-class Tuning(NamedTuple):
-    tile: int = 64
-    warps: int = 4
-    depth: int = 64
-    stages: int = 3
-    registers: int | None = None
-    transform: tuple[int, int, int, int] = (64, 64, 64, 2)
-    mix: tuple[int, int, int] = (64, 32, 4)
-    early: bool = False
-    resident: bool = False
-    prefetch: int = 1
-    programs: int = 2**30
-
-
-class Pass(NamedTuple):
-    """What `rows_kernel` is compiled for."""
-
-    tile: int
-    early: bool
-    resident: bool
-    prefetch: int
-    width: int
-    """Channels in registers: a power of two."""
-    stride: int
-    """Channels in memory."""
-    waves: int
-    waves_padded: int
-    hidden: int = 0
-    lifts: bool = False
-    inputs: int = 0
-    inputs_padded: int = 0
-    margins: bool = False
-    taps: int = 1
-    wraps: int = 0
-    """A bit for each periodic axis, from the last."""
-    depth: int = 0
-    stages: int = 1
-    inner_activation: bool = False
-    has_mlp: bool = False
-    outer_activation: bool = False
-    projects: bool = False
-    head: int = 0
-    outputs: int = 0
-    outputs_padded: int = 0
-
-
-class Transform(NamedTuple):
-    rows: int
-    columns: int
-    depth: int
-    early: bool
-
-
-class Mix(NamedTuple):
-    samples: int
-    outputs: int
-    width: int
-    stride: int
-    early: bool
-
-
-class Launch(NamedTuple):
-    kernel: Any
-    programs: int
-    arguments: tuple[Any, ...]
-    plan: Pass | Transform | Mix
-    options: dict[str, Any]
-
-    def start(self) -> None:
-        plan = self.plan._make(map(tl.constexpr, self.plan))
-        options = self.options | ({"launch_pdl": True} if self.plan.early else {})
-        self.kernel[(self.programs,)](*self.arguments, plan, **options)
-
-
 Start = Callable[[Launch], None]
 
 
 class TritonNetwork(FusedNetwork):
-    def __init__(self, network: FourierNetwork, precision: str, tuning: Tuning = Tuning()) -> None:  # noqa: B008
+    def __init__(self, network: FourierNetwork, precision: str, tuning: Tuning) -> None:
         super().__init__(network)
         self.precision, self.tuning = precision, tuning
         weight = self.blocks[0].spectral.weight
@@ -129,14 +55,7 @@ class TritonNetwork(FusedNetwork):
         balance = lift[0].weight.detach().abs().amax(0).clamp(min=1e-30)
         self.gain = float(balance.max()) / HEADROOM
         common = Pass(
-            tuning.tile,
-            tuning.early,
-            tuning.resident,
-            tuning.prefetch,
-            self.width,
-            self.stride,
-            waves,
-            _block_size(waves),
+            tuning.tile, tuning.resident, self.width, self.stride, waves, _block_size(waves)
         )
         inputs = _block_size(len(balance))
         self.passes = [
@@ -161,6 +80,16 @@ class TritonNetwork(FusedNetwork):
         self.mixes = [self._pack_mix(block.spectral.weight) for block in self.blocks]
 
     @classmethod
+    def compiled(cls, network: FourierNetwork, precision: str) -> Self:
+        """With the fastest settings that fit this GPU."""
+        *_, modes, width, _, _ = network.get_parameter("blocks.0.spectral.weight").shape
+        fastest, smallest = tunings(width, 2 * modes)
+        try:
+            return cls(network, precision, fastest).compile()
+        except triton.OutOfResources:
+            return cls(network, precision, smallest).compile()
+
+    @classmethod
     def accepts(cls, module: nn.Module) -> bool:
         if not super().accepts(module):
             return False
@@ -179,7 +108,7 @@ class TritonNetwork(FusedNetwork):
         self._run(x, tuple(self.margins(x.shape[1:-1])), launches.append)
         return launches
 
-    def compile(self) -> None:
+    def compile(self) -> Self:
         """Compile the kernels side by side, by starting each once; their results mean nothing."""
 
         def start(launch: Launch) -> None:
@@ -193,6 +122,7 @@ class TritonNetwork(FusedNetwork):
         triton.runtime.driver.active.get_current_target()
         with ThreadPoolExecutor(len(distinct)) as pool:
             list(pool.map(start, distinct.values()))
+        return self
 
     def _run(self, x: torch.Tensor, margins: Margins, start: Start) -> torch.Tensor:
         samples, grid, tuning = len(x), tuple(x.shape[1:-1]), self.tuning
@@ -205,7 +135,7 @@ class TritonNetwork(FusedNetwork):
 
         def over_rows(index: int, source: Any, target: Any) -> None:
             arguments = (source, self.weights[index], target, self.head, peaks, self.gain, *sizes)
-            options = {"num_warps": tuning.warps, "maxnreg": tuning.registers}
+            options = {"num_warps": tuning.warps}
             programs = triton.cdiv(rows * splits, share)
             start(Launch(kernels.rows_kernel, programs, arguments, self.passes[index], options))
 
@@ -246,7 +176,7 @@ class TritonNetwork(FusedNetwork):
     def _transform(
         self, matrix: torch.Tensor, x: Planes, columns: int, splits: int, start: Start
     ) -> Planes:
-        plan = Transform(*self.tuning.transform[:3], self.tuning.early)
+        plan = Transform(*self.tuning.transform[:3])
         height, depth = len(matrix), matrix.shape[1] * splits
         groups = len(x[0]) // (depth * columns)
         y = self._empty(groups * height * columns)
@@ -259,7 +189,7 @@ class TritonNetwork(FusedNetwork):
 
     def _mix(self, weight: Planes, x: Planes, start: Start) -> Planes:
         block, outputs, warps = self.tuning.mix
-        plan = Mix(block, min(outputs, self.width), self.width, self.stride, self.tuning.early)
+        plan = Mix(block, min(outputs, self.width), self.width, self.stride)
         modes = math.prod(self.modes)
         samples, y = len(x[0]) // (2 * modes * self.stride), self._empty(len(x[0]))
         programs = modes * triton.cdiv(samples, block) * triton.cdiv(self.stride, plan.outputs)
@@ -268,8 +198,8 @@ class TritonNetwork(FusedNetwork):
         return y
 
     def _empty(self, size: int) -> Planes:
-        count, dtype = STORAGE[self.precision]
-        return tuple(torch.empty(size, dtype=dtype, device=self.device) for _ in range(count))
+        planes = range(PLANES[self.precision])
+        return tuple(torch.empty(size, dtype=torch.float16, device=self.device) for _ in planes)
 
     def _plan(self, block: FourierBlock, common: Pass) -> Pass:
         periodic = getattr(block.local, "periodic", ())
@@ -277,18 +207,16 @@ class TritonNetwork(FusedNetwork):
             hidden=_hidden(layers_of(block.mlp)),
             taps=3 ** len(periodic),
             wraps=sum(wraps << axis for axis, wraps in enumerate(reversed(periodic))),
-            depth=min(self.tuning.depth, self.width) if periodic else self.width,
+            resident_taps=bool(periodic) and self.tuning.resident_taps,
             stages=self.tuning.stages if periodic else 1,
-            prefetch=1 if periodic else common.prefetch,
+            prefetch=1 if periodic and not self.tuning.resident_taps else self.tuning.prefetch,
             inner_activation=block.inner_activation,
             has_mlp=block.mlp is not None,
             outer_activation=block.outer_activation,
         )
 
     def _pack_block(self, block: FourierBlock, plan: Pass) -> tuple[Any, ...]:
-        local = padded(
-            taps_of(block.local), self.width, plan.taps, round_up(self.stride, plan.depth)
-        )
+        local = padded(taps_of(block.local).transpose(0, 1), self.width, self.width)
         bias = padded(bias_of(block.local), self.width)
         gate = torch.ones_like(bias) if block.gate is None else padded(block.gate, self.width)
         mlp = self._pack_mlp(layers_of(block.mlp)) if block.mlp else bias
@@ -327,10 +255,9 @@ def _hidden(layers: Sequence[nn.Linear]) -> int:
 
 
 def _planes(values: torch.Tensor, precision: str) -> Planes:
-    count, dtype = STORAGE[precision]
     values = values.contiguous()
-    high = values.to(dtype)
-    return (high, ((values - high) * kernels.LOW_SCALE.value).to(dtype))[:count]
+    high = values.half()
+    return (high, ((values - high) * kernels.LOW_SCALE.value).half())[: PLANES[precision]]
 
 
 @constant

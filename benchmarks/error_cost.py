@@ -1,0 +1,115 @@
+"""Error against cost
+
+Each shipped model beside its classical solver, on the same device and the same held-out samples.
+The truth comes from a finer grid than the one that either is given, so the solver's error has a
+floor too. The solver runs at several resolutions, and as `solve`, the converged answer that the
+server falls back on. Cost is per sample in a full batch. Navier-Stokes is t = 10 to t = 20.
+
+The last table sets each model against the cheapest solver run that is at least as accurate. The
+PINNs' problems have exact or spectral reference solutions, which are their truth, so for them only
+cost is compared.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks.harness import Row, Run, median_seconds
+from benchmarks.shipped import engine_of, full_batch
+from data_gen.equations.base import Equation
+from data_gen.errors import SolverError
+from data_gen.signature import Arrays
+from data_gen.tensors import Tensors, to_arrays, to_tensors
+from models.bundle import SHIPPED, Bundle, bundle_folders
+from models.metrics import relative_errors
+from models.recipes import recipes
+from models.recipes.base import Split
+
+SECONDS = {"cpu": 80, "cuda": 14}
+RESOLUTIONS = {
+    "burgers": (16, 24, 32, 48, 64, 128),
+    "darcy": (15, 22, 29, 43),
+    "navier-stokes": (32, 48, 64, 96),
+}
+SAMPLES = {
+    "cpu": {"burgers": 64, "darcy": 32, "navier-stokes": 4},
+    "cuda": {"burgers": 256, "darcy": 128, "navier-stokes": 32},
+}
+POINT_SAMPLES = 4
+SOLVER = "solver"
+
+
+def measure(run: Run) -> Iterator[Row]:
+    solvers: dict[str, list[Row]] = {}
+    verdicts: list[Row] = []
+    for name in bundle_folders(SHIPPED):
+        bundle, engine = engine_of(name, run.device)
+        recipe = recipes()[name]
+        problem = next((p for p in RESOLUTIONS if recipe.equation.name.startswith(p)), name)
+        problem = problem if bundle.signature.space else recipe.equation.name
+        count = SAMPLES[run.device.type].get(problem, POINT_SAMPLES)
+        data = recipe.dataset(Split.TEST, run.device, count / recipe.test)
+        trial = partial(_trial, problem, bundle, data.read(0, len(data)), run)
+        model = trial(name, engine.run, bundle.signature.inputs)
+        yield model
+        if problem not in solvers:
+            methods = _methods(recipe.equation, RESOLUTIONS.get(problem, ()))
+            solvers[problem] = []
+            for label, method in methods.items():
+                try:
+                    solvers[problem].append(trial(label, method, recipe.equation.signature.inputs))
+                except SolverError:
+                    continue  # Too coarse a grid may not stay stable, and is then no rival.
+                yield solvers[problem][-1]
+        verdicts.append(verdict(model, solvers[problem]))
+    yield from verdicts
+
+
+def _methods(equation: Equation, resolutions: tuple[int, ...]) -> dict[str, Callable[..., Tensors]]:
+    coarse = {f"{SOLVER}, {n}": partial(equation.approximate, resolution=n) for n in resolutions}
+    return {**coarse, f"{SOLVER}, solve": equation.solve}
+
+
+def _trial(
+    problem: str,
+    bundle: Bundle,
+    data: Arrays,
+    run: Run,
+    label: str,
+    method: Callable[[Tensors], Tensors],
+    variables: tuple,
+) -> Row:
+    inputs = {variable.name: data[variable.name] for variable in variables}
+    with torch.inference_mode():
+        began = time.perf_counter()
+        answers = to_arrays(method(to_tensors(inputs, run.device)))
+        seconds = (time.perf_counter() - began) / len(next(iter(inputs.values())))
+        batch = to_tensors(full_batch(bundle, inputs, run.device), run.device)
+        count = len(next(iter(batch.values())))
+        # A slow solve was timed well enough just now, and repeating it would use up the budget.
+        if run.device.type == "cuda" or seconds * count < run.seconds / 40:
+            times = median_seconds({label: partial(method, batch)}, run.seconds / 200, run.device)
+            seconds = times[label] / count
+    return {
+        "Problem": problem,
+        "Method": label,
+        "Samples": len(next(iter(inputs.values()))),
+        "Error": float(np.mean(relative_errors(answers, data))),
+        "Cost (ms)": 1e3 * seconds,
+    }
+
+
+def verdict(model: Row, solvers: list[Row]) -> Row:
+    def cost(row: Row) -> float:
+        return float(row["Cost (ms)"] or 0)
+
+    rivals = [row for row in solvers if float(row["Error"] or 0) <= float(model["Error"] or 0)]
+    if not rivals:
+        return {"Model": model["Method"], "Rival": "none", "Winner": "the model, on accuracy"}
+    rival = min(rivals, key=cost)
+    ratio = cost(rival) / cost(model)
+    winner = f"the model, by {ratio:.1f}×" if ratio > 1 else f"**the solver**, by {1 / ratio:.1f}×"
+    return {"Model": model["Method"], "Rival": rival["Method"], "Winner": winner}

@@ -1,0 +1,40 @@
+"""Runs one benchmark in this process, and stores each row as it comes."""
+
+import importlib
+import re
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks.catalogue import Result, store
+from benchmarks.harness import Run
+from data_gen.tensors import pick_device
+from models.engine.cores import limit_threads
+from models.hardware import hardware
+
+
+def described(device: torch.device) -> str:
+    if device.type == "cuda" or not Path("/proc/cpuinfo").exists():
+        return hardware(device)
+    info = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", info)
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return f"{model[1]} ({vectors}), {torch.get_num_threads()} cores" if model else hardware(device)
+
+
+def main(name: str, kind: str, seconds: str, scratch: str, results: str, command: str) -> None:
+    limit_threads()
+    run = Run(pick_device(kind), float(seconds), Path(scratch))
+    result: Result = {"command": command, "versions": f"torch {torch.__version__}", "rows": []}
+    for row in importlib.import_module(f"benchmarks.{name}").measure(run):
+        print(row, flush=True)
+        result["rows"].append(row)
+        result["hardware"] = described(run.device)
+        store(Path(results), kind, name, result | {"unfinished": True})
+    if result["rows"]:
+        store(Path(results), kind, name, result)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
