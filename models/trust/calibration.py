@@ -1,8 +1,7 @@
 """Fits a bundle's error bound on samples that training never saw, and loads it again."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,8 +29,13 @@ MAX_SAMPLES = 5000
 FAMILIAR_SAMPLES = 1000
 """Training samples make up a smaller calibration set to this many, to learn what is familiar."""
 
-Measured = tuple[Array, Array]
-"""Each sample's error and bound at the model's default number of steps."""
+
+class Measured(NamedTuple):
+    """Each calibration sample's error and bound, at the model's default number of steps."""
+
+    errors: Array
+    bounds: Array
+    parts: conformal.Parts
 
 
 def load_guard(bundle: Bundle, engine: Engine) -> Guard:
@@ -64,13 +68,14 @@ def calibrate(
     if bundle.signature.space:
         state, measured = _calibrate_grids(bundle, engine, ranges, sets, training, report)
     else:
-        state = fit_point_guard(engine, sets[0], ranges, conformal.split(len(sets[0])))
-        measured = {"": _measure(PointGuard(engine, ranges, state), sets[0])}
-    bounds = np.concatenate([bounds for _, bounds in measured.values()])
-    reports = [_report(*pair) for pair in measured.values()]
+        parts = conformal.split(len(sets[0]))
+        state = fit_point_guard(engine, sets[0], ranges, parts)
+        measured = {"": Measured(*_measure(PointGuard(engine, ranges, state), sets[0]), parts)}
+    bounds = np.concatenate([found.bounds for found in measured.values()])
+    reports = [_report(*found) for found in measured.values()]
     grids = [list(each.signature.grid) for each in sets if each.signature.grid]
     calibration = reports[0] | {
-        "tolerance": float(f"{2 * np.quantile(bounds, 0.99):.3g}"),
+        "tolerance": float(f"{2 * np.quantile(bounds, 0.99, method='higher'):.3g}"),
         "steps": data.signature.default_steps,
         "grids": [{"grid": grid} | found for grid, found in zip(grids, reports, strict=False)],
         "ranges": {name: known.model_dump() for name, known in ranges.items()},
@@ -82,12 +87,33 @@ def calibrate(
     kept = {k: v for k, v in bundle.manifest.errors.items() if not k.startswith("calibration")}
     names = ["calibration", *(f"calibration {name}" for name in list(measured)[1:])]
     errors = {
-        name: summarise(np.fmin(found, UNBOUNDED))
-        for name, (found, _) in zip(names, measured.values(), strict=True)
+        name: summarise(np.fmin(found.errors, UNBOUNDED))
+        for name, found in zip(names, measured.values(), strict=True)
     }
     manifest = bundle.manifest.replace(calibration=calibration, errors=kept | errors)
+    examples = bundle.examples
+    if not manifest.ranges and bundle.signature.space:
+        # An imported model has seen no data here, so its examples were made up.
+        manifest = manifest.replace(ranges={name: (r.low, r.high) for name, r in ranges.items()})
+        examples = next(_batches(engine, data, min(len(data), 2)))[0].inputs
     report(1.0)
-    return dataclasses.replace(bundle, manifest=manifest, guard=to_tensors(state))
+    return Bundle(manifest, bundle.surrogate, examples, to_tensors(state))
+
+
+def check_unseen(bundle: Bundle, data: Dataset) -> None:
+    """Refuse the data that the model was trained on, which its examples give away."""
+    if not (bundle.manifest.training and bundle.examples):
+        return
+    names = [v.name for v in bundle.signature.inputs if v.name in bundle.examples]
+
+    def samples(arrays: Arrays) -> set[tuple[bytes, ...]]:
+        rows = zip(*(arrays[name] for name in names), strict=True)
+        return {tuple(value.tobytes() for value in row) for row in rows}
+
+    trained = samples(bundle.examples)
+    if any(trained & samples(chunk) for chunk in data.chunks()):
+        remedy = "The model does better on those, so its bound would be too low."
+        raise InputError("data", "samples that it was trained on", "fresh samples", remedy)
 
 
 def _guard(bundle: Bundle, engine: Engine, ranges: dict[str, Range], state: Arrays) -> Guard:
@@ -128,11 +154,14 @@ def _calibrate_grids(
             raise InputError("data", "1 sample", "2 or more, and 100 or more for a tight bound")
         if not np.isfinite(held_out.rows).all():
             raise InputError("data", "samples whose prediction is not finite", "ordinary samples")
-        profile = fit_profile(guard.features, held_out, extra, exact)
+        parts = conformal.split(count, taught=extra is not None)
+        profile = fit_profile(guard.features, held_out, parts, extra, exact)
         state |= {f"{name}.{key}": value for key, value in profile.items()}
-        bounds = Profile(guard.features, profile).replay(held_out)
+        # Left unraised by novelty, or one odd sample in a small set would loosen the tolerance.
+        fitted = Profile(guard.features, profile)
+        bounds = fitted.bounds(fitted.scaled(held_out.rows), held_out.misfits)
         step = min(bounds.shape[1], bundle.signature.default_steps or 1) - 1
-        measured[name] = held_out.errors[:, step], bounds[:, step]
+        measured[name] = Measured(held_out.errors[:, step], bounds[:, step], parts)
     return state, measured
 
 
@@ -167,7 +196,7 @@ def _observe(
     return Observed(np.concatenate(rows), misfit, np.concatenate(errors))
 
 
-def _measure(guard: Guard, data: Dataset) -> Measured:
+def _measure(guard: Guard, data: Dataset) -> tuple[Array, Array]:
     errors, bounds = [], []
     for batch, truth in _batches(guard.engine, data):
         results = guard.run(batch)
@@ -176,9 +205,8 @@ def _measure(guard: Guard, data: Dataset) -> Measured:
     return np.concatenate(errors), np.concatenate(bounds)
 
 
-def _report(errors: Array, bounds: Array) -> dict[str, Any]:
+def _report(errors: Array, bounds: Array, parts: conformal.Parts) -> dict[str, Any]:
     """Coverage is measured on samples that set nothing, if there are enough to spare any."""
-    parts = conformal.split(len(errors))
     if len(parts.checking):
         method, covered = "held out", (errors <= bounds)[parts.checking]
     else:

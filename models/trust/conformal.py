@@ -28,11 +28,11 @@ class Parts(NamedTuple):
     checking: Array
 
 
-def split(count: int) -> Parts:
-    """The conformal part is served first, as the guarantee rests on it alone."""
+def split(count: int, taught: bool = False) -> Parts:
+    """A small set keeps more for the conformal part if the estimate can be `taught` elsewhere."""
     order = np.random.default_rng(0).permutation(count)
     checking = count // 5 if count >= 250 else 0
-    fitting = min(2 * count // 5, count - checking - 100) if count >= 140 else 0
+    fitting = 2 * count // 5 if count >= (250 if taught else 50) else 0
     fitted, checked, conformal = np.split(order, [fitting, fitting + checking])
     return Parts(fitted, conformal, checked)
 

@@ -135,7 +135,7 @@ class GridGuard(Guard):
         resolved = [max(2, 2 * min(sizes) // 3) for sizes in zip(grid, home, strict=True)]
         smooth = self._on(grid, self._on(resolved, expected))
         doubt = sum(running_errors(x, expected, batch.steps) for x in (outputs, smooth))
-        note = f"The grid is {grid_text(grid)}, and the bound was calibrated on {grid_text(home)}."
+        note = f"The bound was calibrated on a grid of {grid_text(home)}, not {grid_text(grid)}."
         # Going down to `home` may have smoothed away what is odd about the input.
         posted = self._judge(profile, batch, results) if any(np.greater(grid, home)) else None
         if posted:

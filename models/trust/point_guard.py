@@ -57,11 +57,10 @@ class PointGuard(Guard):
         nearest = _nearest(self.state["position"], positions)
         weakness, size = np.sqrt(results[EVIDENCE]).reshape(len(batch), 2, -1).swapaxes(0, 1)
         with np.errstate(all="ignore"):
-            divisor = np.maximum(size, FLOOR * self.state["size"][nearest])
-            # Multiplying by zero lets an infinite answer through as NaN.
-            bounds = (self.state["level"][nearest] * weakness / divisor + 0 * size).max(
-                1, keepdims=True
-            )
+            miss = self.state["level"][nearest] * weakness
+            # The solution's size at the points may be under the answer's by as much as the miss.
+            divisor = np.maximum(size - miss, FLOOR * self.state["size"][nearest])
+            bounds = np.where(np.isfinite(size), miss / divisor, np.nan).max(1, keepdims=True)
         bounds, reasons = np.fmin(bounds, UNBOUNDED), [""] * len(batch)
         for index, (novelty, reasons[index]) in self.ranges.outside(
             batch.inputs, positions

@@ -9,9 +9,8 @@ from data_gen.signature import Array, Arrays
 from models.trust import conformal
 from models.trust.familiarity import Familiarity, fit_familiarity
 from models.trust.features import Features
-from models.trust.guard import raised
 
-MIN_FITTING = 30
+MIN_FITTING = 20
 MISFIT_WEIGHT = 3.0
 """An unusual misfit is added to the bound this many times over, as it may understate the error."""
 SATURATION = 2.0
@@ -82,11 +81,6 @@ class Profile:
             novelty[misfits <= self.check.usual] = 0
         return np.maximum.accumulate(novelty.reshape(len(scaled), -1), axis=1)
 
-    def replay(self, observed: Observed) -> Array:
-        """The bounds that these samples get, unfamiliar or not."""
-        scaled, misfits = self.scaled(observed.rows), observed.misfits
-        return raised(self.bounds(scaled, misfits), self.novelty(scaled, misfits))
-
     def _growing(self, bounds: Array, steps: int) -> Array:
         if steps > self.horizon:
             last, beyond = bounds[:, -1:], np.arange(1, steps - self.horizon + 1)
@@ -97,10 +91,13 @@ class Profile:
 
 
 def fit_profile(
-    features: Features, held_out: Observed, training: Observed | None, exact: bool
+    features: Features,
+    held_out: Observed,
+    parts: conformal.Parts,
+    training: Observed | None,
+    exact: bool,
 ) -> Arrays:
     """The state of a `Profile`. Only the conformal part of `held_out` sets the levels."""
-    parts = conformal.split(len(held_out.rows))
     unchecked = held_out.take(np.concatenate([parts.fitting, parts.conformal]))
     seen = unchecked.rows if training is None else np.concatenate([unchecked.rows, training.rows])
     # Changes much smaller than the model's own error are harmless, and may be rounding.

@@ -13,11 +13,13 @@ from models.trust.features import components
 from models.trust.guard import UNBOUNDED, Guard, Verdict
 from models.trust.ranges import Range, Ranges, is_field
 
-MAX_DEVIATION = 6.0
+MAX_DEVIATION = 5.0
 """The root mean square of an ordinary input, in standard deviations from the training mean."""
 MAX_PEAK = 50.0
 MIN_SIZE = 0.03
 """An ordinary field's root mean square, as a share of the training data's."""
+MAX_UNSCALED = 100.0
+"""With no normaliser, values reach the network as they are, and one is rarely trained past this."""
 
 
 class ScaleGuard(Guard):
@@ -25,36 +27,31 @@ class ScaleGuard(Guard):
 
     def __init__(self, engine: Engine, manifest: Manifest) -> None:
         super().__init__(engine)
-        signature = self.signature
         samples = manifest.data.get("training_samples", 10**9)
         known = {name: Range.drawn(*ends, samples) for name, ends in manifest.ranges.items()}
-        self.ranges = Ranges(signature, known)
-        self.normalisers: dict[str, Array] = {}
+        self.ranges = Ranges(self.signature, known)
+        self.normalisers: dict[str, Array | None] = {}
         scalings = (getattr(module, "input_scaling", None) for module in engine.surrogate.modules())
         scaling = next((found for found in scalings if isinstance(found, Scaling)), None)
-        if scaling is None or not manifest.data.get("normaliser", True):
+        if scaling is None:
             return
         table = torch.stack([scaling.mean, scaling.spread, scaling.logarithmic]).double().cpu()
-        start = 0
-        for variable in signature.inputs:
-            count = components(signature, variable)
-            if is_field(signature, variable):
-                # A surrogate that steps inside has one channel for all of its past frames.
-                channels = np.arange(start, start + count) % table.shape[1]
-                self.normalisers[variable.name] = table.numpy()[:, channels, None]
+        saved, start = manifest.data.get("normaliser", True), 0
+        for variable in self.signature.inputs:
+            count = components(self.signature, variable)
+            # A surrogate that steps inside has one channel for all of its past frames.
+            channels = np.arange(start, start + count) % table.shape[1]
+            if is_field(self.signature, variable):
+                self.normalisers[variable.name] = table.numpy()[:, channels] if saved else None
             start += count
 
     def judge(self, batch: Batch, results: Arrays) -> Verdict:
         reasons = [""] * len(batch)
         for name, normaliser in self.normalisers.items():
             field = batch.inputs[name]
-            for index in np.flatnonzero(_out_of_scale(field, *normaliser)).tolist():
-                mean, spread, logarithmic = normaliser.mean((1, 2))
-                reasons[index] = (
-                    f"{name} ranges from {field[index].min():.3g} to {field[index].max():.3g}, but"
-                    f" the training data{'’s logarithm' if logarithmic else ''} had a mean of"
-                    f" {mean:.3g} and a standard deviation of {spread:.3g}."
-                )
+            for index in np.flatnonzero(_out_of_scale(field, normaliser)).tolist():
+                span = f"{field[index].min():.3g} to {field[index].max():.3g}"
+                reasons[index] = f"{name} ranges from {span}, {_expectation(normaliser)}."
         outside = self.ranges.outside(batch.inputs, self.ranges.positions(batch.inputs))
         for index, (_, reason) in outside.items():
             reasons[index] = reason
@@ -62,12 +59,24 @@ class ScaleGuard(Guard):
         return Verdict(bounds[:, None].repeat(batch.steps or 1, 1), reasons)
 
 
-def _out_of_scale(field: Array, mean: Array, spread: Array, logarithmic: Array) -> Array:
+def _out_of_scale(field: Array, normaliser: Array | None) -> Array:
+    """Per sample, for a normaliser of [mean, spread, whether in logarithms] per channel."""
+    if normaliser is None:
+        return np.abs(field).reshape(len(field), -1).max(1) > MAX_UNSCALED
+    mean, spread, logarithmic = normaliser[..., None]
     values = field.reshape(len(field), len(mean), -1).astype(np.float64)
     if logarithmic.any():
         values = np.where(logarithmic, np.log(np.maximum(values, 1e-45)), values)
     squares = np.square((values - mean) / spread)
     large = (squares.mean(2) > MAX_DEVIATION**2) | (squares.max(2) > MAX_PEAK**2)
-    # A field in units 1,000 times too small is only a deviation or two from the mean.
-    small = np.square(values).mean(2) < (MIN_SIZE**2 * (mean**2 + spread**2) * (1 - logarithmic)).T
-    return large.any(1) | small.all(1)
+    # A field in units 1,000 times too small may be only a deviation or two from the mean.
+    least = MIN_SIZE**2 * (mean**2 + spread**2) * (1 - logarithmic)
+    return large.any(1) | (np.square(values).mean(2) < least.T).all(1)
+
+
+def _expectation(normaliser: Array | None) -> str:
+    if normaliser is None:
+        return "which is large for a model with no normaliser. `fieldcast calibrate` can clear it"
+    mean, spread, logarithmic = normaliser.mean(1)
+    data = "the logarithm of the training data" if logarithmic else "the training data"
+    return f"but {data} had a mean of {mean:.3g} and a standard deviation of {spread:.3g}"

@@ -34,7 +34,7 @@ def command(
     from data_gen.formats import open_dataset
     from models.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
     from models.card import calibration_summary
-    from models.trust.calibration import calibrate
+    from models.trust.calibration import calibrate, check_unseen
 
     source = find_bundle(model)
     if output is None and source != Path(model) and source.parent == SHIPPED:
@@ -55,6 +55,7 @@ def command(
             )
             for path in data
         )
+        check_unseen(bundle, first)
         bundle = calibrate(bundle, first, device, other_grids=others, report=report)
     bundle.save(output or source)
     typer.echo(calibration_summary(bundle))
