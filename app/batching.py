@@ -19,6 +19,7 @@ from app.logs import log, log_failure
 from app.metrics import Metrics
 from app.served import Served
 from data_gen.errors import FieldcastError
+from data_gen.signature import Arrays
 from data_gen.validation import Batch
 from models.predictor import Prediction
 
@@ -251,11 +252,15 @@ def _resolve(outcomes: list[Outcome]) -> None:
             ticket.future.set_exception(outcome)
 
 
+def join_arrays(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def join_predictions(parts: list[Prediction]) -> Prediction:
     if len(parts) == 1:
         return parts[0]
     return Prediction(
-        {name: np.concatenate([part.outputs[name] for part in parts]) for name in parts[0].outputs},
+        join_arrays([part.outputs for part in parts]),
         np.concatenate([part.source for part in parts]),
         np.concatenate([part.error_bound for part in parts]),
         [reason for part in parts for reason in part.reasons],

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from app.batching import Batcher, join_predictions
+from app.batching import Batcher, join_arrays, join_predictions
 from app.capacity import MemoryBudget, Pool, find_devices, measure, usable_memory
 from app.catalogue import Catalogue
 from app.errors import Refused, ServiceError
@@ -133,7 +133,7 @@ class Service:
             parts = []
             while (part := await self.derivatives.run(next, pieces, None)) is not None:
                 parts.append(part)
-        return {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}, prediction
+        return await self.codecs.run(join_arrays, parts), prediction
 
     async def _settle(
         self, model: Served, batch: Batch, estimate: Prediction, policy: Policy, seconds: float

@@ -1,6 +1,7 @@
 """Products of a surrogate's first and second derivatives with vectors, in bounded memory."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from data_gen.errors import InputError, LimitError
 from data_gen.signature import Arrays, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch, check_values
+from models.engine.gpu.graphs import strict_float32
 from models.surrogate import Surrogate
 
 PIECE_BYTES = 2**27
@@ -58,6 +60,7 @@ def differentiate(
     One sample whose tape outgrows `memory` bytes is stopped there with a `LimitError`.
     """
     device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
+    exact = strict_float32 if device.type == "cuda" else nullcontext
     start, count = 0, 1
     while start < len(batch):
         samples = slice(start, start + count)
@@ -65,7 +68,7 @@ def differentiate(
             to_tensors({name: value[samples] for name, value in (arrays or {}).items()}, device)
             for arrays in (batch.inputs, cotangents, tangents)
         ]
-        with _Tape(memory) as tape, torch.enable_grad():
+        with _Tape(memory) as tape, torch.enable_grad(), exact():
             result = to_arrays(_product(surrogate, batch.steps, *piece))
         for name, value in result.items():
             if not np.isfinite(value).all():

@@ -21,9 +21,11 @@ from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch, check_batch
 from models.predictor import Prediction
 
+MAX_SAMPLES = 2**16
 # Rough costs, which only decide what is moved off the event loop.
 SECONDS_PER_BYTE = {JSON: 5e-9, NPY: 5e-10, NPZ: 1e-8}
 SECONDS_PER_NUMBER = {JSON: 4e-8, NPY: 0.0, NPZ: 6e-9}
+SECONDS_PER_SAMPLE = 2e-6
 ANSWER_BYTES = {JSON: 20, NPY: 8, NPZ: 12, NDJSON: 8}
 """Memory per number of an answer: the engine's pieces, the whole, and its encoding."""
 
@@ -89,8 +91,13 @@ def admit_batch(
     call: Call, signature: Signature, given: Arrays, steps: int | None, media: str
 ) -> Batch:
     """Validate inputs, and reserve the memory that their answer will take as `media`."""
+    if signature.rollout and "steps" in given:
+        raise InputError("steps", "it among the inputs", "an option, as in ?steps=10")
     batch = check_batch(signature, given, steps)
     samples = len(batch)
+    if samples > MAX_SAMPLES:
+        remedy = "Split the batch, or submit a job."
+        raise LimitError("inputs", f"{samples:,} samples", f"at most {MAX_SAMPLES:,}", remedy)
     count = samples * measure(signature, batch).outputs
     if media == JSON and count > MAX_NUMBERS:
         got, expected = f"an answer of {count:,} numbers", f"at most {MAX_NUMBERS:,} in JSON"

@@ -14,6 +14,7 @@ from app.http.answers import Answer, Problem
 from app.http.arrays import (
     SECONDS_PER_BYTE,
     SECONDS_PER_NUMBER,
+    SECONDS_PER_SAMPLE,
     admit_batch,
     prediction_headers,
     worst_marks,
@@ -96,7 +97,7 @@ async def infer(call: Call) -> Answer:
     document |= {} if request.id is None else {"id": request.id}
     size = sum(tensors[name].size for name, binary in request.binary.items() if not binary)
     text, blobs = await call.run(
-        size * SECONDS_PER_NUMBER[JSON] + len(prediction) * 1e-6,
+        size * SECONDS_PER_NUMBER[JSON] + len(prediction) * SECONDS_PER_SAMPLE,
         _encode,
         document | {"parameters": worst_marks(prediction)},
         tensors,

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Any
 
 from pydantic import Field
 
@@ -14,6 +15,7 @@ from app.http import schemas
 from app.http.answers import Answer, Problem
 from app.http.arrays import (
     SECONDS_PER_NUMBER,
+    SECONDS_PER_SAMPLE,
     Posted,
     admit_batch,
     answer_arrays,
@@ -21,6 +23,7 @@ from app.http.arrays import (
     prediction_document,
     prediction_headers,
     scalar_names,
+    unbatch,
     with_scalars,
 )
 from app.http.call import Call
@@ -32,7 +35,7 @@ from app.served import Served
 from app.service import raise_refusals
 from data_gen.equations.base import Equation
 from data_gen.errors import FieldcastError, InputError
-from data_gen.signature import Signature
+from data_gen.signature import Arrays, Signature
 from data_gen.validation import Batch
 from models.predictor import Policy, Prediction
 
@@ -141,12 +144,18 @@ async def _answer(
     labels: dict[str, str],
     began: float,
 ) -> Answer:
-    headers = prediction_headers(prediction, **labels)
-    headers["server-timing"] = f"compute;dur={1000 * (time.perf_counter() - began):.3f}"
-    document = labels | prediction_document(prediction, batched) if media == JSON else {}
-    return await answer_arrays(
-        call, media, document, prediction_arrays(prediction, batched), headers
-    )
+    timing = {"server-timing": f"compute;dur={1000 * (time.perf_counter() - began):.3f}"}
+
+    def arrange() -> tuple[dict[str, Any], Arrays, dict[str, str]]:
+        document = labels | prediction_document(prediction, batched) if media == JSON else {}
+        if media == NPZ:
+            arrays = prediction_arrays(prediction, batched)
+        else:
+            arrays = unbatch(prediction.outputs, batched)
+        return document, arrays, prediction_headers(prediction, **labels) | timing
+
+    arranged = await call.run(len(prediction) * SECONDS_PER_SAMPLE, arrange)
+    return await answer_arrays(call, media, *arranged)
 
 
 async def _stream(

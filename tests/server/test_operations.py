@@ -93,6 +93,7 @@ def test_limits_on_cells_and_on_a_grid_that_would_not_fit(api, monkeypatch):
     assert "67,108,864" in api.post(f"{path}1000", content=body).json()["expected"]
     as_json = api.post(f"{path}500", content=body, headers={"accept": "application/json"})
     assert "in JSON" in as_json.json()["expected"]
+    assert "65,536" in api.post(WAVE, content=api.npy(np.zeros((70_000, 2)))).json()["expected"]
     monkeypatch.setattr(api.service, "device_memory", 2**16)
     assert "memory" in api.post(f"{path}1", content=body).json()["expected"]
 

@@ -136,6 +136,7 @@ def test_a_scalar_may_come_in_the_query(api):
         ("wave", "fallback=maybe", '{"inputs": {"u0": [1, 2]}}', "fallback"),
         ("wave", "steps=2", '{"inputs": {"u0": [1, 2]}}', "steps"),
         ("wave", "stream=true", '{"inputs": {"u0": [1, 2]}}', "stream"),
+        ("flow", "", '{"inputs": {"w0": [[1, 2], [3, 4]], "steps": 2}}', "steps"),
         ("flow", "steps=1001", '{"inputs": {"w0": [[1, 2], [3, 4]]}}', "steps"),
     ],
     ids=lambda value: value[:40],

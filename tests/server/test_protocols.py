@@ -1,9 +1,13 @@
 """The standard clients, unchanged, against a live server."""
 
+import json
+
 import numpy as np
 import pytest
 import tritonclient.http as triton
 import umbridge
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 
@@ -137,3 +141,56 @@ def test_both_clients_can_send_a_key(start):
     with triton.InferenceServerClient(address) as client:
         assert client.is_server_ready() and not client.is_model_ready("wave")
         assert client.is_model_ready("wave", headers={"Authorization": "Bearer secret"})
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=4,
+)
+OPTIONS = {"steps": 1, "tolerance": 99, "fallback": "none"}
+TENSOR = {"name": "w0", "datatype": "FP32", "shape": [2, 2], "data": [1, 2, 3, 4], "parameters": {}}
+BODIES = {
+    "/v2/models/flow/infer": {
+        "id": "1",
+        "inputs": [TENSOR],
+        "outputs": [{"name": "w", "parameters": {"binary_data": False}}],
+        "parameters": OPTIONS,
+    },
+    "/umbridge/ApplyHessian": {
+        "name": "flow",
+        "input": [[1, 2, 3, 4], [0.02]],
+        **dict.fromkeys(["sens", "vec"], (1, 2, 3, 4)),
+        **dict.fromkeys(["outWrt", "inWrt1", "inWrt2"], 0),
+        "config": OPTIONS | {"grid": [2, 2]},
+    },
+    "/umbridge/OutputSizes": {"name": "points", "config": {"points": [[1, 0.5]]}},
+    "/v1/models/wave/hvp?fallback=none": {
+        "inputs": {"u0": [1, 2], "nu": 0.1},
+        "tangents": {"nu": 1},
+        "cotangents": {"u": [1, 2]},
+    },
+}
+
+
+def altered(data, value):
+    """The same document with one part, at any depth, replaced by anything."""
+    if not isinstance(value, dict | list) or not value or data.draw(st.integers(0, 4)) == 4:
+        return data.draw(VALUES)
+    changed = value.copy()
+    key = data.draw(st.sampled_from(list(value if isinstance(value, dict) else range(len(value)))))
+    changed[key] = altered(data, value[key])
+    return changed
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_no_change_to_a_good_body_gives_a_500(api, path):
+    assert api.post(path, json=BODIES[path]).is_success
+
+    @settings(max_examples=150)
+    @given(st.data())
+    def check(data):
+        answer = api.post(path, content=json.dumps(altered(data, BODIES[path])))
+        assert answer.status_code < 500, answer.text
+
+    check()
