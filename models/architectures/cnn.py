@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import nn
 from torch.nn import functional as F
 
@@ -92,6 +92,7 @@ class CNN(Supervised):
     """The projection's hidden width."""
     frames: Literal["channels", "steps", "axis"] = "channels"
     """How past frames map to later ones: all at once, one at a time, or with time as an axis."""
+    learning_rate: PositiveFloat = 1e-2
 
     @field_validator("taps")
     @classmethod

@@ -52,7 +52,7 @@ class XD(CNN):
     general: bool = False
     """Also learn a vector added to L w̃, and a gate per pair of channels."""
     butterfly_optimiser: Literal["adam", "sgd"] = "adam"
-    butterfly_learning_rate: PositiveFloat = 3e-4
+    butterfly_learning_rate: PositiveFloat = 1e-3
     butterfly_momentum: float = Field(0.5, ge=0, lt=1)
     """For SGD."""
 

@@ -42,6 +42,7 @@ class Problem:
 
 def _rivals(modes: int, taps: int, graded_taps: int, rate: float, **shared: object) -> dict:
     """One backbone and one way of training; only the layer that mixes across space differs."""
+    shared |= {"learning_rate": 1e-2}
     xd = XD.parse(shared | {"butterfly_learning_rate": rate})
     return {
         "CNN": CNN.parse(shared | {"taps": taps}),
@@ -67,7 +68,7 @@ def _controls(recipe: str, width: int, modes: int) -> dict:
         symmetries=False,
         noise=0,
     )
-    shipped = fno.RECIPES[recipe].architecture.replace(batch=paper.batch)
+    shipped = fno.RECIPES[recipe].architecture.replace(batch=paper.batch, compiled=False)
     return {"FNO, the paper's": paper, "FNO, as shipped": shipped}
 
 
