@@ -106,7 +106,7 @@ class Numbers:
             try:
                 piece = np.frombuffer(_local.parser.parse(text).as_buffer(of_type="d"))
             except (ValueError, RuntimeError, TypeError):
-                got = "a number that is malformed or out of range"
+                got = "a misplaced comma, or a number that is malformed or out of range"
                 raise InputError(name, got, "finite numbers under 3.4e38 in size") from None
             values[count : count + piece.size] = piece
             count, opened = count + piece.size, depth
@@ -130,9 +130,13 @@ def read_json(body: Body, reserve: Reserve = lambda size: None) -> dict[str, Any
         document = json.loads(rest.decode("utf-8-sig"), object_pairs_hook=members)
     except RecursionError:
         raise LimitError("body", "deeper nesting", f"at most {MAX_DEPTH} levels") from None
-    except (ValueError, IndexError) as error:
-        reason = getattr(error, "msg", "it is not UTF-8 text, or a number is too long")
-        raise FormatError(f"body: not valid JSON: {reason}.") from None
+    except json.JSONDecodeError as error:
+        # The position is in the remainder, so the text around it says more than its number would.
+        near = re.sub(r"\[\d+\]", "[…]", error.doc[max(0, error.pos - 12) : error.pos + 12])
+        place = f"near {near!r}" if error.pos < len(error.doc) else "where it ends too soon"
+        raise FormatError(f"body: not valid JSON {place}: {error.msg}.") from None
+    except (ValueError, IndexError):
+        raise FormatError("body: not JSON in UTF-8, and not npy or npz.") from None
     if not isinstance(document, dict):
         raise InputError("body", describe(document), "a JSON object")
     return document

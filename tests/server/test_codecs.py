@@ -28,13 +28,6 @@ def decode(text):
     return as_array("a", read_json(b'{"a": %s}' % text.encode())["a"])
 
 
-def small_pieces(size):
-    patch = pytest.MonkeyPatch()
-    patch.setattr(json_arrays, "PIECE_BYTES", size)
-    patch.setattr(json_arrays, "PIECE_NUMBERS", 6)
-    return patch
-
-
 def damaged(data, content):
     content = bytearray(content)
     for _ in range(data.draw(st.integers(1, 3))):
@@ -48,12 +41,11 @@ def damaged(data, content):
 
 @given(FIELDS, st.sampled_from([None, 1]))
 def test_json_arrays_survive_both_directions_in_pieces(field, indent):
-    patch = small_pieces(80)
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_arrays, "PIECE_BYTES", 80)
+        patch.setattr(json_arrays, "PIECE_NUMBERS", 6)
         assert np.array_equal(decode(json.dumps(field.tolist(), indent=indent)), field)
         written = json.loads(b"".join(write_json({"a": field, "b": [None, field.T]})))
-    finally:
-        patch.undo()
     assert np.array_equal(np.float32(written["a"]), field)
     assert written["b"][0] is None and np.array_equal(np.float32(written["b"][1]), field.T)
 
@@ -129,6 +121,13 @@ def test_deeply_nested_objects_and_repeated_names_are_refused():
         read_json(b'{"a":' * 5000 + b"1" + b"}" * 5000)
     with pytest.raises(InputError, match="twice"):
         read_json(b'{"a": [1], "a": [2]}')
+
+
+def test_a_syntax_error_shows_its_place():
+    with pytest.raises(FormatError, match=r"near .*\[…\],}"):
+        read_json(b'{"a": [1, 2, 3],}')
+    with pytest.raises(FormatError, match="ends too soon"):
+        read_json(b'{"a": [1, 2')
 
 
 def test_rows_may_differ_in_length():
