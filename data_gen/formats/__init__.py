@@ -7,7 +7,7 @@ from typing import Any
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
 from data_gen.formats.contents import Contents, coordinate_label
-from data_gen.formats.inference import infer
+from data_gen.formats.inference import Unnamed, infer
 from data_gen.formats.known import label_histories, read_contents, recognise
 from data_gen.formats.layout import Layout, renames
 from data_gen.formats.matching import match
@@ -16,7 +16,7 @@ from data_gen.formats.storage import Opened, reading
 from data_gen.formats.views import FileDataset, Viewer
 from data_gen.signature import Signature
 
-__all__ = ["FileDataset", "Layout", "open_dataset"]
+__all__ = ["FileDataset", "Layout", "Unnamed", "open_dataset"]
 
 
 def open_dataset(

@@ -8,7 +8,7 @@ import numpy as np
 from data_gen.errors import FormatError
 from data_gen.formats.contents import COMPONENT, SAMPLE, SINGLE, SPACE_NAMES, TIME, Labels, is_space
 from data_gen.formats.known import starts
-from data_gen.formats.views import View, Viewer
+from data_gen.formats.views import View, Viewer, repeats
 from data_gen.signature import Array
 
 MAX_COMPONENTS = 4
@@ -150,16 +150,6 @@ def _output(viewer: Viewer, name: str, placements: list[Labels], inputs: list[Vi
         size = max(view.components)
         raise _ambiguous(viewer, name, f"has an axis of {size} that may be time or components")
     return view
-
-
-def repeats(state: View, trajectory: View) -> bool:
-    """Whether a trajectory's first frame is this state."""
-    if state.frames or state.frame_shape != trajectory.frame_shape:
-        return False
-    values = state.peek()
-    if state.samples != trajectory.samples or not np.ptp(values):
-        return False
-    return bool(np.abs(values - trajectory.peek()).max() <= 1e-6 * np.ptp(values))
 
 
 def leads_to(state: View, trajectory: View) -> bool:

@@ -1,5 +1,6 @@
 """Delimited text: a grid of numbers, or a table whose header names its columns."""
 
+import contextlib
 import csv
 import itertools
 import re
@@ -12,7 +13,7 @@ import numpy as np
 from data_gen.errors import FormatError, LimitError
 from data_gen.formats.contents import Contents, Stored, in_memory
 from data_gen.formats.numpy_files import LONE
-from data_gen.formats.storage import PIECE_BYTES, Bytes, Opened, strided
+from data_gen.formats.storage import PIECE_BYTES, Bytes, Opened, check_count, strided
 
 MAX_LINE = 2**22
 _HEAD_LINES = 64
@@ -83,6 +84,9 @@ class _Numbers:
         self.doubtful: dict[str, str] = {}
 
     def parse(self, line: int, cells: list[str]) -> list[float]:
+        if "." in self.certain and not any("_" in cell for cell in cells):
+            with contextlib.suppress(ValueError):
+                return list(map(float, cells))
         values = []
         for column, cell in enumerate(cells, 1):
             value, cell = _number(cell), _ungrouped(cell)
@@ -148,6 +152,7 @@ def _table(opened: Opened, rows: Iterator[Row], delimiter: str) -> Contents:
             raise _not_a_number(first[0], max(text), first[1][max(text)])
         contents.add(LONE, part(skipped, [count, width - skipped]))
         return contents
+    check_count(width)
     for column, title in enumerate(header):
         match = _UNITS.fullmatch(title[:200])
         name, units = match.groups() if match else (title, "")
@@ -227,7 +232,8 @@ def _is_series(names: list[str]) -> bool:
 def _pivot(contents: Contents) -> None:
     """Turn rows of x, y and values into fields, where they cover a grid exactly once."""
     space = [name for name in ("x", "y", "z") if name in contents.arrays]
-    if not 1 < len(space) < len(contents.arrays) or contents[space[0]].nbytes > PIECE_BYTES:
+    size = sum(stored.nbytes for stored in contents.arrays.values())
+    if not 1 < len(space) < len(contents.arrays) <= 64 or size > 8 * PIECE_BYTES:
         return
     found = [np.unique(contents[name].whole(), return_inverse=True) for name in space]
     grid = [len(nodes) for nodes, _ in found]

@@ -19,6 +19,7 @@ from data_gen.formats.storage import Opened, check_count
 from data_gen.signature import Array
 
 MAX_DEPTH = 16
+MAX_SAMPLE_GROUPS = 10**6
 MAX_CHUNK_BYTES = 2**28
 _DEFLATE_RATIO = 1032
 """The most by which deflate can compress."""
@@ -148,7 +149,7 @@ def _check_chunks(dataset: h5py.Dataset) -> None:
 
 def _sample_groups(file: h5py.File, untrusted: bool) -> list[str]:
     """Groups named like 0000, 0001 or run1, run2, in numerical order, if that is all there is."""
-    check_count(len(file))
+    check_count(len(file), MAX_SAMPLE_GROUPS)
     matches = [_NUMBERED.fullmatch(name) for name in file]
     numbered = sorted((int(m[2]), m[1], m[0]) for m in matches if m)
     if not numbered or len(numbered) < len(matches) or len({n[1] for n in numbered}) > 1:

@@ -23,6 +23,17 @@ WINDOW_CELLS = 2**23
 _RESERVED = ("source", "error_bound", "reason")
 
 
+class Unnamed(FormatError):
+    """Nothing shows which arrays are the inputs and which the outputs."""
+
+    def __init__(self, contents: Contents) -> None:
+        super().__init__(
+            "Say which arrays to use with --inputs and --outputs."
+            f" The file holds {contents.listing()}."
+        )
+        self.contents = contents
+
+
 def infer(viewer: Viewer) -> FileDataset:
     contents, layout = viewer.contents, viewer.layout
     inputs, outputs = _chosen(contents, layout)
@@ -66,10 +77,7 @@ def _chosen(contents: Contents, layout: Layout) -> tuple[dict[str, str], dict[st
     count = contents[known[1][0]].shape[0] if known[1] else 0
     # Leaving out an array that has one entry per sample could leave out an input.
     if not known[1] or any(count in contents[name].shape[:2] for name in others):
-        raise FormatError(
-            f"Say which arrays to use with --inputs and --outputs. The file holds"
-            f" {contents.listing()}."
-        )
+        raise Unnamed(contents)
     return inputs or renames(known[0]), renames(known[1])
 
 

@@ -244,6 +244,8 @@ def _paired(viewer: Viewer, signature: Signature) -> dict[str, str]:
     required = [variable for variable in signature.inputs if variable.required] or signature.inputs
     for variables, known in ((required, contents.inputs), (signature.outputs, contents.outputs)):
         missing = [variable.name for variable in variables if variable.name not in arrays]
+        if len(missing) > 1:  # A field is told from numbers, whose absence is then reported.
+            missing = [v.name for v in variables if v.name in missing and v.axes]
         spare = [n for n in (*known, *nameless) if n not in arrays.values()]
         # A history is cut from the trajectory, and is not the state that comes before it.
         cut = any(name.endswith(_HISTORY) for name in missing) and contents.outputs

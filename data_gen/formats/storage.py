@@ -27,7 +27,7 @@ from data_gen.formats.contents import Index, Stored
 from data_gen.signature import Array
 
 PIECE_BYTES = 2**24
-MAX_ARRAYS = 200_000
+MAX_ARRAYS = 10_000
 UNPACKED_FLOOR, UNPACKED_RATIO, UNPACKED_CEILING = 2**28, 200, 2**35
 """An untrusted file may unpack to the floor plus the ratio times its size, up to the ceiling."""
 
@@ -94,9 +94,9 @@ class Opened(ExitStack):
             raise LimitError("file", got, f"at most {limit:,}", "Save it without compression.")
 
 
-def check_count(count: int) -> None:
-    if count > MAX_ARRAYS:
-        raise LimitError("file", f"over {MAX_ARRAYS:,} entries", "fewer", "Stack the samples.")
+def check_count(count: int, limit: int = MAX_ARRAYS) -> None:
+    if count > limit:
+        raise LimitError("file", f"over {limit:,} entries", "fewer", "Stack the samples.")
 
 
 def dense_strides(shape: Sequence[int], fortran: bool = False) -> tuple[int, ...]:

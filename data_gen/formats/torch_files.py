@@ -1,5 +1,6 @@
 """What `torch.save` writes: a zip of one pickle and each tensor's raw numbers."""
 
+import functools
 import zipfile
 from dataclasses import replace
 from typing import Any
@@ -33,10 +34,11 @@ class TorchArchive:
     """`value` is what was saved, with each tensor as a `Call` that `tensor` can read."""
 
     def __init__(self, opened: Opened, archive: zipfile.ZipFile) -> None:
-        self.opened = opened
         self.archive = archive
         self.folder = archive.namelist()[0].split("/")[0]
         opened.check_unpacked(sum(member.file_size for member in archive.infolist()))
+        # Tensors may share a storage, which is then unpacked only once.
+        self._bytes = functools.cache(functools.partial(member_bytes, opened, archive))
         member = archive.getinfo(f"{self.folder}/data.pkl")
         if member.file_size > pickles.MAX_BYTES:
             got, expected = f"{member.file_size:,} pickled bytes", f"at most {pickles.MAX_BYTES:,}"
@@ -47,7 +49,7 @@ class TorchArchive:
 
     def _small(self, name: str, size: int) -> bytes:
         member = self.archive.getinfo(f"{self.folder}/{name}")
-        source, start = member_bytes(self.opened, self.archive, member)
+        source, start = self._bytes(member)
         return source().read(start, size)
 
     def tensor(self, value: Any) -> Stored | None:
@@ -70,7 +72,7 @@ class TorchArchive:
         last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
         if all(shape) and (last + 1) * dtype.itemsize > member.file_size:
             raise ValueError("a tensor is larger than its storage")
-        source, start = member_bytes(self.opened, self.archive, member)
+        source, start = self._bytes(member)
         stored = strided(source, start + offset * dtype.itemsize, dtype, shape, strides)
         return _widened(stored) if kind.name == "BFloat16Storage" else stored
 

@@ -81,10 +81,10 @@ class View:
         shape = (stop - start, count, *self.frame_shape)
         return values if values.shape == shape else np.broadcast_to(values, shape)
 
-    def peek(self, frame: int = 0, samples: int | None = None) -> Array:
+    def peek(self, frame: int = 0) -> Array:
         """One frame of the first few samples, from which to tell what the array is."""
-        fitting = max(2, PIECE_BYTES // (16 * math.prod(self.frame_shape)))
-        count = min(samples or self.samples or 1, 64, fitting)
+        fitting = max(1, PIECE_BYTES // (8 * math.prod(self.frame_shape)))
+        count = min(self.samples or 1, 64, fitting)
         values = self.read(0, count, frame)[:, 0].astype(np.float64)
         # Bad values are reported when they are read in earnest.
         return np.where(np.abs(values) < 1e38, values, 0.0)
@@ -123,6 +123,16 @@ class Viewer:
         return View(name, stored, labels, tuple(space or filter(is_space, labels)))
 
 
+def repeats(state: View, trajectory: View) -> bool:
+    """Whether a trajectory's first frame is this state, up to rounding."""
+    if state.frames or state.frame_shape != trajectory.frame_shape or (trajectory.frames or 0) < 2:
+        return False
+    if state.samples not in (None, trajectory.samples):
+        return False
+    before, first, second = state.peek(), trajectory.peek(), trajectory.peek(1)
+    return bool(np.abs(first - before).max() < 1e-3 * np.abs(second - first).max())
+
+
 @dataclass(frozen=True)
 class Timeline:
     """The states of a trajectory in turn: the initial one, if it is stored apart, then the rest."""
@@ -133,13 +143,7 @@ class Timeline:
     @classmethod
     def joining(cls, later: View, initial: View | None) -> "Timeline":
         """Many files repeat the initial state as the trajectory's first frame."""
-        if initial is not None:
-            state = initial.peek(samples=later.samples)
-            if np.abs(state - later.peek()).max() <= 1e-6 * np.ptp(state):
-                following = later.peek(1) if (later.frames or 0) > 1 else state
-                # Unless the trajectory stands still, and so proves nothing.
-                initial = None if np.abs(state - following).max() > 0 else initial
-        return cls(later, initial)
+        return cls(later, None if initial and repeats(initial, later) else initial)
 
     def __len__(self) -> int:
         return (self.later.frames or 1) + (self.initial is not None)

@@ -9,7 +9,7 @@ from data_gen.errors import FormatError
 from data_gen.formats.contents import COMPONENT, SAMPLE, TIME, Contents, Index, Stored
 from data_gen.formats.hdf5 import child, stored_array
 from data_gen.formats.netcdf import text
-from data_gen.formats.storage import Opened
+from data_gen.formats.storage import Opened, check_count
 from data_gen.signature import Array
 from data_gen.validation import MAX_AXIS
 
@@ -24,6 +24,8 @@ def read_well(opened: Opened, file: h5py.File) -> Contents:
     contents = Contents("The Well")
     dimensions = child(file, "dimensions", opened.untrusted)
     space = _names(dimensions, "spatial_dims")
+    if not 1 <= len(space) <= 3:
+        raise FormatError(f"dimensions: got {len(space)} space axes; expected 1 to 3.")
     for name in (*space, TIME):
         stored = stored_array(child(dimensions, name, opened.untrusted), opened.untrusted)
         if stored.shape[-1] > 16 * MAX_AXIS:
@@ -50,7 +52,9 @@ def read_well(opened: Opened, file: h5py.File) -> Contents:
 
 
 def _names(node: h5py.HLObject, attribute: str) -> list[str]:
-    return [text(name) for name in np.ravel(node.attrs.get(attribute, []))]
+    names = np.ravel(node.attrs.get(attribute, []))
+    check_count(len(names))
+    return [text(name) for name in names]
 
 
 def _add(

@@ -130,6 +130,7 @@ def test_inspect_shows_what_was_understood_with_a_picture(fields, tmp_path):
     assert "not used note" in text and "rate 0 to 39" in text
     assert (tmp_path / "runs.png").read_text() == "mine"
     assert imread("runs-2.png").std() > 0.1
+    assert "array    rate [40] int64" in fieldcast(*arguments[:2], "-o", "all.svg").stdout
     facts = json.loads(fieldcast(*arguments[:-1], "note", "--json", "-o", "p.svg").stdout)
     assert (facts["samples"], facts["ranges"]["rate"]) == (40, [0, 39])
 

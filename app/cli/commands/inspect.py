@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 from pathlib import Path
@@ -6,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.data_options import with_layout
+from data_gen.errors import FormatError, InputError
 
 if TYPE_CHECKING:
     from data_gen.formats import FileDataset, Layout
+    from data_gen.formats.contents import Contents
 
 
 @with_layout
@@ -25,22 +28,24 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show how a data file is understood, check every value, and draw its first sample."""
-    from data_gen.formats import open_dataset
+    from data_gen.formats import Unnamed, open_dataset
     from models.batch_prediction import bundle_data
     from models.bundle import Bundle, find_bundle
-    from models.plots import draw_sample
 
+    picture = picture or _unused_name(file.stem)
     if model:
         data = bundle_data(Bundle.load(find_bundle(model)), file, layout, with_outputs=False)
     else:
-        data = open_dataset(file, layout)
+        try:
+            data = open_dataset(file, layout)
+        except Unnamed as unnamed:
+            _list(file, unnamed.contents, layout, picture, as_json)
+            return
     with data:
         if not as_json:
             typer.echo("\n".join(_description(file, data)))
         ranges = _ranges(data)
-        picture = picture or _unused_name(file.stem)
-        sample = {name: values[0] for name, values in data.read(0, 1).items()}
-        draw_sample(data.signature, sample, picture)
+        _draw(data, picture)
     if as_json:
         facts = {"signature": data.signature.model_dump(mode="json"), "read_from": data.origins}
         typer.echo(
@@ -49,6 +54,34 @@ def command(
         return
     spans = (f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in ranges.items())
     typer.echo(f"ranges   {'; '.join(spans)}\npicture  {picture}")
+
+
+def _draw(data: "FileDataset", picture: Path) -> None:
+    from models.plots import draw_sample
+
+    draw_sample(data.signature, {name: v[0] for name, v in data.read(0, 1).items()}, picture)
+
+
+def _list(file: Path, contents: "Contents", layout: "Layout", picture: Path, as_json: bool) -> None:
+    """All that can be shown of a file before its inputs and outputs are named."""
+    from data_gen.formats import open_dataset
+
+    drawn = None
+    names = sorted(contents.candidates(), key=lambda name: -contents[name].size)[:8]
+    # Any roles will do for a picture. Arrays that cannot be read together go without one.
+    guess = layout.replace(inputs=names[1:], outputs=names[:1])
+    with contextlib.suppress(FormatError, InputError), open_dataset(file, guess) as data:
+        _draw(data, picture)
+        drawn = str(picture)
+    shapes = {name: list(stored.shape) for name, stored in contents.arrays.items()}
+    if as_json:
+        typer.echo(json.dumps(contents.provenance | {"arrays": shapes, "picture": drawn}))
+        return
+    lines = [f"{file.name}: {contents.kind}"]
+    lines += [f"array    {name} {shape} {contents[name].dtype}" for name, shape in shapes.items()]
+    lines += [f"not read {name}: {what}" for name, what in contents.unreadable.items()]
+    lines += [f"picture  {drawn}"] if drawn else []
+    typer.echo("\n".join([*lines, "Say which arrays to use with --inputs and --outputs."]))
 
 
 def _description(file: Path, data: "FileDataset") -> list[str]:
