@@ -39,7 +39,7 @@ class Convection(PointEquation):
         return field.u_t + values["beta"] * field.u_x
 
     def weight(self, x: torch.Tensor, values: Tensors) -> torch.Tensor:
-        return (1 + (values["beta"] / 10) ** 2).rsqrt()
+        return (1 + (values["beta"] / 20) ** 2).rsqrt()
 
     def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
         # Reduced first, or a huge β t would round x away.

@@ -130,7 +130,7 @@ class HyperLRPINN(Architecture):
     width: PositiveInt = 64
     depth: PositiveInt = 3
     """Low-rank layers."""
-    waves: PositiveInt = 16
+    waves: PositiveInt = 12
     """Frequencies among the features of each coordinate that is not periodic."""
     ranks: tuple[NonNegativeInt, ...] | None = None
     """Set by fine-tuning: each layer's rank at the one value that the model then serves."""
@@ -140,7 +140,7 @@ class HyperLRPINN(Architecture):
     """Points for each of them."""
     margin: Annotated[float, Field(ge=0, le=0.5)] = 0.06
     orthogonality: NonNegativeFloat = 1e-3
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 5e-3
 
     def build(self, signature: Signature, equation: Equation | None) -> PointSurrogate:
         equation = point_equation(self.name, equation)
