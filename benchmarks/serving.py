@@ -29,6 +29,7 @@ import torch
 from benchmarks.clients import Target, ask, requests_per_second
 from benchmarks.harness import Row, Run
 from benchmarks.peer import peer_bundle
+from benchmarks.shipped import examples_of
 from benchmarks.traffic import npy, running_server
 from data_gen.signature import Array
 from models.bundle import SHIPPED, Bundle
@@ -70,7 +71,7 @@ def measure(run: Run) -> Iterator[Row]:
                 "tutorial": Target([tutorial], "/json", JSON, text),
             }
             yield from _compared(size, targets, seconds, kind)
-        (examples,) = bundle.examples.values()
+        (examples,) = examples_of(bundle).values()
         peer_examples = rng.standard_normal((8, 64, 64), np.float32)
         for name, x in {"peer": peer_examples, SHIPPED_MODEL: examples}.items():
             body = npy(np.resize(x, (BATCH[kind], *x.shape[1:])))

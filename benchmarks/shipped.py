@@ -30,6 +30,14 @@ def engine_of(name: str, device: torch.device) -> tuple[Bundle, Engine]:
     return bundle, Engine(bundle.surrogate, device, bundle.manifest.precision)
 
 
+def examples_of(bundle: Bundle) -> Arrays:
+    equation = bundle.equation
+    drawn = (
+        equation.samples(0, range(8)) if equation and equation.cheap_samples else bundle.examples
+    )
+    return {variable.name: drawn[variable.name] for variable in bundle.signature.inputs}
+
+
 def full_batch(bundle: Bundle, inputs: Arrays, device: torch.device) -> Arrays:
     """The samples, repeated or cut to about one of the engine's pieces."""
     signature = bundle.signature
@@ -44,8 +52,9 @@ def measure(run: Run) -> Iterator[Row]:
     seconds, by_points = 0.3 * run.seconds / len(names), []
     for name in names:
         bundle, engine = engine_of(name, run.device)
-        one = {key: x[:1] for key, x in bundle.examples.items()}
-        batch = full_batch(bundle, bundle.examples, run.device)
+        examples = examples_of(bundle)
+        one = {key: x[:1] for key, x in examples.items()}
+        batch = full_batch(bundle, examples, run.device)
         alone, together = (_times(engine, inputs, seconds) for inputs in (one, batch))
         count = len(next(iter(batch.values())))
         yield {
