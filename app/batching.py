@@ -7,13 +7,13 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from app.capacity import measure
+from app.capacity import Extent, measure
 from app.errors import EngineFailed, Overloaded
 from app.logs import log, log_failure
 from app.metrics import Metrics
@@ -37,7 +37,7 @@ class Ticket:
     model: Served
     batch: Batch
     count: int
-    sample_cells: int
+    extent: Extent
     cost: float
     """The seconds that it adds to the backlog."""
     future: "asyncio.Future[Prediction]"
@@ -49,7 +49,7 @@ class Ticket:
 
 Share = tuple[Ticket, slice]
 Outcome = tuple[Ticket, Prediction | FieldcastError]
-Queues = dict[Hashable, deque[Ticket]]
+Queues = dict[tuple[Served, Extent], deque[Ticket]]
 
 
 class Batcher:
@@ -76,18 +76,16 @@ class Batcher:
 
     def submit(self, model: Served, batch: Batch, background: bool) -> Awaitable[Prediction]:
         """The surrogate's estimate. Cancelling the future drops the samples not yet begun."""
-        extent = measure(model.signature, batch)
-        count, sample_cells = len(batch), extent.inputs + extent.outputs
+        count, extent = len(batch), measure(model.signature, batch)
         cost = 0.0
         if not background:
             # A long request takes turns with the others, so alone it must not shut them out.
-            seconds = count * sample_cells * model.seconds_per_cell / len(self.workers)
+            seconds = count * model.pace.seconds(extent) / len(self.workers)
             cost = min(seconds, self.max_wait / 4)
-        ticket = Ticket(model, batch, count, sample_cells, cost, self._loop.create_future())
-        key = (model, batch.steps, extent.shapes)
+        ticket = Ticket(model, batch, count, extent, cost, self._loop.create_future())
         with self._changed:
             queues = self._background if background else self._interactive
-            queues.setdefault(key, deque()).append(ticket)
+            queues.setdefault((model, extent), deque()).append(ticket)
             self.waiting += 1
             self.backlog += cost
             self._changed.notify_all()
@@ -137,10 +135,11 @@ class Batcher:
         shares: list[Share] = []
         while queues and not shares:
             key = next(iter(queues))
-            queue = queues.pop(key)
-            allowed = min(PASS_CELLS, PASS_SECONDS / queue[0].model.seconds_per_cell)
-            room = max(1, int(allowed // queue[0].sample_cells))
-            while queue and room:
+            (model, extent), queue = key, queues.pop(key)
+            fitting = min(PASS_CELLS / extent.cells, PASS_SECONDS / model.pace.seconds(extent))
+            room = max(1, int(fitting))
+            # A request is split only if it is too long for a pass of its own.
+            while queue and not (shares and queue[0].count - queue[0].taken > room):
                 ticket = queue.popleft()
                 if not ticket.future.done():
                     count = min(room, ticket.count - ticket.taken)
@@ -209,7 +208,7 @@ class Worker(threading.Thread):
         began = time.perf_counter()
         estimate = first.model.predictors[self.index].estimate(batch)
         seconds = time.perf_counter() - began
-        first.model.observe(seconds, len(batch) * first.sample_cells)
+        first.model.pace.observe(first.extent, seconds / len(batch))
         self.metrics.batch_size.labels(first.model.name).observe(len(batch))
         self.metrics.engine_seconds.labels(self.device).inc(seconds)
         stop, finished = 0, list[Outcome]()

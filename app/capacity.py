@@ -18,6 +18,7 @@ from data_gen.tensors import pick_device
 from data_gen.validation import Batch
 
 T = TypeVar("T")
+MAX_SHAPES = 256
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _extents: dict[object, tuple["Extent", Signature]] = {}
 
@@ -45,9 +46,10 @@ class Extent(NamedTuple):
     """The size of one sample of a batch."""
 
     shapes: tuple[tuple[int, ...], ...]
-    inputs: int
+    steps: int
+    cells: int
+    """How many numbers its inputs and its answer hold together."""
     outputs: int
-    """How many numbers its inputs and its answer hold."""
     nodes: int
     """Of its grid."""
 
@@ -59,10 +61,12 @@ def measure(signature: Signature, batch: Batch) -> Extent:
     known = _extents.get(key)
     if known is None:
         sizes = signature.sizes(batch.inputs)
-        outputs = signature.output_shapes(batch.inputs, batch.steps).values()
+        outputs = sum(map(math.prod, signature.output_shapes(batch.inputs, batch.steps).values()))
         nodes = math.prod(sizes[axis.name] for axis in signature.space)
-        extent = Extent(shapes, sum(map(math.prod, shapes)), sum(map(math.prod, outputs)), nodes)
-        if len(_extents) >= 256:
+        extent = Extent(
+            shapes, batch.steps or 1, sum(map(math.prod, shapes)) + outputs, outputs, nodes
+        )
+        if len(_extents) >= MAX_SHAPES:
             _extents.clear()
         # The signature is kept, so that its id is not given to another.
         known = _extents[key] = (extent, signature)

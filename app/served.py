@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from data_gen.validation import Batch, cells, check_batch
+from app.capacity import MAX_SHAPES, Extent, measure
+from data_gen.validation import Batch, check_batch
 from models.bundle import Bundle
 from models.predictor import Predictor
 from models.surrogate import Surrogate
@@ -32,6 +33,29 @@ class Prepared(NamedTuple):
         return cls(predictor, probe, time.perf_counter() - began)
 
 
+class Pace:
+    """The engine's seconds for one sample, learned for each shape as it comes."""
+
+    def __init__(self, probed: Extent, seconds: float) -> None:
+        self._probed = probed
+        self._seconds = seconds
+        self._learned: dict[Extent, float] = {}
+
+    def seconds(self, extent: Extent) -> float:
+        if learned := self._learned.get(extent):
+            return learned
+        # A network may work on a grid of its own, so a smaller sample need not be a cheaper one.
+        growth = max(1, extent.steps, extent.cells / self._probed.cells)
+        return self._seconds * growth
+
+    def observe(self, extent: Extent, seconds: float) -> None:
+        """Falls at once but rises slowly, as a slow pass may have compiled or captured."""
+        seconds = min(max(seconds, 1e-9), 1.5 * self.seconds(extent))
+        if len(self._learned) >= MAX_SHAPES:
+            self._learned.clear()
+        self._learned[extent] = seconds
+
+
 class Served:
     """A request holds this from start to end, so a reload never changes its model midway."""
 
@@ -42,7 +66,7 @@ class Served:
         self.bundle = self.predictor.bundle
         self.signature = self.predictor.signature
         self.version = self.bundle.version
-        self.seconds_per_cell = seconds / cells(self.signature, self.probe.inputs, self.probe.steps)
+        self.pace = Pace(measure(self.signature, self.probe), seconds)
         self.retired = False
         self._plain: Surrogate | None = None
 
@@ -51,7 +75,3 @@ class Served:
         if self._plain is None:
             self._plain = copy.deepcopy(self.bundle.surrogate).to(self.predictor.engine.device)
         return self._plain
-
-    def observe(self, seconds: float, count: int) -> None:
-        """Rises slowly, as a new shape's first pass may include compiling or capturing."""
-        self.seconds_per_cell = min(max(seconds, 1e-6) / count, 1.5 * self.seconds_per_cell)

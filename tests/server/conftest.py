@@ -103,6 +103,9 @@ class Client(httpx.Client):
     def finished(self, job):
         return self.until(f"/v1/jobs/{job}", lambda answer: answer.json()["finished"]).json()
 
+    def assume_seconds_per_sample(self, seconds):
+        self.service.catalogue["wave"].pace.seconds = lambda extent: seconds
+
     def metric(self, name):
         lines = self.get("/metrics").text.splitlines()
         return sum(

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from app import batching
+from app.capacity import Extent
+from app.served import Pace
 
 
 @pytest.fixture
@@ -38,7 +40,7 @@ def test_waiting_requests_share_a_pass_by_shape_and_get_their_own_answers(start,
     alone = [api.ask("wave", body, params={"fallback": "none"}).json() for body in bodies]
     hold = held(predictor(api), "estimate")
     answers = line_up(api, clients, hold, bodies)
-    api.service.catalogue["wave"].seconds_per_cell = 1e-9
+    api.assume_seconds_per_sample(1e-9)
     assert api.ask("wave", {"u0": [1, "two"]}).status_code == 422
     hold.release.set()
     for answer, expected in zip(answers, alone, strict=True):
@@ -109,12 +111,34 @@ def test_a_long_batch_is_spread_over_every_device_and_put_back_in_order(start, c
     u0 = np.stack([api.example("wave", seed)["u0"] for seed in range(12)])
     expected = [api.ask("wave", {"u0": one}).json()["outputs"]["u"] for one in u0]
     holds = [held(predictor(api, index), "estimate") for index in range(2)]
-    api.service.catalogue["wave"].seconds_per_cell = batching.PASS_SECONDS / 200
+    api.assume_seconds_per_sample(batching.PASS_SECONDS / 3)
     answer = clients.submit(api.ask, "wave", {"u0": u0})
     assert all(hold.entered.wait(30) for hold in holds)
     for hold in reversed(holds):
         hold.release.set()
     np.testing.assert_allclose(answer.result().json()["outputs"]["u"], expected, 1e-4, 1e-6)
+
+
+def test_a_short_request_does_not_wait_for_the_end_of_a_long_one(start, clients, held):
+    api = start()
+    u0, hold = api.example("wave")["u0"], held(predictor(api), "estimate")
+    api.assume_seconds_per_sample(batching.PASS_SECONDS / 4.5)
+    long = clients.submit(api.ask, "wave", {"u0": [u0] * 16})
+    assert hold.entered.wait(30)
+    short = clients.submit(api.ask, "wave", {"u0": u0})
+    api.until("/health/live", lambda _: api.service.batcher.waiting == 2)
+    hold.release.set()
+    assert long.result().is_success and short.result().is_success
+    assert [len(batch) for (batch,) in hold.calls] == [4, 4, 1, 4, 4]
+
+
+def test_a_coarse_grid_is_not_assumed_cheap_until_it_has_been_timed():
+    trained, coarse, fine = (Extent(((n,),), 1, 2 * n, n, n) for n in (100, 2, 1000))
+    pace = Pace(trained, 1.0)
+    assert (pace.seconds(coarse), pace.seconds(fine)) == (1, 10)
+    pace.observe(coarse, 0.02)
+    pace.observe(trained, 50)
+    assert (pace.seconds(coarse), pace.seconds(trained)) == (0.02, 1.5)
 
 
 def test_a_slow_solver_does_not_hold_up_the_surrogate(start, clients, held):
@@ -132,7 +156,7 @@ def test_a_slow_solver_does_not_hold_up_the_surrogate(start, clients, held):
 def test_too_much_queued_work_is_a_503_before_the_body_is_decoded(start, clients, held):
     api = start(max_wait=1)
     hold = held(predictor(api), "estimate")
-    api.service.catalogue["wave"].seconds_per_cell = 1
+    api.assume_seconds_per_sample(1)
     answers = line_up(api, clients, hold, [api.example("wave")] * 5)
     refused = api.post("/v1/models/wave/predict", content=b"not even JSON")
     assert refused.status_code == 503 and int(refused.headers["retry-after"]) >= 1

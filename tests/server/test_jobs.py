@@ -92,7 +92,7 @@ def test_requests_go_first_and_jobs_can_be_cancelled_running_or_queued(start, he
         ]
         assert api.get(f"/v1/jobs/{first}/result").status_code == 409
         assert api.delete(f"/v1/jobs/{second}").json()["status"] == "cancelled"
-        api.service.catalogue["wave"].seconds_per_cell = 1e-9
+        api.assume_seconds_per_sample(1e-9)
         hold.release.set()
     assert api.finished(first)["status"] == "succeeded" and len(hold.calls[1][0]) == 5
     hold.release.clear()
