@@ -66,15 +66,15 @@ class PINN(Architecture):
     """Collocation points for each of them. Each prescribed edge gets a quarter as many."""
     horizon: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of the time interval to train on."""
-    given_weight: PositiveFloat = 1.0
-    """Multiplies the loss on initial and boundary values."""
+    given_weight: PositiveFloat = 100.0
+    """Multiplies the loss on initial and boundary values, which a flat solution would sacrifice."""
     optimiser: Literal["soap", "adam"] = "soap"
     learning_rate: PositiveFloat = 3e-3
     schedule: Literal["cosine", "constant"] = "cosine"
     dpm: bool = False
     """Combine the two losses' gradients by the dynamic pulling method, with the next three."""
-    epsilon: PositiveFloat = 1e-3
-    delta: PositiveFloat = 0.01
+    epsilon: PositiveFloat = 1e-5
+    delta: PositiveFloat = 1e-4
     growth: Annotated[float, Field(ge=1)] = 1.01
 
     def build(self, signature: Signature, equation: Equation | None) -> PointSurrogate:

@@ -60,6 +60,7 @@ class Collocation:
 
 def _lattice(count: int, dimensions: int) -> torch.Tensor:
     """Evenly spaced along the first axis, and by irrational steps along the others."""
-    steps = [1 / count, (5**0.5 - 1) / 2, *(prime**0.5 for prime in (2, 3, 7, 11, 13, 17))]
+    roots = (2 ** (k / (dimensions - 1)) for k in range(1, dimensions - 1))
+    steps = [1 / count, (5**0.5 - 1) / 2, *roots]
     rows = torch.arange(count, dtype=torch.float64)[:, None]
     return (rows * torch.tensor(steps[:dimensions], dtype=torch.float64)).frac().float()

@@ -59,7 +59,7 @@ class Plain:
     def run(self, budget: Budget, checkpoint: Path | None = None) -> Row:
         values = CASES[self.equation][self.case]
         task = Task(CPU, EQUATIONS[self.equation].parse(values))
-        network = PINN(width=64, batch=1, points=512, given_weight=100)
+        network = PINN(width=64, batch=1, points=512)
         bundle = fit(Plan(network, task, budget, checkpoint=checkpoint))
         return {"scores": [_score("PINN", bundle, values)]} | bundle.manifest.training
 

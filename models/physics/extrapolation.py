@@ -77,7 +77,8 @@ class Benchmark:
 def _network(depth: int, width: int, rate: float, *dpm: float) -> PINN:
     settings = dict(zip(("epsilon", "delta", "growth"), dpm, strict=True))
     settings |= {"depth": depth, "width": width, "learning_rate": rate, "horizon": TRAINED}
-    return PINN(batch=1, points=1024, optimiser="adam", schedule="constant").replace(**settings)
+    shared = PINN(batch=1, points=1024, given_weight=1, optimiser="adam", schedule="constant")
+    return shared.replace(**settings)
 
 
 BENCHMARKS = {

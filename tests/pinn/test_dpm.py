@@ -60,8 +60,8 @@ def test_a_dpm_stage_applies_the_rule_to_the_two_losses():
         return torch.cat([weight.grad.flatten() for weight in surrogate.parameters()])
 
     given_only = gradient(given_weight=2) - gradient(given_weight=1)
-    assert torch.allclose(gradient(dpm=True, epsilon=1e9), given_only, atol=1e-4)
-    assert gradient(dpm=True, epsilon=1e-9) @ (gradient() - given_only) > 0
+    assert torch.allclose(gradient(given_weight=1, dpm=True, epsilon=1e9), given_only, atol=1e-4)
+    assert gradient(dpm=True, epsilon=1e-9) @ (gradient(given_weight=1) - given_only) > 0
 
 
 def test_a_steady_problem_has_no_horizon():

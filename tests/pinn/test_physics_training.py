@@ -21,7 +21,7 @@ from models.training.trainer import Budget
 CPU = torch.device("cpu")
 SLOW = EQUATIONS["convection"](beta=(1, 4))
 SMALL = HyperLRPINN(width=16, waves=2, batch=8, points=16, learning_rate=1e-2)
-PLAIN = PINN(width=16, depth=2, learning_rate=1e-2, delta=1e-3)
+PLAIN = PINN(width=16, depth=2, learning_rate=1e-2, given_weight=10)
 
 
 def error(bundle, beta):

@@ -32,8 +32,10 @@ def command(
         raise InputError("--output", "the model's own folder", "another, so that the model is kept")
     parent = Bundle.load(source)
     plan = specialise(parent, parse_assignments(assignments), Budget(steps), pick_device(device))
+    # Named after the parent, whose weights a checkpoint does not identify.
+    checkpoint = output / CHECKPOINTS / parent.version
     with progress_bar("training") as report:
-        bundle = finetune(parent, replace(plan, checkpoint=output / CHECKPOINTS), report)
+        bundle = finetune(parent, replace(plan, checkpoint=checkpoint), report)
     bundle.save(output)
     shutil.rmtree(output / CHECKPOINTS)
     record = bundle.manifest.training
