@@ -4,12 +4,13 @@ Its error is the root mean square miss at the posted points, over that of the so
 The divisor is at least `FLOOR` of the solution's size over the whole domain, as a point where the
 solution is zero would otherwise have no relative error.
 
-The miss is modelled as a level, read from the nearest calibrated parameters, times a map of where
-in the domain the model is weak.
+The miss is modelled as a level, interpolated between calibrated parameters, times a map of where in
+the domain the model is weak.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,10 +29,11 @@ FLOOR = 0.5
 MAX_CELLS = 2**13
 MAX_ANCHORS = 512
 POINTS_PER_SAMPLE = 64
+SINGLE_COVERAGE = 0.97
 
 
 class PointGuard(Guard):
-    """`state` holds `map` [*cells, outputs], and each anchor's `position`, `level` and `size`."""
+    """`state` holds the `map` [*cells, outputs], and the interpolant of the level and the size."""
 
     def __init__(self, engine: Engine, ranges: dict[str, Range], state: Arrays) -> None:
         super().__init__(engine)
@@ -54,12 +56,12 @@ class PointGuard(Guard):
 
     def judge(self, batch: Batch, results: Arrays) -> Verdict:
         positions = self.ranges.positions(batch.inputs)
-        nearest = _nearest(self.state["position"], positions)
+        level, usual_size = _interpolated(self.state, positions)
         weakness, size = np.sqrt(results[EVIDENCE]).reshape(len(batch), 2, -1).swapaxes(0, 1)
         with np.errstate(all="ignore"):
-            miss = self.state["level"][nearest] * weakness
+            miss = level * weakness
             # The solution's size at the points may be under the answer's by as much as the miss.
-            divisor = np.maximum(size - miss, FLOOR * self.state["size"][nearest])
+            divisor = np.maximum(size - miss, FLOOR * usual_size)
             bounds = np.where(np.isfinite(size), miss / divisor, np.nan).max(1, keepdims=True)
         bounds, reasons = np.fmin(bounds, UNBOUNDED), [""] * len(batch)
         for index, (novelty, reasons[index]) in self.ranges.outside(
@@ -101,44 +103,60 @@ class Cells:
         return (cells @ self._strides).long().clamp_(0, math.prod(self.shape) - 1)
 
 
+class _Survey(NamedTuple):
+    """Per sample, but for the map. Misses are root mean squares, with the outputs last."""
+
+    positions: Array
+    levels: Array
+    sizes: Array
+    cells: Array
+    misses: Array
+    """At a few single points, which lie in `cells`."""
+    map: Array
+
+
 def fit_point_guard(
     engine: Engine, data: Dataset, ranges: dict[str, Range], parts: conformal.Parts
 ) -> Arrays:
     """The state of a `PointGuard`. Its level covers whole sets of points, and single points."""
+    judged = parts.conformal
+    teachers = parts.fitting[:MAX_ANCHORS] if len(parts.fitting) else judged
+    survey = _survey(engine, data, Ranges(engine.surrogate.signature, ranges), teachers)
+    logs = np.log(np.stack([survey.levels, survey.sizes], 1)[teachers])
+    if teachers is judged:
+        # Interpolating their own errors would flatter them, so one level serves all parameters.
+        logs[:, 0] = logs[:, 0].mean(0)
+    anchors, centre = survey.positions[teachers], logs.mean(0)
+    kernel = _kernel(anchors, anchors) + 1e-3 * np.eye(len(anchors))
+    weights = np.linalg.solve(kernel, (logs - centre).reshape(len(logs), -1))
+    state = {"anchors": anchors, "weights": weights, "centre": centre, "map": survey.map}
+    expected = _interpolated(state, survey.positions[judged])[0]
+    whole = conformal.upper_level(conformal.logarithm((survey.levels[judged] / expected).max(1)))
+    weakness = np.sqrt(survey.map.reshape(-1, expected.shape[1]))[survey.cells[judged]]
+    single = (survey.misses[judged] / (expected[:, None] * weakness)).max(2)
+    centre[0] += math.log(max(math.exp(whole), np.quantile(single, SINGLE_COVERAGE)))
+    return state
+
+
+def _survey(engine: Engine, data: Dataset, ranges: Ranges, teachers: Array) -> _Survey:
+    """Only the `teachers` shape the map."""
     signature = engine.surrogate.signature
     points = next(variable for variable in signature.inputs if variable.domain)
     cells = Cells(points.domain, torch.device("cpu"))
-    numbers = Ranges(signature, ranges)
-    # With few samples, a table of their own errors would flatter them: one level serves all.
-    teachers = parts.fitting[:MAX_ANCHORS] if len(parts.fitting) else parts.conformal
-    taught = np.isin(np.arange(len(data)), teachers)
-    total, visits = (
-        np.zeros((math.prod(cells.shape), len(signature.outputs))),
-        np.zeros(math.prod(cells.shape)),
-    )
+    visits = np.zeros(math.prod(cells.shape))
+    total = np.zeros((len(visits), len(signature.outputs)))
     rng, records = np.random.default_rng(0), []
-    for number, (inputs, misses, truth) in enumerate(_misses(engine, data)):
+    for number, (inputs, squares, truth) in enumerate(_misses(engine, data)):
         index = cells.index(torch.tensor(inputs[points.name][0])).numpy()
-        level, size = misses.mean(0) + 1e-30, np.square(truth).mean(0) + 1e-30
-        if taught[number]:
-            total += np.stack([np.bincount(index, x, len(total)) for x in (misses / level).T], 1)
+        level, size = squares.mean(0) + 1e-30, np.square(truth).mean(0) + 1e-30
+        if number in teachers:
+            total += np.stack([np.bincount(index, x, len(total)) for x in (squares / level).T], 1)
             visits += np.bincount(index, minlength=len(total))
         picks = rng.integers(len(index), size=POINTS_PER_SAMPLE)
-        records.append((numbers.positions(inputs)[0], level, size, index[picks], misses[picks]))
-    position, level, size, picked, missed = map(np.array, zip(*records, strict=True))
-    weakness = _smoothed(total, visits, cells.shape)
-    anchors = level[teachers] if len(parts.fitting) else np.tile(level.mean(0), (len(teachers), 1))
-    judged = parts.conformal
-    expected = anchors[_nearest(position[teachers], position[judged])]
-    whole = conformal.upper_level(conformal.logarithm(np.sqrt(level[judged] / expected).max(1)))
-    single = np.sqrt(missed[judged] / (expected[:, None] * weakness[picked[judged]])).max(2)
-    factor = max(math.exp(whole), np.quantile(single, 0.97))
-    return {
-        "map": weakness.reshape(*cells.shape, -1).astype(np.float32),
-        "position": position[teachers],
-        "level": factor * np.sqrt(anchors),
-        "size": np.sqrt(size[teachers]),
-    }
+        position = ranges.positions(inputs)[0]
+        records.append((position, level**0.5, size**0.5, index[picks], squares[picks] ** 0.5))
+    positions, levels, sizes, picked, misses = map(np.array, zip(*records, strict=True))
+    return _Survey(positions, levels, sizes, picked, misses, _smoothed(total, visits, cells.shape))
 
 
 def _misses(engine: Engine, data: Dataset) -> Iterator[tuple[Arrays, Array, Array]]:
@@ -159,8 +177,14 @@ def _smoothed(total: Array, visits: Array, shape: tuple[int, ...]) -> Array:
     total, visits = (ndimage.uniform_filter(x.reshape(*shape, -1), window) for x in (total, visits))
     means = np.where(visits > 1e-6, total / np.maximum(visits, 1e-6), 1.0)
     # Nowhere is trusted much more than the average place.
-    return np.maximum(means, 0.05).reshape(math.prod(shape), -1)
+    return np.maximum(means, 0.05).astype(np.float32)
 
 
-def _nearest(anchors: Array, positions: Array) -> Array:
-    return (np.square(anchors).sum(1) - 2 * positions @ anchors.T).argmin(1)
+def _interpolated(state: Arrays, positions: Array) -> Array:
+    """The level and the solution's size at these parameters, as [2, samples, outputs]."""
+    logs = np.einsum("sa,av->sv", _kernel(positions, state["anchors"]), state["weights"])
+    return np.exp(logs.reshape(len(logs), 2, -1) + state["centre"]).swapaxes(0, 1)
+
+
+def _kernel(positions: Array, anchors: Array) -> Array:
+    return np.exp(-np.linalg.norm(positions[:, None] - anchors, axis=2))
