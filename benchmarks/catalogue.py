@@ -19,7 +19,7 @@ SPEED = (
     "training",
 )
 """What runs when none is named."""
-OTHERS = ("xd", "trust", "overload", "soak")
+OTHERS = ("runtimes", "xd", "trust", "overload", "soak")
 NAMES = SPEED + OTHERS
 
 Result = dict[str, Any]

@@ -18,7 +18,7 @@ from data_gen.tensors import to_arrays, to_tensors
 from models.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import Engine
 from models.engine.gpu.graphs import strict_float32
-from models.engine.pieces import CELLS, fitting
+from models.engine.pieces import budget, fitting
 from models.metrics import relative_errors
 
 SECONDS = {"cpu": 35, "cuda": 6}
@@ -42,7 +42,7 @@ def full_batch(bundle: Bundle, inputs: Arrays, device: torch.device) -> Arrays:
     """The samples, repeated or cut to about one of the engine's pieces."""
     signature = bundle.signature
     cells = math.prod(a.size for a in signature.axes if a.kind in ("space", "points"))
-    count = fitting(CELLS[device.type], cells)
+    count = fitting(budget(device), cells)
     return {name: np.resize(x, (count, *x.shape[1:])) for name, x in inputs.items()}
 
 

@@ -115,7 +115,7 @@ def work(index: int, compiled: Any, turn: Any) -> None:
             plain, x = network_of(kind, width), torch.randn(2, 37, 85, 3)
             exact = copy.deepcopy(plain).double()(x.double())
             fused = TritonNetwork(plain.cuda(), precision, Tuning(**settings))
-            fused.compile()
+            fused.prepare()
             error = (fused(x.cuda()).cpu() - exact).norm() / exact.norm()
             ready.append(
                 (f"{variant} error {error:.1e} at {time.monotonic() - began:.0f} s", fused)

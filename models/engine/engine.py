@@ -87,7 +87,7 @@ class Engine:
         """Split, and on a GPU replay, a function like `predict`'s `then`. It may call `step`."""
 
         def call(inputs: Tensors) -> Tensors:
-            size = pieces.fitting(pieces.CELLS[self.device.type], pieces.largest_sample(inputs))
+            size = pieces.fitting(pieces.budget(self.device), pieces.largest_sample(inputs))
             with torch.inference_mode():
                 parts = (self._call(function, part) for part in pieces.split(inputs, size))
                 return pieces.join(parts, pieces.count(inputs))
@@ -123,8 +123,9 @@ class Engine:
         if working_grid := getattr(self.surrogate, "working_grid", None):
             # The posted grid then holds a channel or two, against the network's dozens.
             cells = max(math.prod(working_grid), cells // 16)
-        budget = pieces.CELLS if self._signature.space else pieces.POINTS
-        return pieces.fitting(budget[self.device.type], cells)
+        if self._signature.space:
+            return pieces.fitting(pieces.budget(self.device), cells)
+        return pieces.fitting(pieces.POINTS[self.device.type], cells)
 
 
 def _chain(step: Function, then: Function) -> Function:

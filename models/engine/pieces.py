@@ -27,9 +27,15 @@ def bucket(samples: int) -> int:
     return 3 * power // 4 if 4 * samples <= 3 * power else power
 
 
-def fitting(budget: int, cells: int) -> int:
-    """The most samples of this size that fit the budget, as a power of two; at least one."""
-    return 1 << max(0, (budget // max(1, cells)).bit_length() - 1)
+def budget(device: torch.device) -> int:
+    """The cells in a piece. More cores bring more cache, and need more work to share."""
+    cores = min(4, max(1, torch.get_num_threads() // 2)) if device.type == "cpu" else 1
+    return cores * CELLS[device.type]
+
+
+def fitting(room: int, cells: int) -> int:
+    """The most samples of this size that fit, as a power of two; at least one."""
+    return 1 << max(0, (room // max(1, cells)).bit_length() - 1)
 
 
 def largest_sample(tensors: Tensors) -> int:

@@ -25,6 +25,7 @@ from models.surrogate import Surrogate
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
 """What a GPU uses when it is allowed each. TF32 is no faster than its float32 kernels."""
 
+_UNFUSED = "Running without fused kernels, which is slower: %s"
 _logger = logging.getLogger(__name__)
 
 
@@ -35,7 +36,7 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
         fast = _replace(copy.deepcopy(surrogate, shared), _folded)
         if device.type == "cuda":
             fast = _replace(fast, lambda module: _for_gpu(module, precision))
-        else:
+        elif _may_generate_code():
             fast = _replace(fast, _for_cpu)
         if precision == "float16":
             fast = _replace(fast, _halved)
@@ -73,6 +74,15 @@ def _folded(module: nn.Module) -> nn.Module | None:
     return fold() if fold else None
 
 
+def _may_generate_code() -> bool:
+    try:
+        machine()
+    except OSError as error:
+        _logger.warning(_UNFUSED, error)
+        return False
+    return True
+
+
 def _for_cpu(module: nn.Module) -> nn.Module | None:
     for kind in (VectorNetwork, VectorXD, VectorOperation, VectorLowRank, VectorMLP):
         if kind.accepts(module):
@@ -90,7 +100,7 @@ def _for_gpu(module: nn.Module, precision: str) -> nn.Module | None:
         return TritonNetwork.compiled(module, precision) if TritonNetwork.accepts(module) else None
     except Exception as error:
         reason = " ".join(str(error).split())[-200:]
-        _logger.warning("Running without fused kernels, which is slower: %s", reason)
+        _logger.warning(_UNFUSED, reason)
         return None
 
 

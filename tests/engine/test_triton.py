@@ -31,7 +31,7 @@ CASES = {
 
 def fuse(plain, precision="float32", choice=0):
     fused = network.TritonNetwork(plain.to(DEVICE), precision, network.tunings(8, 8)[choice])
-    return fused.compile() if DEVICE == "cuda" else fused
+    return fused.prepare() if DEVICE == "cuda" else fused
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -12,7 +12,7 @@ from models.architectures.hyper_lr_pinn import HyperNetwork, TunedNetwork
 from models.architectures.layers import MLP
 from models.architectures.xd import XD
 from models.engine import Engine
-from models.engine.cpu import network, program, xd_network
+from models.engine.cpu import layers, network, program, xd_network
 from models.engine.cpu.kernels import Shape, machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.network import VectorNetwork
@@ -146,3 +146,23 @@ def test_a_low_rank_network_matches(points, tuned):
     answer = VectorLowRank(plain, machine())(features, scaled)
     exact = plain.double()(features.double(), scaled.double())
     assert (answer - exact).norm() / exact.norm() < 1e-6
+
+
+def test_programs_stay_bounded_over_many_grids(make_network, miss):
+    plain = make_network("residual", 4, (2, 2), layers=1)
+    fused = VectorNetwork(plain, machine())
+    for size in range(2, 4 + layers.MAX_PROGRAMS):
+        fused(torch.zeros(1, size, 5, 3))
+    assert len(fused._programs) == layers.MAX_PROGRAMS
+    x = torch.randn(1, 2, 5, 3)
+    assert miss(fused(x), plain, x) < 1e-5
+
+
+def test_a_system_that_forbids_generated_code_gets_the_plain_model(make_fno, monkeypatch, caplog):
+    def forbidden():
+        raise PermissionError("cannot allocate executable memory")
+
+    monkeypatch.setattr("models.engine.replacement.machine", forbidden)
+    surrogate, inputs = make_fno(), {"a": torch.randn(1, 12, 10)}
+    torch.testing.assert_close(Engine(surrogate, "cpu").run(inputs), surrogate(inputs))
+    assert "executable memory" in caplog.text

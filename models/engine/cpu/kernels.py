@@ -46,6 +46,8 @@ class Machine(NamedTuple):
 
 @functools.cache
 def machine(shape: Shape | None = None) -> Machine:
+    """Raises `OSError` where the system forbids generated code."""
+    binding.check_jit_execution()
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     features = binding.get_host_cpu_features()

@@ -1,7 +1,7 @@
 """Layers as products for the vector machine. Channels are padded to whole vectors."""
 
+import functools
 import math
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from data_gen.numerics.constants import constant
 from data_gen.signature import Array
 from models.architectures.layers import MLP
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Program, Size
 from models.engine.fusion import bias_of, is_plain, layers_of, padded, round_up
 
+MAX_PROGRAMS = 32
+MAX_BYTES = 2**24
+"""What one module keeps of its programs."""
 TILE = 96
 """The cells that a task of pointwise layers takes."""
 STRIP = 96
@@ -37,22 +39,31 @@ class Programmed(ABC):
         """Fill `y`, in batches of powers of two so that a few programs serve any batch."""
         if x.dtype != torch.float32:
             raise TypeError(f"The engine computes in float32, but was given {x.dtype}.")
-        start, threads = 0, torch.get_num_threads()
+        start = 0
         while start < len(x):
             samples = 1 << (len(x) - start).bit_length() - 1
-            program = _program(weakref.ref(self), (samples, *x.shape[1:]), detail, threads)
+            program = self._program((samples, *x.shape[1:]), detail)
             program.run(*(tensor[start:] if start else tensor for tensor in (y, x, *more)))
             start += samples
         return y
 
+    @functools.cached_property
+    def _programs(self) -> dict[Hashable, Program]:
+        """The most recently used last."""
+        return {}
 
-@constant
-def _program(
-    owner: "weakref.ref[Programmed]", shape: tuple[int, ...], detail: Hashable, threads: int
-) -> Program:
-    module = owner()
-    assert module is not None
-    return Program(module.plan(shape, detail), module.machine, threads)
+    def _program(self, shape: tuple[int, ...], detail: Hashable) -> Program:
+        threads, programs = torch.get_num_threads(), self._programs
+        program = programs.pop((shape, detail, threads), None)
+        if program is None:
+            program = Program(self.plan(shape, detail), self.machine, threads)
+            while programs and (
+                len(programs) >= MAX_PROGRAMS
+                or sum(other.nbytes for other in programs.values()) > MAX_BYTES
+            ):
+                del programs[next(iter(programs))]
+        programs[shape, detail, threads] = program
+        return program
 
 
 def packed(layer: nn.Linear, lanes: int) -> tuple[Matrix, Matrix, int]:

@@ -11,7 +11,7 @@ from data_gen.signature import Array
 from models.architectures.layers import FourierBlock, FourierNetwork
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.layers import Chain, Programmed, complex_parts, signs_of, transform
-from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Term
+from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Size, Term
 from models.engine.fusion import (
     FusedNetwork,
     Margins,
@@ -182,7 +182,7 @@ class _Planner:
         """A block's chain. Its local part comes as `terms`, or ready made as `local`."""
         network, width, cells = self.network, self.width, tasks.cells
         block, _, _, bias, gate, mlp, _ = network.packed[index]
-        inverse = Matrix.of(network.matrices(index, self.grid)[-1][1]).at(tasks.first)
+        inverse = self.plan.constant(network.matrices(index, self.grid)[-1][1]).at(tasks.first)
         terms = [*terms, (inverse, spectrum.strided(width).at(tasks.row * self.waves), self.waves)]
         skip = (local, network.signs) if local else None
         x, out = self._field(index, tasks), self._field(index + 1, tasks)
@@ -202,7 +202,7 @@ class _Planner:
             columns = network.out_channels
             out = Matrix(OUTPUT, 0, columns).at(tasks.row * self.size + tasks.first)
             return network.projection.products(x, out, tasks.cells, self.spare, columns=columns)
-        forward = Matrix.of(network.matrices(index, self.grid)[-1][0]).at(0, tasks.first)
+        forward = self.plan.constant(network.matrices(index, self.grid)[-1][0]).at(0, tasks.first)
         out = self.spectra[0].at((tasks.row * self.splits + tasks.split) * self.waves)
         products = [Product(out, self.waves * present, self.width, [(forward, x, tasks.cells)])]
         if periodic := network.packed[index].periodic:
@@ -260,7 +260,12 @@ class _Planner:
             origin = origin + ((slab + shift) % self.grid[0] - slab) * height
             exists = wraps_slabs[0] | ((slab + shift >= 0) & (slab + shift < self.grid[0]))
         terms: list[Term] = []
-        for column, line, depth in [(0, top - 1, 1), (1, top, body), (1 + body, top + body, 1)]:
+        parts: list[tuple[Size, Array, Size]] = [
+            (0, top - 1, 1),
+            (1, top, body),
+            (1 + body, top + body, 1),
+        ]
+        for column, line, depth in parts:
             inside = exists & (wraps | ((line >= 0) & (line < height)))
             rows = self._field(index, tasks._replace(row=origin + line % height)).at(-1)
             rows = rows.strided(self.pitch * self.width)
@@ -279,7 +284,12 @@ class _Planner:
             groups = self.samples * math.prod(self.grid[: max(0, axis)])
             shape = (matrix.shape[0], matrix.shape[1])
             transform(
-                self.plan, Matrix.of(matrix), shape, x.strided(columns), y.strided(columns), groups
+                self.plan,
+                self.plan.constant(matrix),
+                shape,
+                x.strided(columns),
+                y.strided(columns),
+                groups,
             )
             return y
 

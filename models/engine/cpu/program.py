@@ -95,6 +95,12 @@ class Plan:
 
     phases: list[tuple[int, list[Product]]] = field(default_factory=list)
     floats: dict[int, int] = field(default_factory=lambda: {SCRATCH: 0, WORKSPACE: 0})
+    constants: dict[int, int] = field(default_factory=dict)
+    """The sizes of the tensors that belong to this shape rather than to the model."""
+
+    def constant(self, tensor: torch.Tensor) -> Matrix:
+        self.constants[id(tensor)] = tensor.nbytes
+        return Matrix.of(tensor)
 
     def shared(self, rows: int, stride: int) -> Matrix:
         return self._reserve(WORKSPACE, rows, stride)
@@ -124,7 +130,8 @@ class Program:
         self.jobs = np.concatenate(jobs)
         # The jobs hold only the addresses of these.
         self.held = {id(array): array for phase in encoded for array in phase.held}
-        self.nbytes = self.jobs.nbytes + sum(array.nbytes for array in self.held.values())
+        tables = sum(phase.code.nbytes + phase.table.nbytes for phase in encoded)
+        self.nbytes = self.jobs.nbytes + tables + sum(plan.constants.values())
         words = {
             "jobs": self.jobs.ctypes.data,
             "job_count": len(self.jobs),
@@ -162,7 +169,7 @@ class _Phase:
 
     def jobs(self, after: int, most: int) -> Array:
         bounds = np.linspace(0, self.tasks, min(most, self.tasks) + 1).round()
-        fields = {
+        fields: dict[str, Size] = {
             "after": after,
             "first": bounds[:-1],
             "stop": bounds[1:],
@@ -209,8 +216,8 @@ class _Phase:
         column, key = self.columns[0], (memory, b"")
         if isinstance(value, np.ndarray):
             assert value.shape == (self.tasks,)
-            value, column = int(value[0]), (value - value[0]).astype(np.int64)
-            key = (memory, column.tobytes())
+            column = (value - value[0]).astype(np.int64)
+            value, key = int(value[0]), (memory, column.tobytes())
         if key not in self.registers:
             self.registers[key] = len(self.columns)
             self.columns.append(column)

@@ -39,7 +39,7 @@ KEPT_BYTES = 2**21
 class _Factor(NamedTuple):
     blocks: Matrix
     """[re/im out, re/im in, block, row, column]"""
-    count: int
+    number: int
     side: int
     high: bool
     """It acts on the high bits of a point's index, and the low bits choose the block."""

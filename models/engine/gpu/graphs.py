@@ -17,6 +17,8 @@ from data_gen.tensors import Tensors
 from models.engine.pieces import Function, bucket, count
 
 MAX_GRAPHS = 64
+MAX_BYTES = 2**29
+"""For all the graphs' inputs and outputs."""
 MAX_VALUES = 2**24
 """A larger input gains nothing from a graph, which would hold its memory."""
 ATTEMPTS = 3
@@ -111,7 +113,10 @@ class Graphs:
             self.seen.add(key)
             return None
         with _capture_lock, torch.cuda.device(self.device), strict_float32():
-            if len(self.graphs) >= MAX_GRAPHS:
+            held = sum(
+                x.nbytes for g in self.graphs.values() for x in (g.inputs | g.outputs).values()
+            )
+            if len(self.graphs) >= MAX_GRAPHS or held > MAX_BYTES:
                 self._start_afresh()
             self.capturing = True
             try:

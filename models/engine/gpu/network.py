@@ -85,9 +85,9 @@ class TritonNetwork(FusedNetwork):
         *_, modes, width, _, _ = network.get_parameter("blocks.0.spectral.weight").shape
         fastest, smallest = tunings(width, 2 * modes)
         try:
-            return cls(network, precision, fastest).compile()
+            return cls(network, precision, fastest).prepare()
         except triton.OutOfResources:
-            return cls(network, precision, smallest).compile()
+            return cls(network, precision, smallest).prepare()
 
     @classmethod
     def accepts(cls, module: nn.Module) -> bool:
@@ -108,7 +108,7 @@ class TritonNetwork(FusedNetwork):
         self._run(x, tuple(self.margins(x.shape[1:-1])), launches.append)
         return launches
 
-    def compile(self) -> Self:
+    def prepare(self) -> Self:
         """Compile the kernels side by side, by starting each once; their results mean nothing."""
 
         def start(launch: Launch) -> None:

@@ -85,5 +85,5 @@ class Launch(NamedTuple):
     options: dict[str, Any]
 
     def start(self) -> None:
-        plan = self.plan._make(map(tl.constexpr, self.plan))
+        plan = type(self.plan)(*map(tl.constexpr, self.plan))
         self.kernel[(self.programs,)](*self.arguments, plan, **self.options)
