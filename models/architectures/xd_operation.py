@@ -73,7 +73,9 @@ class XDOperation(nn.Module):
         last = matrices.l[-1][0][0]
         rows = rows.reshape(-1, last.shape[1], width * width)
         # A power of two, so that the pieces are equal.
-        modes = 2**30 if weight.is_cuda else padded_size(PIECE_BYTES // (8 * width**2) + 1) // 2
+        modes = padded_size(PIECE_BYTES // (8 * width**2) + 1) // 2
+        if weight.is_cuda or torch.compiler.is_compiling():
+            modes = len(rows) * len(last)
         start = 0
         for some_rows in _split(rows, max(1, 2 * modes // len(last))):
             for part in _split(last, 2 * modes):
