@@ -2,7 +2,8 @@
 
 One run to t = 20 at ν = 1e-5 on 256², as `fieldcast generate` makes it, against the FNO paper's
 scheme: Crank-Nicolson and Euler at dt = 1e-4, with real FFTs, its constants computed once and its
-best batch size. Its time is 200,000 times its measured time per step. Both errors are against
+best batch size. Its time is 200,000 times its measured time per step in float32, where it is
+fastest, and its error is measured in float64, where it is most accurate. Both errors are against
 512², at the latest time that the paper's scheme reaches within the benchmark's budget. The target
 is 20 times on two cores and 25 times on an H100, at no larger error.
 """
@@ -28,8 +29,8 @@ EQUATION = NavierStokes()
 def paper_scheme(w0: Tensor, nu: float = EQUATION.viscosity) -> Callable[[int], Tensor]:
     """A function that takes that many steps from `w0`."""
     size, dt = w0.shape[-1], 1 / STEPS_PER_UNIT
-    kx = torch.fft.fftfreq(size, 1 / size, device=w0.device)[:, None]
-    ky = torch.fft.rfftfreq(size, 1 / size, device=w0.device)
+    kx = torch.fft.fftfreq(size, 1 / size).to(w0)[:, None]
+    ky = torch.fft.rfftfreq(size, 1 / size).to(w0)
     squared = 4 * math.pi**2 * (kx**2 + ky**2)
     dx, dy = torch.broadcast_tensors(2j * math.pi * kx, 2j * math.pi * ky)
     stream = 1 / squared.where(squared > 0, 1)
@@ -37,7 +38,7 @@ def paper_scheme(w0: Tensor, nu: float = EQUATION.viscosity) -> Callable[[int], 
     implicit = 1 + dt * nu * squared / 2
     decay = ((2 - implicit) / implicit).to(dx.dtype)
     gain = (-dt * ((kx.abs() <= size / 3) & (ky <= size / 3)) / implicit).to(dx.dtype)
-    forcing = EQUATION.forcing * EQUATION.context((size, size)).sum(-1).to(w0.device)
+    forcing = EQUATION.forcing * EQUATION.context((size, size)).sum(-1).to(w0)
     source = dt * torch.fft.rfft2(forcing) / implicit
 
     def run(steps: int) -> Tensor:
@@ -61,11 +62,11 @@ def measure(run: Run) -> Iterator[Row]:
     unit = {batch: seconds / TIMED_STEPS * STEPS_PER_UNIT for batch, seconds in calls.items()}
     peer = EQUATION.horizon * min(seconds / batch for batch, seconds in unit.items())
 
-    end = min(EQUATION.horizon, max(1, int(run.seconds / 3 / unit[1])))
+    end = min(EQUATION.horizon, max(1, int(run.seconds / 6 / unit[1])))
     truth, answer = (EQUATION.approximate({"w0": w0}, n, end)["w"][:, -1] for n in (2 * SIZE, SIZE))
     ours_error, peer_error = (
         float((field - truth).norm() / truth.norm())
-        for field in (answer, schemes[1](end * STEPS_PER_UNIT))
+        for field in (answer, paper_scheme(w0.double())(end * STEPS_PER_UNIT))
     )
     if not max(ours_error, peer_error) < 0.03:
         raise AssertionError(f"the solvers disagree: {ours_error:.2g} and {peer_error:.2g}")
