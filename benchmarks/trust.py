@@ -14,7 +14,7 @@ too are left out. Navier-Stokes is too costly to solve for this table on a CPU.
 
 import argparse
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -87,8 +87,8 @@ def _grid_rows(predictor: Predictor, count: int, costly: bool, held_out: bool) -
         shapes = [[n // 4 for n in grid], [n // 2 for n in grid], [3 * n // 2 for n in grid]]
         shapes += [[grid[0], *(n * 2 // 3 for n in grid[1:])]] * (len(grid) > 1)
         parts = [_regridded(predictor, batch[: count // 4], shape) for shape in shapes]
-        judged = zip(*(_against_solver(predictor, part) for part in parts), strict=True)
-        errors, bounds = map(np.concatenate, judged)
+        columns = zip(*(_against_solver(predictor, part) for part in parts), strict=True)
+        errors, bounds = map(np.concatenate, columns)
         yield _row("other grids", predictor, (errors, bounds))
 
 
@@ -204,7 +204,7 @@ def _overhead(predictor: Predictor, batch: Batch) -> Row:
     many = 64 if engine.device.type == "cuda" or len(predictor.signature.space) == 1 else 4
     for heading, count in {"Overhead, one": 1, "Overhead, batch": many}.items():
         part = batch[np.arange(count) % len(batch)]
-        sides = {
+        sides: dict[str, Callable[[], object]] = {
             "bare": functools.partial(engine.predict, part.inputs, part.steps),
             "bounded": functools.partial(predictor.estimate, part),
         }

@@ -64,7 +64,7 @@ class Predictor:
         samples = np.flatnonzero(self.doubted(estimate, policy))
         if not len(samples):
             return estimate
-        reasons = [self._reason(estimate, index, policy) for index in samples]
+        reasons = [self._reason(estimate, index, policy) for index in samples.tolist()]
         return estimate.updated(samples, self._fall_back(batch[samples], reasons, policy))
 
     def frames(self, batch: Batch, policy: Policy) -> Iterator[Prediction]:
@@ -79,7 +79,7 @@ class Predictor:
             samples = np.flatnonzero(self.doubted(frame, policy) & trusted)
             if len(samples):
                 trusted[samples] = False
-                reasons = [self._reason(frame, index, policy) for index in samples]
+                reasons = [self._reason(frame, index, policy) for index in samples.tolist()]
                 settled.append((samples, self._fall_back(batch[samples], reasons, policy)))
             for samples, rest in settled:
                 outputs = {name: x[:, step : step + 1] for name, x in rest.outputs.items()}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from data_gen.equations.base import Equation
-from data_gen.errors import SolverError
+from data_gen.errors import FieldcastError, SolverError
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
@@ -28,8 +28,11 @@ def solve_batch(equation: Equation, batch: Batch, device: str | torch.device = "
         """Fill in these samples, or say why not."""
         try:
             outputs = _solve(equation, Batch(inputs, batch.steps)[samples], device)
-        except SolverError as error:
+        except FieldcastError as error:
             return str(error)
+        except (ArithmeticError, np.linalg.LinAlgError, torch.linalg.LinAlgError) as error:
+            # A user's own solver may fail on odd input in its libraries' terms.
+            return f"{equation.name}: {type(error).__name__}."
         for name, value in answer.outputs.items():
             value[samples] = outputs[name]
         answer.source[samples] = "solver"

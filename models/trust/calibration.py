@@ -188,11 +188,12 @@ def _observe(
         results = guard.run(batch)
         positions = guard.ranges.positions(batch.inputs)
         rows.append(guard.features.rows(results, positions, batch.steps or 1))
-        misfits.append(guard.features.misfits(results))
+        if (found := guard.features.misfits(results)) is not None:
+            misfits.append(found)
         errors.append(running_errors({name: results[name] for name in truth}, truth, batch.steps))
         if report:
             report(sum(map(len, rows)) / len(data))
-    misfit = None if misfits[0] is None else np.concatenate(misfits)
+    misfit = np.concatenate(misfits) if misfits else None
     return Observed(np.concatenate(rows), misfit, np.concatenate(errors))
 
 

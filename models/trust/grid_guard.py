@@ -86,16 +86,17 @@ class GridGuard(Guard):
     def _judge_exactly(self, profile: Profile, batch: Batch, results: Arrays) -> Verdict:
         """As `_judge`, from the misfit alone. Only the samples that fail it are summarised."""
         misfits = results[EVIDENCE]
-        verdict = Verdict(profile.exact_bounds(misfits), [""] * len(misfits))
-        if all(misfit <= profile.check.usual for misfit in misfits.tolist()):
-            return verdict
-        samples = np.flatnonzero(~(misfits <= profile.check.usual))
+        reasons, usual = [""] * len(misfits), profile.check.usual
+        if all(misfit <= usual for misfit in misfits.tolist()):
+            return Verdict(profile.exact_bounds(misfits), reasons)
+        verdict = Verdict(profile.exact_bounds(np.fmin(misfits, usual)), reasons)
+        samples = np.flatnonzero(~(misfits <= usual))
         values = {name: x[samples] for name, x in (batch.inputs | results).items()}
         with torch.inference_mode():
             evidence = to_arrays(self.observer(to_tensors(values, self.engine.device)))
-        verdict.bounds[samples], reasons = self._judge(profile, batch[samples], values | evidence)
-        for index, reason in zip(samples, reasons, strict=True):
-            verdict.reasons[index] = reason
+        verdict.bounds[samples], found = self._judge(profile, batch[samples], values | evidence)
+        for index, reason in zip(samples, found, strict=True):
+            reasons[index] = reason
         return verdict
 
     @np.errstate(all="ignore")
