@@ -103,6 +103,7 @@ class Contents:
     provenance: dict[str, Any] = field(default_factory=dict)
 
     def add(self, name: str, stored: Stored) -> None:
+        name = "".join(letter if letter.isprintable() else " " for letter in name)
         if stored.dtype.kind not in "fiubc":
             self.unreadable[name] = "objects" if stored.dtype.hasobject else "text or records"
         elif stored.size == 0:

@@ -179,7 +179,7 @@ def _gapless(rows: Iterable[Row], before: int) -> Iterator[Row]:
 
 
 def _header(rows: Iterator[Row]) -> tuple[Row | None, Row]:
-    """The column names, if any, and the first row of data. Titles above them are passed over."""
+    """The column names with the last line before the data, and the first row of data."""
     above: list[Row] = []
     for line, cells in itertools.islice(rows, _HEAD_LINES):
         numeric = sum(_number(cell) is not None for cell in cells)
@@ -200,7 +200,7 @@ def _header(rows: Iterator[Row]) -> tuple[Row | None, Row]:
             raise _not_a_number(heading[0], 0, heading[1][0])
         # With nothing to head it, a row such as "Run,7" is a title.
         if heading or numeric > 1 or _number(cells[0]) is not None or _DAMAGED.search(cells[0]):
-            return heading, (line, cells)
+            return heading and (above[-1][0], heading[1]), (line, cells)
         above.append((line, cells))
     raise FormatError("No rows of numbers, and not HDF5, NumPy, MATLAB, PyTorch or NetCDF.")
 

@@ -39,7 +39,9 @@ _MORE_DAMAGE = (EOFError, struct.error, zlib.error, zipfile.BadZipFile, csv.Erro
 @contextmanager
 def reading(what: str) -> Iterator[None]:
     try:
-        yield
+        # Bad values are reported by name once they are read.
+        with np.errstate(invalid="ignore", over="ignore"):
+            yield
     except (*_DAMAGE, *_MORE_DAMAGE, SyntaxError, tokenize.TokenError) as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise OSError(errno.ENOSPC, "no room to unpack the file; set TMPDIR") from error

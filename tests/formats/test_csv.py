@@ -56,6 +56,11 @@ def test_a_grid_as_people_save_it(text, parse):
     assert parse(text) == {"array": [[1, 2, 3.5], [4, 5, 6]]}
 
 
+@pytest.mark.parametrize("text", ["u\n(m/s)\n1\n2\n3\n", "# u\n1\n2\n3\n\n", "u\n\n1\n\n2\n\n3"])
+def test_a_column_as_people_save_it(text, parse):
+    assert parse(text) == {"u": [1, 2, 3]}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
