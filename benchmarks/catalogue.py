@@ -19,7 +19,7 @@ SPEED = (
     "training",
 )
 """What runs when none is named."""
-OTHERS = ("runtimes", "xd", "trust", "overload", "soak")
+OTHERS = ("runtimes", "xd", "pinns", "pinn_ranks", "trust", "overload", "soak")
 NAMES = SPEED + OTHERS
 
 Result = dict[str, Any]

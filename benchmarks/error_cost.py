@@ -13,6 +13,7 @@ cost is compared.
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from benchmarks.harness import Row, Run, median_seconds
 from benchmarks.shipped import engine_of, full_batch
 from data_gen.equations.base import Equation
 from data_gen.errors import SolverError
-from data_gen.signature import Arrays
+from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.bundle import SHIPPED, Bundle, bundle_folders
 from models.metrics import relative_errors
@@ -32,14 +33,16 @@ SECONDS = {"cpu": 80, "cuda": 14}
 RESOLUTIONS = {
     "burgers": (16, 24, 32, 48, 64, 128),
     "darcy": (15, 22, 29, 43),
-    "navier-stokes": (32, 48, 64, 96),
+    "navier-stokes": (32, 48, 64, 96, 128),
 }
 SAMPLES = {
-    "cpu": {"burgers": 64, "darcy": 32, "navier-stokes": 4},
+    "cpu": {"burgers": 64, "darcy": 64, "navier-stokes": 8},
     "cuda": {"burgers": 256, "darcy": 128, "navier-stokes": 32},
 }
 POINT_SAMPLES = 4
 SOLVER = "solver"
+SLOW_SECONDS = 1
+"""A converged solve that takes longer than this is timed only once."""
 
 
 def measure(run: Run) -> Iterator[Row]:
@@ -52,15 +55,15 @@ def measure(run: Run) -> Iterator[Row]:
         problem = problem if bundle.signature.space else recipe.equation.name
         count = SAMPLES[run.device.type].get(problem, POINT_SAMPLES)
         data = recipe.dataset(Split.TEST, run.device, count / recipe.test)
-        trial = partial(_trial, problem, bundle, data.read(0, len(data)), run)
-        model = trial(name, engine.run, bundle.signature.inputs)
+        trial = _Problem(problem, bundle, data.read(0, len(data)), run).trial
+        model = trial(name, engine.run, bundle.signature)
         yield model
         if problem not in solvers:
             methods = _methods(recipe.equation, RESOLUTIONS.get(problem, ()))
             solvers[problem] = []
             for label, method in methods.items():
                 try:
-                    solvers[problem].append(trial(label, method, recipe.equation.signature.inputs))
+                    solvers[problem].append(trial(label, method, recipe.equation.signature))
                 except SolverError:
                     continue  # Too coarse a grid may not stay stable, and is then no rival.
                 yield solvers[problem][-1]
@@ -73,33 +76,35 @@ def _methods(equation: Equation, resolutions: tuple[int, ...]) -> dict[str, Call
     return {**coarse, f"{SOLVER}, solve": equation.solve}
 
 
-def _trial(
-    problem: str,
-    bundle: Bundle,
-    data: Arrays,
-    run: Run,
-    label: str,
-    method: Callable[[Tensors], Tensors],
-    variables: tuple,
-) -> Row:
-    inputs = {variable.name: data[variable.name] for variable in variables}
-    with torch.inference_mode():
-        began = time.perf_counter()
-        answers = to_arrays(method(to_tensors(inputs, run.device)))
-        seconds = (time.perf_counter() - began) / len(next(iter(inputs.values())))
-        batch = to_tensors(full_batch(bundle, inputs, run.device), run.device)
-        count = len(next(iter(batch.values())))
-        # A slow solve was timed well enough just now, and repeating it would use up the budget.
-        if run.device.type == "cuda" or seconds * count < run.seconds / 40:
-            times = median_seconds({label: partial(method, batch)}, run.seconds / 200, run.device)
-            seconds = times[label] / count
-    return {
-        "Problem": problem,
-        "Method": label,
-        "Samples": len(next(iter(inputs.values()))),
-        "Error": float(np.mean(relative_errors(answers, data))),
-        "Cost (ms)": 1e3 * seconds,
-    }
+class _Problem(NamedTuple):
+    name: str
+    bundle: Bundle
+    data: Arrays
+    run: Run
+
+    def trial(self, label: str, method: Callable[[Tensors], Tensors], takes: Signature) -> Row:
+        inputs, device = {v.name: self.data[v.name] for v in takes.inputs}, self.run.device
+        samples = count = len(next(iter(inputs.values())))
+        with torch.inference_mode():
+            began = time.perf_counter()
+            answers = to_arrays(method(to_tensors(inputs, device)))
+            seconds = time.perf_counter() - began
+            if seconds < SLOW_SECONDS or not label.endswith("solve"):
+                # A reference solution at points takes one sample at a time, whatever the batch.
+                if takes.space or not label.startswith(SOLVER):
+                    inputs = full_batch(self.bundle, inputs, device)
+                work, count = (
+                    partial(method, to_tensors(inputs, device)),
+                    len(next(iter(inputs.values()))),
+                )
+                seconds = median_seconds({label: work}, self.run.seconds / 200, device)[label]
+        return {
+            "Problem": self.name,
+            "Method": label,
+            "Samples": samples,
+            "Error": float(np.mean(relative_errors(answers, self.data))),
+            "Cost (ms)": 1e3 * seconds / count,
+        }
 
 
 def verdict(model: Row, solvers: list[Row]) -> Row:

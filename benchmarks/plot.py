@@ -5,6 +5,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 
 def draw(rows: list[dict[str, Any]], hardware: str, path: Path) -> None:
@@ -27,8 +28,12 @@ def draw(rows: list[dict[str, Any]], hardware: str, path: Path) -> None:
         for run, marker in zip(models, "os^D", strict=False):
             axes.loglog(run["Cost (ms)"], run["Error"], marker, label=run["Method"])
         axes.set(title=problem, xlabel="milliseconds per sample", ylabel="relative L2 error")
-        axes.tick_params(which="minor", labelbottom=False, labelleft=False)
-        axes.margins(0.12)
+        axes.margins(0.15)
+        for axis in (axes.xaxis, axes.yaxis):
+            low, high = axis.get_data_interval()
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
         axes.legend(fontsize=8)
     path.parent.mkdir(parents=True, exist_ok=True)
     # The same results then give the same file.

@@ -15,7 +15,6 @@ from models.engine.cpu.kernels import machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.network import VectorNetwork
 from models.engine.cpu.points import VectorLowRank
-from models.engine.cpu.xd import VectorOperation
 from models.engine.cpu.xd_network import VectorXD
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
@@ -84,7 +83,7 @@ def _may_generate_code() -> bool:
 
 
 def _for_cpu(module: nn.Module) -> nn.Module | None:
-    for kind in (VectorNetwork, VectorXD, VectorOperation, VectorLowRank, VectorMLP):
+    for kind in (VectorNetwork, VectorXD, VectorLowRank, VectorMLP):
         if kind.accepts(module):
             return kind(module, machine())  # type: ignore[arg-type]
     return None

@@ -102,7 +102,7 @@ def test_another_dtype_is_refused_rather_than_misread(make_network):
         fused(torch.zeros(1, 8, 3, dtype=torch.float16))
 
 
-@pytest.mark.parametrize("kept", [0, 2**30])
+@pytest.mark.parametrize(("kept", "block"), [(0, "residual"), (2**30, "paper")])
 @pytest.mark.parametrize(
     ("grid", "width", "depth", "samples"),
     [
@@ -114,9 +114,9 @@ def test_another_dtype_is_refused_rather_than_misread(make_network):
         ((3, 18, 5), 16, 1, 1),
     ],
 )
-def test_an_xd_network_matches(miss, grid, width, depth, samples, kept):
+def test_an_xd_network_matches(miss, grid, width, depth, samples, kept, block):
     torch.manual_seed(0)
-    plain = XD(width=width, taps=3, layers=2, depth=depth).network(3, 2, grid)
+    plain = XD(width=width, taps=3, layers=2, depth=depth, block=block).network(3, 2, grid)
     for operation in plain.eval().requires_grad_(False).operations():
         for chains in operation.butterflies:
             chains += 0.1 * torch.randn_like(chains)
@@ -128,9 +128,8 @@ def test_an_xd_network_matches(miss, grid, width, depth, samples, kept):
         assert miss(xd_network.VectorXD(fixed, machine())(x), plain, x) < 1e-5
 
 
-@pytest.mark.parametrize("options", [{"general": True}, {"block": "paper"}])
-def test_other_xd_networks_are_left_plain(options):
-    plain = XD(width=4, taps=3, layers=1, **options).network(3, 2, (8,))
+def test_the_general_xd_form_is_left_plain():
+    plain = XD(width=4, taps=3, layers=1, general=True).network(3, 2, (8,))
     assert not xd_network.VectorXD.accepts(plain.for_inference())
 
 

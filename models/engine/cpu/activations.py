@@ -36,6 +36,10 @@ def _tanh(f: Builder, xs: State) -> State:
     return list(map(f.fdiv, map(f.fmul, xs, above), below))
 
 
+def _relu(f: Builder, xs: State) -> State:
+    return [_bound(f, x, "<", 0) for x in xs]
+
+
 def _constant(f: Builder, value: float) -> Value:
     return f.vector([FLOAT(value)] * f.lanes)
 
@@ -52,4 +56,4 @@ def _polynomial(f: Builder, coefficients: Sequence[float], xs: State) -> State:
     return sums
 
 
-ACTIVATIONS = {"gelu": _gelu, "tanh": _tanh}
+ACTIVATIONS = {"gelu": _gelu, "tanh": _tanh, "relu": _relu}

@@ -74,9 +74,10 @@ def packed(layer: nn.Linear, lanes: int) -> tuple[Matrix, Matrix, int]:
 
 
 class Chain:
-    """Linear layers with GELU between them."""
+    """Linear layers with an activation between them."""
 
-    def __init__(self, layers: Sequence[nn.Linear], lanes: int) -> None:
+    def __init__(self, layers: Sequence[nn.Linear], lanes: int, activation: str = "gelu") -> None:
+        self.activation = activation
         self.layers = [packed(layer, lanes) for layer in layers]
         self.widest = max((weight.stride for weight, _, _ in self.layers[:-1]), default=0)
 
@@ -88,7 +89,14 @@ class Chain:
         for weight, bias, depth in self.layers:
             hidden = spare.strided(weight.stride)
             products.append(
-                Product(hidden, cells, weight.stride, [(x, weight, depth)], bias, activation="gelu")
+                Product(
+                    hidden,
+                    cells,
+                    weight.stride,
+                    [(x, weight, depth)],
+                    bias,
+                    activation=self.activation,
+                )
             )
             x = hidden
         products[-1] = replace(products[-1], **{"out": out, "activation": "", **last})  # type: ignore[arg-type]

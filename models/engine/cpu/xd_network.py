@@ -17,12 +17,13 @@ from torch.nn import functional as F
 from models.architectures import butterfly
 from models.architectures.cnn import Block
 from models.architectures.convolution import padded_size
+from models.architectures.layers import MLP
 from models.architectures.xd import XDBackbone
 from models.architectures.xd_operation import FixedOperation, XDOperation, tap_shapes
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.layers import TILE, Chain, Programmed, grouped_tiles, packed, signs_of, tiles
 from models.engine.cpu.program import INPUT, OUTPUT, VECTOR, Matrix, Plan, Product, Size, Term
-from models.engine.fusion import is_plain, layers_of, round_up
+from models.engine.fusion import is_plain, round_up
 
 DENSE_POINTS = 16
 """A shorter butterfly is one factor."""
@@ -66,30 +67,38 @@ class _Layer(NamedTuple):
     last: Matrix
     """L for the last axis, [(mode, re/im), (re/im, tap)]."""
     local: tuple[Matrix, Matrix, int]
-    mix: tuple[Matrix, Matrix, int]
+    activation: str
+    mix: tuple[Matrix, Matrix, int] | None
 
 
 class VectorXD(nn.Module, Programmed):
     def __init__(self, network: XDBackbone, machine: Machine) -> None:
         super().__init__()
         self.machine, lanes = machine, machine.shape.lanes
-        self.lift, self.projection = (
-            Chain(layers_of(mlp), lanes)  # type: ignore[arg-type]
-            for mlp in (network.lift, network.projection)
-        )
-        self.outputs = layers_of(network.projection)[-1].out_features  # type: ignore[arg-type]
+        self.lift, self.projection = _chain(network.lift, lanes), _chain(network.projection, lanes)
+        self.outputs = _linear_layers(network.projection)[-1].out_features
         self.layers = [_pack(block, lanes) for block in network.blocks]  # type: ignore[arg-type]
         self.width = self.layers[0].local[2]
         self.signs = signs_of(round_up(self.width, lanes))
 
     @staticmethod
     def accepts(module: nn.Module) -> bool:
-        """Residual blocks, without the general form's extra terms."""
-        parts = XDBackbone, Block, FixedOperation, XDOperation, nn.ParameterList
+        """Once `for_inference` has folded its norms; the general form has further terms."""
+        parts = (
+            XDBackbone,
+            Block,
+            FixedOperation,
+            XDOperation,
+            nn.ParameterList,
+            nn.Sequential,
+            nn.ReLU,
+        )
+        operations = (part for part in module.modules() if isinstance(part, XDOperation))
         return (
             type(module) is XDBackbone
             and is_plain(module, *parts)
-            and all(b.mix is not None and b.operation.operation.b is None for b in module.blocks)  # type: ignore[union-attr]
+            and all(isinstance(block.operation, FixedOperation) for block in module.blocks)
+            and all(operation.b is None for operation in operations)
         )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -99,9 +108,18 @@ class VectorXD(nn.Module, Programmed):
         return _Planner(self, shape).build()
 
 
+def _linear_layers(module: nn.Module) -> list[nn.Linear]:
+    return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+
+
+def _chain(module: nn.Module, lanes: int) -> Chain:
+    """An MLP, or the paper's projection, which has a ReLU."""
+    return Chain(_linear_layers(module), lanes, "gelu" if isinstance(module, MLP) else "relu")
+
+
 def _pack(block: Block, lanes: int) -> _Layer:
     operation = block.operation.operation
-    assert isinstance(operation, XDOperation) and block.mix is not None
+    assert isinstance(operation, XDOperation)
     *taps, width, _ = operation.weight.shape
     forward, backward, filters = [], [], []
     for chains, count in zip(operation.butterflies, taps, strict=True):
@@ -125,7 +143,12 @@ def _pack(block: Block, lanes: int) -> _Layer:
         weight = last.flatten(0, 1) @ (by_part @ weight).reshape(len(outer), 2 * taps[-1], -1)
     # The spare floats keep the last vector that is read inside the tensor.
     stored = Matrix.of(F.pad(weight.flatten(), (0, VECTOR))).strided(weight.shape[-1])
-    pointwise = packed(block.local, lanes), packed(block.mix, lanes)
+    activation = "gelu" if block.mix else "" if block.last else "relu"
+    pointwise = (
+        packed(block.local, lanes),
+        activation,
+        packed(block.mix, lanes) if block.mix else None,
+    )
     remade = None if kept else Matrix.of(by_part)
     return _Layer(forward, backward, taps[-1], stored, remade, Matrix.of(last), *pointwise)
 
@@ -300,9 +323,12 @@ class _Planner:
     def _pointwise(self, layer: _Layer) -> None:
         first, cells = tiles(self.cells * self.samples)
         x, h, ones, inner = self.x.at(first), self.h.at(first), self.network.signs, self.inner
-        (local, local_bias, width), (mix, mix_bias, _) = layer.local, layer.mix
-        products = [
-            Product(inner, cells, inner.stride, [(x, local, width)], local_bias, (h, ones), "gelu"),
-            Product(x, cells, width, [(inner, mix, width)], mix_bias, (x, ones)),
-        ]
+        local, bias, width = layer.local
+        term, skip = (x, local, width), (h, ones)
+        products = [Product(inner, cells, inner.stride, [term], bias, skip, layer.activation)]
+        if layer.mix:
+            mix, bias, _ = layer.mix
+            products.append(Product(x, cells, width, [(inner, mix, width)], bias, (x, ones)))
+        else:
+            products.append(Product(x, cells, width, start=inner))
         self.plan.phases.append((len(first), products))
