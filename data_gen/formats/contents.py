@@ -87,6 +87,8 @@ class Contents:
     arrays: dict[str, Stored] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
     """What each of the other entries holds."""
+    supplied: dict[str, Stored] = field(default_factory=dict)
+    """Values that are read like arrays, but come from a flag, an attribute or a default."""
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     initial: dict[str, str] = field(default_factory=dict)
@@ -112,6 +114,8 @@ class Contents:
             self.arrays[name] = stored
 
     def __getitem__(self, name: str) -> Stored:
+        if name in self.supplied:
+            return self.supplied[name]
         if name in self.unreadable:
             raise FormatError(f"{name}: holds {self.unreadable[name]}; expected numbers.")
         if name not in self.arrays:

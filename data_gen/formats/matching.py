@@ -18,6 +18,7 @@ from data_gen.formats.contents import (
 from data_gen.formats.layout import renames
 from data_gen.formats.meaning import Model, check_domain, check_interval, check_meaning, plain
 from data_gen.formats.numpy_files import LONE
+from data_gen.formats.points import gather_points
 from data_gen.formats.views import FileDataset, Source, Timeline, View, Viewer, sample_count, shared
 from data_gen.signature import Signature, Variable
 from data_gen.validation import MAX_STEPS, MIN_AXIS
@@ -27,6 +28,9 @@ _HISTORY = "_history"
 
 
 def match(viewer: Viewer, model: Model, with_outputs: bool) -> FileDataset:
+    named = renames(viewer.layout.inputs)
+    if not any(variable.domain and variable.name in named for variable in model.signature.inputs):
+        gather_points(viewer.contents, model.signature)
     matcher = _Matcher(viewer, model, with_outputs)
     matcher.find()
     views = list(matcher.views.values())
@@ -80,7 +84,8 @@ class _Matcher:
             if variable.name not in self.arrays and not variable.required:
                 self.defaults.append(variable.name)
                 self.arrays[variable.name] = f"the default {variable.name}"
-                self.contents.add(self.arrays[variable.name], in_memory(variable.default_value()))
+                default = in_memory(variable.default_value())
+                self.contents.supplied[self.arrays[variable.name]] = default
             view = self._view(variable, self._is_timed(variable))
             self.sources[variable.name] = view.source()
             if view.frames:
@@ -227,7 +232,7 @@ def _paired(viewer: Viewer, signature: Signature) -> dict[str, str]:
             expected = ", ".join(inputs.values())
             raise InputError(name, "an input that this model does not take", expected)
         arrays[inputs[plain(name)]] = f"--value {name}"
-        contents.add(f"--value {name}", in_memory(value))
+        contents.supplied[f"--value {name}"] = in_memory(value)
         contents.auxiliary.add(name)
     held = {plain(name): name for name in (*contents.attributes, *contents.arrays)}
     for variable in signature.inputs + signature.outputs:
@@ -237,7 +242,7 @@ def _paired(viewer: Viewer, signature: Signature) -> dict[str, str]:
         elif not variable.axes and plain(name) in held and name not in arrays:
             arrays[name] = held[plain(name)]
             if arrays[name] not in contents.arrays:
-                contents.add(arrays[name], in_memory(contents.attributes[arrays[name]]))
+                contents.supplied[arrays[name]] = in_memory(contents.attributes[arrays[name]])
     nameless = [n for n in (*contents.candidates(), *contents.unreadable) if n in (LONE, "arr_0")]
     if contents.kind == "CSV" and len(contents.candidates()) == 1 and signature.space:
         nameless = contents.candidates()

@@ -80,6 +80,7 @@ def check_meaning(
             _check_value(name, np.asarray(value), fixed[plain(name)])
     inputs = ", ".join(variable.name for variable in model.signature.inputs)
     shapes = {contents.arrays[name].shape for name in used if name in contents.arrays}
+    default_grid = any(v.domain and v.name in defaults for v in model.signature.inputs)
     for name in unused:
         stored = contents[name]
         if plain(name) in fixed and stored.nbytes <= 4 * PIECE_BYTES:
@@ -88,7 +89,8 @@ def check_meaning(
             # It may be a mistyped input, or one that the model would answer without.
             varies = count > 1 and count in stored.shape[:2] and stored.shape[0] in (1, count)
             alike = stored.size > 1 and stored.shape in shapes
-            if varies or alike or (stored.size == 1 and (defaults or _real(stored))):
+            lone = stored.size == 1 and (defaults or _real(stored))
+            if varies or alike or lone or default_grid:
                 got = "an input that this model does not take"
                 raise InputError(name, got, inputs, _pass_over(name))
     return [name for name in unused if plain(name) not in fixed]

@@ -183,3 +183,20 @@ def test_query_points_are_shared_or_default(write, find, noise):
     _, found = find("convection", write(beta=[3.0, 4.0]), False)
     default = EQUATIONS["convection"]().signature.inputs[-1].default_value()
     assert_array_equal(found["points"], [default] * 2)
+
+
+def test_query_points_come_from_columns_or_from_a_grid(write, find, noise, tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("t,x\n0.5,1\n0.25,2\n1,3\n")
+    _, found = find("convection", table, False, values=[("beta", 3)])
+    assert_array_equal(found["points"], [[[1, 0.5], [2, 0.25], [3, 1]]])
+    table.write_text("beta,x,t,u\n4,1,0.5,7\n5,2,0.25,8\n")
+    _, found = find("convection", table)
+    assert_array_equal(found["points"], [[[1, 0.5]], [[2, 0.25]]])
+    assert_array_equal(found["u"], [[7], [8]])
+    x, t = np.arange(4.0), np.arange(3) / 2
+    _, found = find("convection", write("mat", x=x, t=t, sol=x + 10 * t[:, None], beta=2.0))
+    assert_array_equal(found["u"], found["points"] @ [1, 10])
+    for arrays, cause in (({"x": x}, "^t: "), ({"pts": noise(5, 2)}, "^pts: ")):
+        with pytest.raises(InputError, match=cause):
+            find("convection", write(beta=2.0, **arrays), False)
