@@ -17,7 +17,7 @@ from data_gen.signature import Axis, Convention, Rollout, Signature, Variable
 from data_gen.validation import MAX_STEPS, MIN_AXIS
 
 FEW_TRAJECTORIES = 16
-ENOUGH_SAMPLES = 64
+ENOUGH_SAMPLES = 32
 WINDOW_CELLS = 2**23
 """Trajectories that are too few to hold some out, or larger than this, are cut into windows."""
 _RESERVED = ("source", "error_bound", "reason")
