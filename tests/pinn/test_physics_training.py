@@ -5,8 +5,9 @@ from typer.testing import CliRunner
 
 from app.cli.main import cli
 from data_gen.equations import EQUATIONS
-from data_gen.equations.point import PointEquation
+from data_gen.equations.point import PointEquation, Range
 from data_gen.errors import InputError, TrainingError
+from data_gen.signature import Variable
 from data_gen.tensors import to_tensors
 from data_gen.validation import check_batch
 from models.architectures.hyper_lr_pinn import HyperLRPINN
@@ -121,3 +122,27 @@ def test_finetune_keeps_the_parent(finetuned):
 def test_training_learns_inside_a_cuda_graph(network):
     bundle = fit(Plan(network, Task(torch.device("cuda"), SLOW), Budget(800)))
     assert error(bundle, 2) < 0.1
+
+
+class Heat(PointEquation):
+    name = "heat"
+    domain = SLOW.domain
+    conditions = "periodic"
+    parameters = (Variable(name="kappa", positive=True),)
+
+    kappa: Range = (0.5, 2.0)
+
+    def prescribed(self, x, t, values):
+        return x.cos()
+
+    def residual(self, field, x, t, values):
+        return field.u_t - values["kappa"] * field.laplacian
+
+    def reference(self, x, t, values):
+        return x.cos() * (-values["kappa"] * t).exp()
+
+
+def test_a_new_equation_needs_only_its_mathematics():
+    truth = Heat().generate(0, range(4), CPU)
+    found = fit(Plan(SMALL, Task(CPU, Heat()), Budget(300))).surrogate(truth)
+    assert (found["u"] - truth["u"]).norm() < 0.1 * truth["u"].norm()
