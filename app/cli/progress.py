@@ -17,7 +17,10 @@ def progress_bar(label: str) -> Iterator[Callable[..., None]]:
         TimeRemainingColumn(elapsed_when_finished=True),
         TextColumn("{task.fields[note]}", markup=False),
     )
-    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bars:
+    console = Console(stderr=True)
+    # It leaves nothing behind, so that a result or an error is all that stays on the screen.
+    shown = console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=not shown) as bars:
         tasks = {}
 
         def report(fraction: float, note: str = "", label: str = label) -> None:

@@ -22,6 +22,8 @@ class Equation(Settings):
     name: ClassVar[str]
     accuracy: ClassVar[float | None] = None
     """The relative error that `solve` stays within."""
+    exact_misfit: ClassVar[bool] = False
+    """Whether `misfit` measures the error itself, for unfamiliar inputs too."""
     physical: ClassVar[tuple[str, ...]] = ()
     """The settings that change the map itself, which a data file must therefore agree with."""
     thread_safe: ClassVar[bool] = False
