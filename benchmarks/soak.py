@@ -25,7 +25,7 @@ from data_gen.signature import Arrays
 
 SECONDS = {"cpu": 600}
 CLIENTS = 4
-PAUSE_SECONDS = 0.5
+PAUSE_SECONDS = 1.0
 PERIODS = 5
 SAMPLES = 4
 BURGERS = "/v1/models/burgers-fno"
