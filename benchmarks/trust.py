@@ -8,8 +8,9 @@ inputs). An answer is *Wrong* if its error is over twice the tolerance, and 99% 
 bound adds to a prediction, for one sample and for a batch (at most 25%).
 
 The shifts are those of `benchmarks/shifts.py`, with the solver on the posted grid as the truth.
-The held-out ones played no part in designing the bound. Shifted inputs that the solver refuses
-too are left out. Navier-Stokes is too costly to solve for this table on a CPU.
+The held-out ones played no part in designing the bound. Inputs that were caught but are too large
+to solve quickly are left out, which understates the share caught. Navier-Stokes is too costly to
+solve for this table on a CPU.
 """
 
 import argparse
@@ -30,6 +31,7 @@ from data_gen.tensors import pick_device, to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundle import SHIPPED, Bundle, bundle_folders
 from models.metrics import relative_errors
+from models.prediction import finite_samples
 from models.predictor import Policy, Predictor
 from models.solving import solve_batch
 from models.trust.features import Features
@@ -54,7 +56,7 @@ def measure(run: Run, models: Path = SHIPPED) -> Iterator[Row]:
             yield {"Model": name} | row
 
 
-def assess(predictor: Predictor, scale: float = 1.0, held_out: bool = True) -> Iterator[Row]:
+def assess(predictor: Predictor, scale: float = 1.0) -> Iterator[Row]:
     on_gpu = predictor.engine.device.type == "cuda"
     costly = predictor.card()["cost"]["solver_seconds"] > COSTLY_SECONDS
     if costly and not on_gpu and predictor.signature.space:
@@ -63,12 +65,12 @@ def assess(predictor: Predictor, scale: float = 1.0, held_out: bool = True) -> I
         return
     count = max(4, round(scale * (48 if costly or not on_gpu else 400)))
     if predictor.signature.space:
-        yield from _grid_rows(predictor, count, costly, held_out)
+        yield from _grid_rows(predictor, count, costly)
     else:
         yield from _point_rows(predictor, min(count, 100))
 
 
-def _grid_rows(predictor: Predictor, count: int, costly: bool, held_out: bool) -> Iterator[Row]:
+def _grid_rows(predictor: Predictor, count: int, costly: bool) -> Iterator[Row]:
     batch, truth = _ordinary(predictor, count)
     yield _row("ordinary", predictor, _judge(predictor, batch, truth)) | _overhead(predictor, batch)
     grid = predictor.signature.grid
@@ -79,9 +81,8 @@ def _grid_rows(predictor: Predictor, count: int, costly: bool, held_out: bool) -
     if predictor.signature.rollout:
         longer = _ordinary(predictor, count, steps=2 * (batch.steps or 1))
         yield _row("twice the steps", predictor, _judge(predictor, *longer))
-    # A costly solver's time goes on a few extreme samples, so those are solved only if kept.
-    for label, shifts in [("tuned shifts", TUNED), ("held-out shifts", HELD_OUT)][: 1 + held_out]:
-        shifted = _shifted(predictor, batch, shifts, count // 6 if costly else count // 2)
+    for label, shifts in [("tuned shifts", TUNED), ("held-out shifts", HELD_OUT)]:
+        shifted = _shifted(predictor, batch, shifts, count // 4 if costly else min(count // 2, 50))
         yield _row(label, predictor, _against_solver(predictor, shifted, costly))
     if not costly:
         shapes = [[n // 4 for n in grid], [n // 2 for n in grid], [3 * n // 2 for n in grid]]
@@ -167,19 +168,27 @@ def _judge(predictor: Predictor, batch: Batch, truth: Arrays) -> Judged:
     return np.nan_to_num(errors, nan=np.inf), estimate.error_bound
 
 
-def _against_solver(predictor: Predictor, batch: Batch, sparing: bool = False) -> Judged:
-    assert predictor.equation is not None
+def _against_solver(predictor: Predictor, batch: Batch, costly: bool = False) -> Judged:
+    equation, device = predictor.equation, predictor.engine.device
+    assert equation is not None
     doubted = predictor.doubted(predictor.estimate(batch), Policy())
-    fields = Features(predictor.signature).inputs
     extremes = predictor.bundle.manifest.ranges
     peaks = [
         np.abs(batch.inputs[name]).reshape(len(batch), -1).max(1) / np.abs(extremes[name]).max()
-        for name in fields
+        for name in Features(predictor.signature).inputs
     ]
-    batch = batch[~doubted | (np.max(peaks, axis=0) < (1 if sparing else 10))]
-    solved = solve_batch(predictor.equation, batch, predictor.engine.device)
-    known = solved.source == "solver"
-    return _judge(predictor, batch[known], {n: x[known] for n, x in solved.outputs.items()})
+    # A solver's time would go on a few huge inputs, so those are solved only if they were kept.
+    batch = batch[~doubted | (np.max(peaks, axis=0) < (0.7 if costly else 2.5))]
+    if costly:
+        nodes = equation.model_dump()["solver_grid"]
+        with torch.no_grad():
+            truth = to_arrays(
+                equation.approximate(to_tensors(batch.inputs, device), nodes, batch.steps)
+            )
+    else:
+        truth = solve_batch(equation, batch, device).outputs
+    known = finite_samples(truth)
+    return _judge(predictor, batch[known], {name: x[known] for name, x in truth.items()})
 
 
 def _row(label: str, predictor: Predictor, judged: Judged) -> Row:

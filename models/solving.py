@@ -1,5 +1,7 @@
 """The classical solver's answers, in the form of a prediction."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -9,6 +11,8 @@ from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.prediction import Prediction, finite_samples
+
+SMALL_BATCH = 32
 
 
 def solve_batch(equation: Equation, batch: Batch, device: str | torch.device = "cpu") -> Prediction:
@@ -24,29 +28,34 @@ def solve_batch(equation: Equation, batch: Batch, device: str | torch.device = "
             inputs[variable.name] = np.broadcast_to(default, (count, *default.shape))
     answer = Prediction.refusals(signature.output_shapes(inputs, batch.steps), [""] * count)
 
-    def attempt(samples: slice) -> str:
-        """Fill in these samples, or say why not."""
+    def attempt(start: int, stop: int) -> None:
         try:
-            outputs = _solve(equation, Batch(inputs, batch.steps)[samples], device)
+            outputs = _solve(equation, Batch(inputs, batch.steps)[start:stop], device)
         except FieldcastError as error:
-            return str(error)
-        except (ArithmeticError, np.linalg.LinAlgError, torch.linalg.LinAlgError) as error:
-            # A user's own solver may fail on odd input in its libraries' terms.
-            return f"{equation.name}: {type(error).__name__}."
+            if stop - start == 1:
+                answer.reasons[start] = str(error)
+                return
+            # Halving would run a failing sample to its cap many times; singles lose all batching.
+            size = math.isqrt(stop - start) if stop - start > SMALL_BATCH else 1
+            for first in range(start, stop, size):
+                attempt(first, min(first + size, stop))
+            return
         for name, value in answer.outputs.items():
-            value[samples] = outputs[name]
-        answer.source[samples] = "solver"
-        answer.error_bound[samples] = np.nan if equation.accuracy is None else equation.accuracy
-        return ""
+            value[start:stop] = outputs[name]
+        answer.source[start:stop] = "solver"
+        answer.error_bound[start:stop] = np.nan if equation.accuracy is None else equation.accuracy
 
-    if count == 1 or attempt(slice(None)):
-        answer.reasons[:] = [attempt(slice(index, index + 1)) for index in range(count)]
+    attempt(0, count)
     return answer
 
 
 def _solve(equation: Equation, batch: Batch, device: str | torch.device) -> Arrays:
-    with torch.no_grad():
-        solved = equation.solve(to_tensors(batch.inputs, device), batch.steps)
+    try:
+        with torch.no_grad():
+            solved = equation.solve(to_tensors(batch.inputs, device), batch.steps)
+    except (ArithmeticError, np.linalg.LinAlgError, torch.linalg.LinAlgError) as error:
+        # A user's own solver may fail on odd input in its libraries' terms.
+        raise SolverError(f"{equation.name}: {type(error).__name__}.") from error
     outputs = to_arrays({name: value.float() for name, value in solved.items()})
     if not finite_samples(outputs).all():
         raise SolverError(f"{equation.name}: the solution is not finite.")

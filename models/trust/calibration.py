@@ -136,7 +136,7 @@ def _calibrate_grids(
     state = {f"units.{name}": value for name, value in units.items()}
     guard = GridGuard(engine, bundle.equation, ranges, state)
     # Parameters must still be held to their ranges, which an exact check would skip.
-    exact = getattr(bundle.equation, "exact_misfit", False) and not guard.ranges.ranges
+    exact = bool(bundle.equation and bundle.equation.exact_misfit) and not guard.ranges.ranges
     measured: dict[str, Measured] = {}
     for data in sets:
         name, count = grid_text(data.signature.grid), len(data)

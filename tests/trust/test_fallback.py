@@ -70,6 +70,16 @@ def test_a_meaningless_tolerance_is_an_error(tolerance):
         Policy(tolerance)
 
 
+def test_one_failure_in_a_large_batch_loses_no_other_sample(toy):
+    batch, truth = toy.fresh(1000)
+    batch = batch[np.arange(100)]
+    batch.inputs["u0"][37] *= 1e9
+    answer = solve_batch(toy.equation(), batch)
+    assert np.flatnonzero(answer.source == "refused").tolist() == [37]
+    assert [bool(reason) for reason in answer.reasons] == (answer.source == "refused").tolist()
+    assert answer.outputs["u"][38:] == pytest.approx(truth["u"][38:100], abs=1e-5)
+
+
 def test_the_solver_fills_in_a_default_that_the_model_dropped(toy):
     u0 = toy.fresh(3)[0].inputs["u0"]
     given = solve_batch(toy.equation(), Batch({"u0": u0, "rate": np.full(3, 0.02, np.float32)}))
