@@ -18,6 +18,7 @@ from data_gen.errors import FormatError
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures.pinn import PINN, solution_error
+from models.bundle import Bundle
 from models.training.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
@@ -27,9 +28,10 @@ TRAINED, SELECTED = 0.5, 0.8
 """The shares of the time interval at which training and selection end. The rest is the test."""
 SPANS = {"training": (-1.0, TRAINED), "selection": (TRAINED, SELECTED), "test": (SELECTED, 1.0)}
 SELECTION_POINTS = 2000
-OURS = {"optimiser": "soap", "learning_rate": 3e-3, "schedule": "cosine", "points": 512}
-OURS |= {"epsilon": 1e-5, "delta": 1e-4}
+OURS = {"optimiser": "soap", "schedule": "cosine", "epsilon": 1e-5, "delta": 1e-4}
 """SOAP takes the residual far below the paper's ε, so DPM's two scales shrink with it."""
+SHAPES = [(3, 50, 3e-3), (6, 32, 1e-2), (8, 20, 1e-2)]
+"""Depth, width and learning rate. Our recipe shares its time among these and selects one."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Benchmark:
     keys: tuple[str, str, str]
     """The names of x, t and the solution in the public file of Raissi et al."""
     paper: PINN
-    ours: dict[str, Any]
-    """What our recipe changes besides `OURS`. Chosen by the selection interval alone."""
+    given_weight: float
+    """In our recipe."""
     published: tuple[float, float]
     """The test errors without and with DPM."""
 
@@ -77,7 +79,7 @@ class Benchmark:
 def _network(depth: int, width: int, rate: float, *dpm: float) -> PINN:
     settings = dict(zip(("epsilon", "delta", "growth"), dpm, strict=True))
     settings |= {"depth": depth, "width": width, "learning_rate": rate, "horizon": TRAINED}
-    shared = PINN(batch=1, points=1024, given_weight=1, optimiser="adam", schedule="constant")
+    shared = PINN(batch=1, points=512, given_weight=1, optimiser="adam", schedule="constant")
     return shared.replace(**settings)
 
 
@@ -87,7 +89,7 @@ BENCHMARKS = {
         "burgers_shock.mat",
         ("x", "t", "usol"),
         _network(8, 20, 5e-3, 1e-3, 0.08, 1.001),
-        {},
+        1,
         (0.329, 0.092),
     ),
     "Schrödinger": Benchmark(
@@ -95,7 +97,7 @@ BENCHMARKS = {
         "NLS.mat",
         ("x", "tt", "uu"),
         _network(3, 50, 1e-3, 3e-3, 0.05, 1.029),
-        {"given_weight": 10},
+        10,
         (0.350, 0.182),
     ),
     "Allen-Cahn": Benchmark(
@@ -103,7 +105,7 @@ BENCHMARKS = {
         "AC.mat",
         ("x", "tt", "uu"),
         _network(6, 100, 5e-4, 1e-3, 0.01, 1.022),
-        {"depth": 4, "width": 40, "given_weight": 100},
+        100,
         (0.239, 0.141),
     ),
 }
@@ -126,19 +128,34 @@ class Extrapolation:
         name = BENCHMARKS[self.problem].equation.name
         return f"extrapolation-{name}-{self.recipe}-{method}-{self.seed}-{truth}"
 
-    def run(self, budget: Budget, checkpoint: Path | None = None) -> dict[str, Any]:
+    @property
+    def networks(self) -> list[PINN]:
         benchmark = BENCHMARKS[self.problem]
-        changes = OURS | benchmark.ours if self.recipe == "ours" else {}
-        network = benchmark.paper.replace(dpm=self.dpm, **changes)
+        paper = benchmark.paper.replace(dpm=self.dpm)
+        if self.recipe == "paper":
+            return [paper]
+        ours = paper.replace(given_weight=benchmark.given_weight, **OURS)
+        return [ours.replace(depth=d, width=w, learning_rate=rate) for d, w, rate in SHAPES]
+
+    def run(self, budget: Budget, checkpoint: Path | None = None) -> dict[str, Any]:
+        benchmark, networks = BENCHMARKS[self.problem], self.networks
         truth = benchmark.truth(self.public)
         selection = benchmark.between(truth, TRAINED, SELECTED, SELECTION_POINTS)
         validation = MemoryDataset(benchmark.equation.signature, selection)
         task = Task(torch.device("cpu"), benchmark.equation, validation=validation)
-        bundle = fit(Plan(network, task, budget, self.seed, checkpoint))
-        errors = {}
-        for name, span in SPANS.items():
-            part = benchmark.between(truth, *span)
-            errors[name] = solution_error(to_arrays(bundle.surrogate(to_tensors(part))), part)
-        truth_name = benchmark.file if self.public else "our solver"
-        labels = {"problem": self.problem, "recipe": self.recipe, "dpm": self.dpm}
-        return labels | {"truth": truth_name, "errors": errors} | bundle.manifest.training
+        each = Budget(budget.steps, budget.seconds and budget.seconds / len(networks))
+        bundles = [fit(Plan(network, task, each, self.seed, checkpoint)) for network in networks]
+        best = min(bundles, key=lambda bundle: _error(bundle, selection))
+        return best.manifest.training | {
+            "problem": self.problem,
+            "recipe": self.recipe,
+            "dpm": self.dpm,
+            "truth": benchmark.file if self.public else "our solver",
+            "network": best.manifest.architecture.settings,
+            "seconds": sum(bundle.manifest.training["seconds"] for bundle in bundles),
+            "errors": {k: _error(best, benchmark.between(truth, *v)) for k, v in SPANS.items()},
+        }
+
+
+def _error(bundle: Bundle, truth: Arrays) -> float:
+    return solution_error(to_arrays(bundle.surrogate(to_tensors(truth))), truth)
