@@ -4,8 +4,10 @@ Roberts et al., "Rethinking Neural Operations for Diverse Tasks" (NeurIPS 2021).
 each a Kronecker product of one chain of butterflies per axis.
 """
 
+import functools
+import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +65,8 @@ class XDOperation(nn.Module):
 
     def forward(self, x: torch.Tensor, matrices: Matrices | None = None) -> torch.Tensor:
         matrices = matrices or multiply_out([self])[0]
-        return _operate(x, matrices, self.kernel(matrices))
+        # Out of training it stays plain torch, so that it has every derivative.
+        return _operate(x, matrices, self.kernel(matrices), fused=self.training)
 
     def kernel(self, matrices: Matrices) -> Iterator[torch.Tensor]:
         """L w̃ in pieces, each [modes, (re/im, out), in]."""
@@ -109,7 +112,8 @@ class FixedOperation(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         matrices = self.matrices
-        return _operate(x, matrices, iter(self.kept or self.operation.kernel(matrices)))
+        kernel = iter(self.kept or self.operation.kernel(matrices))
+        return _operate(x, matrices, kernel, fused=True)
 
 
 def multiply_out(operations: Sequence[XDOperation]) -> list[Matrices]:
@@ -166,14 +170,24 @@ def tap_shapes(size: int, taps: int, graded: bool) -> np.ndarray:
     return hats / hats.sum(0)
 
 
-def _operate(x: torch.Tensor, matrices: Matrices, kernel: Iterator[torch.Tensor]) -> torch.Tensor:
+def _operate(
+    x: torch.Tensor, matrices: Matrices, kernel: Iterator[torch.Tensor], fused: bool
+) -> torch.Tensor:
     shape, width = x.shape, x.shape[-1]
     grid, points = shape[:-2], matrices.m[0][0].shape[0] * matrices.m[0][0].shape[2]
     if points > grid[0]:
         x = F.pad(x, (0, 0, 0, 0, 0, points - grid[0]))
     spectrum = _transform(matrices.m, x, (points, *grid[1:]))
     sizes = [padded_size(size) for size in grid]
-    x = _mix(spectrum.reshape(math.prod(sizes), 2, -1, width), kernel)
+    spectrum = spectrum.reshape(math.prod(sizes), 2, -1, width)
+    if (
+        fused
+        and _on_tensor_cores(spectrum)
+        and (mix := _fused_mix(x.device, width, spectrum.dtype))
+    ):
+        x = mix(spectrum, next(kernel).to(spectrum.dtype))
+    else:
+        x = _mix(spectrum, kernel)
     for axis in reversed(range(len(grid))):
         x = x.reshape(math.prod(sizes[:axis]), 2 * sizes[axis], -1)
         x = butterfly.transform_back(matrices.k[axis], x)
@@ -202,6 +216,32 @@ def _mix(spectrum: torch.Tensor, kernel: Iterator[torch.Tensor]) -> torch.Tensor
         by_real, by_imaginary = products.reshape(len(piece), 2, -1, 2, width).unbind(3)
         mixed.append(torch.addcmul(by_real, by_imaginary.flip(1), sign))
     return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
+
+
+def _on_tensor_cores(x: torch.Tensor) -> bool:
+    """Without them the Triton kernels run out of registers."""
+    return x.is_cuda and (
+        x.dtype == torch.float16 or torch.backends.cuda.matmul.fp32_precision == "tf32"
+    )
+
+
+@functools.cache
+def _fused_mix(
+    device: torch.device, width: int, dtype: torch.dtype
+) -> Callable[..., torch.Tensor] | None:
+    # Triton may be absent, lack the C compiler that it needs, or not support this GPU.
+    try:
+        from models.architectures.xd_kernels import MAX_WIDTH, Mix
+
+        if width > MAX_WIDTH or dtype not in (torch.float16, torch.float32):
+            return None
+        kernel = torch.zeros(1, 2, width, width, device=device, dtype=dtype)
+        Mix.apply(kernel[:, :, :1].contiguous(), kernel)
+    except Exception as error:
+        reason = " ".join(str(error).split())[-200:]
+        logging.getLogger(__name__).warning("XD runs unfused, which is slower: %s", reason)
+        return None
+    return Mix.apply
 
 
 def _split(tensor: torch.Tensor, size: int) -> Sequence[torch.Tensor]:

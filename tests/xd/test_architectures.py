@@ -155,6 +155,8 @@ def test_a_gpu_trains_it_and_serves_the_same_answers(grid, precision):
     bundle = trained(architecture, data, 30, torch.device("cuda"))
     assert error(bundle, data) < error(before, data)
     inputs = {"a": data.arrays["a"]}
-    engine, expected = Engine(bundle.surrogate, "cuda"), bundle.surrogate(to_tensors(inputs))["u"]
+    engine = Engine(bundle.surrogate, "cuda", precision)
+    expected = bundle.surrogate(to_tensors(inputs))["u"]
+    tolerance = 1e-4 if precision == "float32" else 2e-2
     for _ in range(3):
-        np.testing.assert_allclose(engine.predict(inputs)["u"], expected, atol=1e-4)
+        np.testing.assert_allclose(engine.predict(inputs)["u"], expected, atol=tolerance)

@@ -1,6 +1,5 @@
 import functools
 import math
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,8 +13,6 @@ from models.architectures import butterfly, xd_operation
 from models.architectures.convolution import Convolution, padded_size
 from models.architectures.spectral import SpectralConv
 from models.architectures.xd_operation import FixedOperation, XDOperation, multiply_out, tap_shapes
-from models.engine.cpu.kernels import machine
-from models.engine.cpu.xd import VectorOperation
 
 K, L, M = range(3)
 
@@ -155,29 +152,23 @@ def test_the_kernel_may_be_made_in_pieces_or_kept(piece_bytes, kept_bytes, monke
     assert_same(run(fixed, x), by_definition(operation, x))
 
 
-@given(
-    grid=st.one_of(
-        st.tuples(st.integers(2, 300)), st.lists(st.integers(2, 12), min_size=2, max_size=3)
-    ),
-    width=st.sampled_from([1, 3, 16, 21]),
-    batch=st.integers(1, 6),
-    depth=st.integers(1, 3),
-    kept=st.booleans(),
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(
+    ("batch", "width", "dtype", "tolerance"),
+    [(1, 3, torch.float32, 4e-3), (37, 20, torch.float32, 4e-3), (20, 64, torch.float16, 3e-3)],
 )
-def test_the_cpu_program_matches_the_plain_operation(grid, width, batch, depth, kept):
-    taps = [min(5, padded_size(n) - 1) for n in grid]
-    operation = perturbed(XDOperation(width, grid, taps, depth=depth, general=kept))
-    with mock.patch.dict(xd_operation.KEPT_BYTES, cpu=kept * 2**30), torch.no_grad():
-        fixed = FixedOperation(operation, multiply_out([operation])[0])
-    assert VectorOperation.accepts(fixed)
-    x = torch.randn(batch, *grid, width)
-    assert_same(run(VectorOperation(fixed, machine()), x), run(operation, x))
-
-
-def test_the_cpu_program_leaves_a_large_general_operation_alone(monkeypatch):
-    monkeypatch.setitem(xd_operation.KEPT_BYTES, "cpu", 0)
-    operation = XDOperation(2, (8,), (3,), general=True)
-    assert not VectorOperation.accepts(FixedOperation(operation, multiply_out([operation])[0]))
+def test_the_triton_kernels_match_complex_products(device, batch, width, dtype, tolerance):
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("Triton is interpreted only where there is no GPU")
+    kernels = pytest.importorskip("models.architectures.xd_kernels", exc_type=ImportError)
+    x, kernel = (torch.randn(3, 2, rows, width, requires_grad=True) for rows in (batch, width))
+    exact = torch.complex(*x.unbind(1)) @ torch.complex(*kernel.unbind(1)).mT
+    exact = torch.stack([exact.real, exact.imag], 1)
+    ours = kernels.Mix.apply(x.to(device, dtype), kernel.to(device, dtype)).float().cpu()
+    weights = torch.randn_like(exact)
+    results = [(y.detach(), *torch.autograd.grad(y, (x, kernel), weights)) for y in (ours, exact)]
+    for pair in zip(*results, strict=True):
+        assert_same(*pair, tolerance)
 
 
 def test_layers_multiplied_out_together_keep_their_own_butterflies():
