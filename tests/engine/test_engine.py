@@ -11,6 +11,7 @@ from torch import nn
 from data_gen.errors import InputError
 from data_gen.signature import Axis, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
+from models.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import Engine, pieces
 from models.engine.cores import usable_cores
 from models.metrics import relative_errors
@@ -214,3 +215,12 @@ def test_a_container_quota_limits_the_cores(tmp_path, monkeypatch, files, cores)
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize("name", bundle_folders(SHIPPED))
+def test_every_shipped_model_matches_its_plain_form(device, name):
+    bundle = Bundle.load(SHIPPED / name)
+    examples = bundle.examples or bundle.equation.samples(0, [0])
+    inputs = {variable.name: examples[variable.name][:1] for variable in bundle.signature.inputs}
+    expected = to_arrays(bundle.surrogate(to_tensors(inputs)))
+    assert_matches(Engine(bundle.surrogate, device).predict(inputs), expected)

@@ -55,7 +55,6 @@ def test_float16_is_close(make_network, miss):
     assert miss(fuse(plain, "float16")(x), plain, x) < 5e-3
 
 
-@pytest.mark.filterwarnings("ignore:overflow encountered in multiply")  # GELU's exponent, to -inf.
 def test_each_sample_keeps_its_accuracy_at_any_size(make_network, miss):
     plain, x = make_network("residual", 8, (3,), layers=1), torch.randn(3, 9, 3, device=DEVICE)
     x *= torch.tensor([1e-9, 1, 1e12], device=DEVICE)[:, None, None]

@@ -83,7 +83,7 @@ def test_gelu_is_accurate_everywhere():
         layer.bias.zero_()
     x = torch.cat([torch.linspace(-12, 12, 100_001), torch.tensor([-1e30, 1e30, torch.nan])])
     answer = VectorMLP(plain, machine())(x[:, None])[:, 0].double()
-    torch.testing.assert_close(answer, F.gelu(x.double()), atol=6e-7, rtol=2e-7, equal_nan=True)
+    torch.testing.assert_close(answer, F.gelu(x.double()), atol=4e-7, rtol=2e-7, equal_nan=True)
 
 
 def test_the_engine_fuses_what_it_knows_and_leaves_the_rest(make_fno, miss):

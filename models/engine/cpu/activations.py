@@ -9,10 +9,10 @@ from models.engine.cpu.builder import FLOAT, Builder, State, Value
 
 GELU_LIMIT = 5.5
 GELU_ROOT = (
-    -1.7254620027668147e-06, -2.994721419528317e-05, 0.0006393236421658446, -0.001311346337423573,
-    -0.01783298550746858, -0.04775759741202337, 0.9576033731381376,
+    3.49087190e-06, -3.88642147e-05, -2.42442693e-05, 0.00159137009, -0.000740888587,
+    -0.0319017209, -0.0914611965, 0.917004108,
 )  # fmt: skip
-"""The 16th root of the normal distribution's tail."""
+"""The eighth root of the normal tail. A fit's error adds up over a rollout, as rounding's does not."""
 TANH_LIMIT = 8.5
 TANH_NUMERATOR = (1.4269054015e-08, 2.1250921227e-05, 0.0035340194338, 0.13413240683, 1.0)
 TANH_DENOMINATOR = (8.1450530536e-07, 0.00033488526311, 0.026022723132, 0.46746563414, 1.0)
@@ -23,7 +23,7 @@ def _gelu(f: Builder, xs: State) -> State:
     """max(x, 0) − |x| Q(|x|), where Q is the tail."""
     ts = [_bound(f, f.intrinsic("fabs.{vector}", f.vector, x), ">", GELU_LIMIT) for x in xs]
     tails = _polynomial(f, GELU_ROOT, ts)
-    for _ in range(4):
+    for _ in range(3):
         tails = [f.fmul(q, q) for q in tails]
     parts = zip(xs, ts, tails, strict=True)
     return [f.fma(f.fneg(t), q, _bound(f, x, "<", 0)) for x, t, q in parts]

@@ -24,6 +24,8 @@ CONTROL = ("claimed", "done", "threads", "jobs", "job_count", "pause", "scratch"
 """A call's shared words. The address of each of the program's memories follows them."""
 JOB = ("after", "first", "stop", "table", "registers", "memories", "code", "code_end")
 """A run of one phase's tasks, which may begin once `after` jobs are done."""
+SPINS = 2**19
+"""A waiting thread looks this often before it gives way, which may cost it a whole time slice."""
 MAX_WORDS = 256
 """The most words in an instruction, and the most registers."""
 
@@ -251,9 +253,10 @@ def _emit_work(module: ir.Module, shape: Shape) -> None:
     def increment(name: str) -> Value:
         return f.atomic_rmw("add", counter(name), WORD(1), "acq_rel")
 
-    def pause(_: State) -> State:
-        f.call(f.inttoptr(control["pause"], ir.FunctionType(HALF, []).as_pointer()), [])
-        return []
+    def pause(state: State) -> State:
+        with f.if_then(f.icmp_signed(">", state[0], WORD(SPINS))):
+            f.call(f.inttoptr(control["pause"], ir.FunctionType(HALF, []).as_pointer()), [])
+        return [f.add(state[0], WORD(1))]
 
     def run(state: State) -> State:
         record = f.at(control["jobs"], state[0], 8 * len(JOB))
@@ -262,7 +265,7 @@ def _emit_work(module: ir.Module, shape: Shape) -> None:
         def waiting(_: State) -> Value:
             return f.icmp_signed("<", f.load_atomic(counter("done"), "acquire", 8, typ=WORD), after)
 
-        f.repeat(waiting, pause, [])
+        f.repeat(waiting, pause, [WORD(0)])
         f.call(job, [record, f.at(address, len(CONTROL), 8), scratch])
         increment("done")
         return [increment("claimed")]

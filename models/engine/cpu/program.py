@@ -30,7 +30,7 @@ KEPT_BYTES = 2**26
 """A thread keeps a workspace up to this size between calls, since fresh pages are slow."""
 VECTOR = 16
 """The floats in the widest vector."""
-JOBS_PER_THREAD = 8
+JOBS_PER_THREAD = 24
 PARALLEL_WORK = 2**20
 """With fewer multiplications than this, waking other threads takes longer than it saves."""
 

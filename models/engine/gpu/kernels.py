@@ -72,12 +72,20 @@ def _block(ROWS: tl.constexpr, COLUMNS: tl.constexpr, row_stride, column_stride)
 
 
 @triton.jit
-def _gelu(x):
-    """max(x, 0) − |x| Q(|x|), with a minimax fit to log₂ of the normal tail Q; within 6e-7."""
-    t = tl.abs(x)
-    p = (-0.00049250929 * t + 0.0072296369) * t - 0.052220883
-    p = ((p * t - 0.45952630) * t - 1.1510181) * t - 1.0000033
-    return tl.maximum(x, 0.0) - t * tl.exp2(p)
+def _gelu(x, like):
+    """max(x, 0) − |x| Q(|x|), by a minimax fit to log₂ of the normal tail Q. NaN stays NaN.
+
+    It is within 1e-7 for two planes, and 6e-7 for one.
+    """
+    if len(like) == 2:
+        t = tl.minimum(tl.abs(x), 9.0)
+        p = ((2.7668475e-05 * t - 0.00072053343) * t + 0.0079164645) * t - 0.053151298
+        p = ((p * t - 0.45896968) * t - 1.15113676) * t - 0.99999934
+    else:
+        t = tl.abs(x)
+        p = (-0.00049250929 * t + 0.0072296369) * t - 0.052220883
+        p = ((p * t - 0.45952630) * t - 1.1510181) * t - 1.0000033
+    return tl.maximum(x, 0.0) - tl.abs(x) * tl.exp2(p)
 
 
 @triton.jit
@@ -127,7 +135,7 @@ def _mlp(x, mlp, unit):
         y = _product(x, _fetch(mlp[1]))
     else:
         for index in tl.static_range(1, len(mlp)):
-            h = _gelu(_affine(_product(x, _fetch(mlp[index][0])), unit, mlp[index][1]))
+            h = _gelu(_affine(_product(x, _fetch(mlp[index][0])), unit, mlp[index][1]), x)
             part = _product(_split(h * (1 / unit), x), _fetch(mlp[index][2]))
             if index == 1:
                 y = part
@@ -217,12 +225,12 @@ def _fourier_block(x, block, row, nodes, grid, unit, P: tl.constexpr):
         h += low * (1 / LOW_SCALE)
     h = _affine(h, unit, bias)
     if P.inner_activation:
-        h = _gelu(h)
+        h = _gelu(h, own)
     if P.has_mlp:
         h = _mlp(_split(h * (1 / unit), own), mlp, unit)
         h += _whole(own) * (tl.load(gate + channels) * unit)
     if P.outer_activation:
-        h = _gelu(h)
+        h = _gelu(h, own)
     return h
 
 
