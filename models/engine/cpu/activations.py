@@ -12,7 +12,7 @@ GELU_ROOT = (
     3.49087190e-06, -3.88642147e-05, -2.42442693e-05, 0.00159137009, -0.000740888587,
     -0.0319017209, -0.0914611965, 0.917004108,
 )  # fmt: skip
-"""The eighth root of the normal tail. A fit's error adds up over a rollout, as rounding's does not."""
+"""The eighth root of the normal tail. Unlike rounding, a fit's error adds up over a rollout."""
 TANH_LIMIT = 8.5
 TANH_NUMERATOR = (1.4269054015e-08, 2.1250921227e-05, 0.0035340194338, 0.13413240683, 1.0)
 TANH_DENOMINATOR = (8.1450530536e-07, 0.00033488526311, 0.026022723132, 0.46746563414, 1.0)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from models.architectures.layers import FourierBlock, FourierNetwork
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.layers import Chain, Programmed, complex_parts, signs_of, transform
 from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Size, Term
+from models.engine.cpu.rows import MirroredRows, is_mirrored
 from models.engine.fusion import (
     FusedNetwork,
     Margins,
@@ -23,7 +25,7 @@ from models.engine.fusion import (
     taps_of,
 )
 
-SEGMENT = 512
+SEGMENT = 1024
 """A longer row is split, so that its temporaries stay in one core's cache."""
 BAND = 4
 """Stencils use Winograd's F(4, 3) across rows: six products give four rows, in place of twelve."""
@@ -121,6 +123,9 @@ class _Planner:
         self.mixed = plan.scratch(2 * self.samples, 2 * width)
         lines = (3 * (BAND + 2) if len(self.grid) == 3 else BAND + 2, BAND + 2, BAND)
         self.lines = [plan.scratch(n * self.halo, (self.segment + 2) * width) for n in lines]
+        # The mirror needs a whole row in every task, which a segment or a band may not have.
+        whole = self.splits == 1 and not any(len(block.periodic) > 1 for block in network.packed)
+        self.mirrored = MirroredRows(plan, self.size, network.signs) if whole else None
 
     def build(self, margins: Margins) -> Plan:
         tasks = self._tasks(np.arange(self.rows))
@@ -182,12 +187,17 @@ class _Planner:
         """A block's chain. Its local part comes as `terms`, or ready made as `local`."""
         network, width, cells = self.network, self.width, tasks.cells
         block, _, _, bias, gate, mlp, _ = network.packed[index]
-        inverse = self.plan.constant(network.matrices(index, self.grid)[-1][1]).at(tasks.first)
-        terms = [*terms, (inverse, spectrum.strided(width).at(tasks.row * self.waves), self.waves)]
+        inverse = network.matrices(index, self.grid)[-1][1]
+        spectrum = spectrum.strided(width).at(tasks.row * self.waves)
         skip = (local, network.signs) if local else None
         x, out = self._field(index, tasks), self._field(index + 1, tasks)
         inner, outer = ("gelu" * on for on in (block.inner_activation, block.outer_activation))
-        products = [Product(self.inner, cells, width, terms, bias, skip, inner)]
+        first = Product(self.inner, cells, width, terms, bias, skip, inner)
+        if self.mirrored and is_mirrored(inverse.T):
+            products = self.mirrored.inverse(inverse, spectrum, first)
+        else:
+            term = (self.plan.constant(inverse).at(tasks.first), spectrum, self.waves)
+            products = [replace(first, terms=[*terms, term])]
         if mlp:
             last = {"skip": (x, gate), "activation": outer}
             products += mlp.products(self.inner, out, cells, self.spare, **last)
@@ -202,9 +212,13 @@ class _Planner:
             columns = network.out_channels
             out = Matrix(OUTPUT, 0, columns).at(tasks.row * self.size + tasks.first)
             return network.projection.products(x, out, tasks.cells, self.spare, columns=columns)
-        forward = self.plan.constant(network.matrices(index, self.grid)[-1][0]).at(0, tasks.first)
+        forward = network.matrices(index, self.grid)[-1][0]
         out = self.spectra[0].at((tasks.row * self.splits + tasks.split) * self.waves)
-        products = [Product(out, self.waves * present, self.width, [(forward, x, tasks.cells)])]
+        if self.mirrored and is_mirrored(forward):
+            products = self.mirrored.forward(forward, x, out)
+        else:
+            term = (self.plan.constant(forward).at(0, tasks.first), x, tasks.cells)
+            products = [Product(out, self.waves * present, self.width, [term])]
         if periodic := network.packed[index].periodic:
             ends = [(0, x, self.size), (self.splits - 1, x.at(tasks.cells - 1), -self.size)]
             for split, cell, distance in ends:
