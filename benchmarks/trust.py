@@ -8,6 +8,7 @@ inputs). An answer is *Wrong* if its error is over twice the tolerance, and 99% 
 bound adds to a prediction, for one sample and for a batch (at most 25%).
 
 The shifts are those of `benchmarks/shifts.py`, with the solver on the posted grid as the truth.
+For Darcy that truth is itself about 0.006 from the model's reference, which lowers *Covered* there.
 The held-out ones played no part in designing the bound. Inputs that were caught but are too large
 to solve quickly are left out, which understates the share caught. Navier-Stokes is too costly to
 solve for this table on a CPU.
@@ -38,7 +39,7 @@ from models.trust.features import Features
 from models.trust.point_guard import point_errors
 from models.trust.reasons import grid_text
 
-SECONDS = {"cpu": 60, "cuda": 55}
+SECONDS = {"cpu": 100, "cuda": 55}
 SEED = 72_000_001
 COSTLY_SECONDS = 0.3
 """A solver that takes this long over one sample is run on fewer of them, and only on a GPU."""
