@@ -26,7 +26,9 @@ def permeability(weights):
     """Two kinds of rock, divided where a sum of cosines changes sign."""
     k = torch.arange(MODES)
     basis = torch.cos(torch.pi * torch.outer(torch.linspace(0, 1, GRID), k))
-    level = basis @ (2 * weights / (torch.pi**2 * (k[:, None] ** 2 + k**2) + 9)) @ basis.T
+    spread = 2 / (torch.pi**2 * (k[:, None] ** 2 + k**2) + 9)
+    spread[0, 0] /= 3  # Or the constant term would soon fill the square with one rock.
+    level = basis @ (spread * weights) @ basis.T
     # The model knows only sharp boundaries, so it is given those. The gradient passes through a
     # blurred copy, which tells the weights how to move them.
     sharp, blurred = (level >= 0).float(), torch.sigmoid(level / 0.02)
@@ -38,15 +40,15 @@ def recover(model, readings, iterations):
     # The search may pass through odd fields. Only its result matters, and the solver checks that.
     pressure = differentiable(model, fallback="none")
     readings = torch.from_numpy(readings)
-    weights = 0.1 * torch.randn(MODES, MODES, generator=torch.Generator().manual_seed(0))
-    optimiser = torch.optim.Adam([weights.requires_grad_()], lr=0.15)
+    weights = 0.3 * torch.randn(MODES, MODES, generator=torch.Generator().manual_seed(0))
+    optimiser = torch.optim.Adam([weights.requires_grad_()], lr=0.2, betas=(0.6, 0.9))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, iterations)
     history = []
     for _ in track(range(iterations), "Searching"):
         miss = pressure(a=permeability(weights))["u"][GAUGES] - readings
         loss = (miss / (NOISE * readings.mean())).square().sum() + weights.square().sum()
         optimiser.zero_grad()
-        loss.backward()
+        loss.log().backward()  # The loss falls by orders of magnitude; this keeps the steps even.
         optimiser.step()
         schedule.step()
         history.append((miss.norm() / readings.norm()).item())
@@ -73,7 +75,7 @@ def plot(truth, found, history, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--url", help="the server; by default FIELDCAST_URL, or the local one")
-    parser.add_argument("--iterations", type=int, default=200)
+    parser.add_argument("--iterations", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="picks the hidden field")
     parser.add_argument("--plot", type=Path, default=Path("runs/inverse_darcy.png"))
     options = parser.parse_args()

@@ -127,7 +127,9 @@ export class Bench {
       const query = { ...this.query, ...(draft && { fallback: "none" }) };
       const ask = (card) => card && this.#ask(card, "predict", query, controller.signal);
       const compared = this.otherCard;
-      const [prediction, other] = await Promise.all([ask(this.card), ask(compared)]);
+      // In turn, or each model's time would include its wait for the other.
+      const prediction = await ask(this.card);
+      const other = await ask(compared);
       if (controller.signal.aborted) continue;
       this.results.prediction = { ...prediction, draft };
       this.results.other = compared === this.otherCard ? other : null;

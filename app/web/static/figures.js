@@ -99,7 +99,7 @@ function frame(across, up, xaxis, yaxis, colours) {
     xaxis: { ...axis(across), ...xaxis },
     yaxis: { ...axis(up), ...yaxis },
     ...(colours && { coloraxis: colourAxis(colours) }),
-    margin: { l: 40, r: colours ? 50 : 10, t: 8, b: 34, pad: 0 },
+    margin: { l: 40, r: colours ? 68 : 10, t: 8, b: 34, pad: 0 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
     paper_bgcolor: colour("surface"),
     plot_bgcolor: colour("surface"),
@@ -109,6 +109,6 @@ function frame(across, up, xaxis, yaxis, colours) {
 
 function colourAxis({ map, range: [cmin, cmax] }) {
   const colorscale = maps[map].map((shade, i) => [i / (maps[map].length - 1), shade]);
-  const colorbar = { thickness: 10, outlinewidth: 0, xpad: 4, ypad: 0, tickformat: ".3~g" };
+  const colorbar = { thickness: 10, outlinewidth: 0, x: 1, xpad: 7, ypad: 0, tickformat: ".3~g" };
   return { colorscale, cmin, cmax, colorbar };
 }

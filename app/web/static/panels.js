@@ -48,7 +48,10 @@ function outputPanels({ signature, results }, variable, normal) {
 
   const together = panel("answer", all.length > 1 ? "Output" : first.label, all, normal);
   if (together.kind === "number") return [together];
-  if (together.kind === "lines") return [together, ...gaps];
+  if (together.kind === "lines") {
+    const errors = gaps.flatMap((each) => each.series);
+    return [together, ...(errors.length > 1 ? [panel("error", "Error", errors, normal)] : gaps)];
+  }
   const maps = all.map((one) => ({
     ...panel(one === first ? "answer" : one.tone, one.label, [one], normal),
     scale: together.scale,

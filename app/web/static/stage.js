@@ -79,7 +79,7 @@ function draw(view) {
 
   const where = places.map(([axis, place]) => positionOn(axis, place));
   const subtitle = [panel.subtitle, ...where].join(", ");
-  view.caption.replaceChildren(element("strong", {}, panel.title), " ", subtitle);
+  view.caption.replaceChildren(element("strong", {}, panel.title), " · ", subtitle);
   view.caption.title = panel.series[0].field.variable.description;
   if (panel.kind === "number") {
     const several = panel.series.length > 1;

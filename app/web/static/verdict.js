@@ -36,9 +36,11 @@ function verdict({ results: { prediction: answer, solver }, card }) {
     return ["", "The surrogate answered, unchecked", remedy];
   }
   const text = `Its error bound is ${percent(bound)}, within the tolerance of ${percent(tolerance)}.`;
-  if (!matched(answer, solver)) return ["good", "The surrogate answered", text];
+  const took = `It took ${duration(answer.milliseconds)}`;
+  if (!matched(answer, solver)) return ["good", "The surrogate answered", `${text} ${took}.`];
   const truth = relativeError(card.signature.outputs, answer.arrays, solver.arrays);
-  const checked = `${text} It differs from the solver by ${percent(truth)}.`;
+  const times = `${took} and the solver ${duration(solver.milliseconds)}`;
+  const checked = `${text} ${times}; they differ by ${percent(truth)}.`;
   if (truth <= tolerance) return ["good", "The surrogate answered", checked];
   return ["warn", "The surrogate answered, and the solver disagrees", checked];
 }

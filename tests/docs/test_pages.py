@@ -1,0 +1,75 @@
+"""The README and the tutorials work as typed."""
+
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, nullcontext
+
+import pytest
+
+from tests.docs.pages import TUTORIAL, blocks
+from tests.live_server import ROOT, serving, user_environment
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIALS = [page for page in PAGES if page.name == "README.md" or TUTORIAL in page.read_text()]
+SERVE = re.compile(r"(\w+=\S+ )*(\.venv/bin/)?fieldcast serve\b")
+
+
+def follow(text, folder, url):
+    """Do as a reader would, in `folder`, with the server at `url` standing for the default one."""
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / ".venv").symlink_to(sys.prefix)
+    # Otherwise curl succeeds on any status.
+    (folder / ".curlrc").write_text("fail-with-body\n")
+    variables = {}
+    with ExitStack() as servers:
+        patch = servers.enter_context(pytest.MonkeyPatch.context())
+        patch.chdir(folder)
+        for block in blocks(text):
+            code = block.code.replace("127.0.0.1:8000", url.removeprefix("http://"))
+            if block.language == "python":
+                patch.setenv("FIELDCAST_URL", url)
+                with pytest.raises(Exception, match=r".") if block.fails else nullcontext():
+                    exec(compile("\n" * block.line + code, "the page", "exec"), variables)
+            elif SERVE.match(code):
+                url = servers.enter_context(serving(folder, code))
+            else:
+                done = subprocess.run(
+                    ["bash", "-euo", "pipefail", "-c", code],
+                    env=user_environment(FIELDCAST_URL=url, CURL_HOME=str(folder)),
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    encoding="utf-8",
+                    errors="replace",
+                )
+                output = f"line {block.line}:\n{code}\n{done.stdout[-1000:]}\n{done.stderr[-2000:]}"
+                assert bool(done.returncode) == block.fails, output
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+def test_commands_run_as_typed(page, tmp_path, shipped_server):
+    assert any(blocks(page.read_text())), "no block of this page is run"
+    follow(page.read_text(), tmp_path, shipped_server)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "```bash\nfalse | cat\n```",
+        "```bash\ncurl -s http://127.0.0.1:8000/v1/models/absent\n```",
+        "1. Indented:\n   ```python\n   assert False\n   ```",
+        "<!-- smaller: -n 5 => -n 1 -->\n```bash\ntrue -n 7\n```",
+        "<!-- fails: it should -->\n```bash\ntrue\n```",
+        "<!-- notrun: a typo -->\n```bash\ntrue\n```",
+    ],
+)
+def test_a_broken_page_is_caught(block, tmp_path, shipped_server):
+    with pytest.raises(AssertionError):
+        follow(f"```text\nshown\n```\n\n{block}\n", tmp_path, shipped_server)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text())
+    targets = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
