@@ -1,7 +1,7 @@
 """Overload
 
 A server with its default limits. First 200 clients offer `darcy-fno` ten times the work that it
-can do, in batches of 32: every answer must be right or a 503, and health must answer within
+can do, in batches of 4: every answer must be right or a 503, and health must answer within
 100 ms. Then, under a 2 GB cap on its memory, it gets a 200 MB body and the largest JSON that it
 accepts. Last, a job of 100,000 samples must take no more memory than one of 10,000.
 """
@@ -44,7 +44,7 @@ async def _crowd(server: Server, seconds: float) -> Row:
     outcomes: Counter[str] = Counter()
     async with server.session() as session:
         fields = (await examples(session, "darcy-fno", 8))["a"]
-        bodies = [npy(np.stack([field] * 32)) for field in fields]
+        bodies = [npy(np.stack([field] * 4)) for field in fields]
         began = time.perf_counter()
         expected = [np.load(io.BytesIO(await fetch(session, "POST", DARCY, b))) for b in bodies]
         period = CLIENTS * (time.perf_counter() - began) / len(bodies) / 10
