@@ -1,9 +1,11 @@
 """Phase 2 of Hyper-LR-PINN: specialise a trained model to one value of its parameters."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from data_gen.errors import InputError, TrainingError
@@ -32,21 +34,34 @@ def specialise(
         raise InputError("model", got, "a hyper-lr-pinn that covers a range")
     assert isinstance(source, PointSurrogate) and isinstance(source.network, LowRankNetwork)
     equation = source.equation.replace(**values)
-    for name, (low, high) in equation.ranges.items():
-        if low != high:
-            got = "a range" if name in values else "nothing"
-            raise InputError(name, got, "one value", f"Give it as --set {name}=VALUE.")
+    _check_values(source, equation.ranges, architecture.margin)
     with torch.no_grad():
         scaled = source.scale(to_tensors(equation.samples(0, [0])))
         ranks = tuple(source.network.ranks(scaled)[0].tolist())
     if not all(ranks):
-        raise TrainingError("A layer has rank 0 at these values. Choose some nearer the range.")
+        raise TrainingError("A layer has rank 0 at these values, so there is nothing to tune.")
     tuned = architecture.replace(ranks=ranks, **TRAINING)
     surrogate = tuned.build(equation.signature, equation)
     assert isinstance(surrogate.network, TunedNetwork)
     surrogate.ansatz.load_state_dict(source.ansatz.state_dict())
     surrogate.network.inherit(source.network, scaled)
     return Plan(tuned, Task(device, equation), budget, surrogate=surrogate)
+
+
+def _check_values(
+    parent: PointSurrogate, wanted: dict[str, tuple[float, float]], margin: float
+) -> None:
+    """Phase 2 keeps phase 1's bases, which cannot express solutions that it never saw."""
+    reach = torch.tensor([[-1 - margin], [1 + margin]])
+    seen = parent.scale.invert(reach)
+    for name, (value, high) in wanted.items():
+        if value != high:
+            got = f"the range {value:g} to {high:g}"
+            raise InputError(name, got, "one value", f"Give it as --set {name}=VALUE.")
+        if not math.isclose(value, np.clip(value, *seen[name].tolist()), rel_tol=1e-6):
+            trained = "{:g} to {:g}".format(*parent.equation.ranges[name])
+            remedy = f"For another range, run `fieldcast train {parent.equation.name}`."
+            raise InputError(name, f"{value:g}", f"a value in the trained range, {trained}", remedy)
 
 
 def finetune(parent: Bundle, plan: Plan, report: Report | None = None) -> Bundle:

@@ -101,8 +101,9 @@ def test_finetune_saves_nothing_if_it_makes_the_model_worse(finetuned, tmp_path,
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "beta: got nothing; expected one value"),
-        (["--set", "beta=1,2"], "beta: got a range"),
+        ([], "beta: got the range 1 to 4; expected one value"),
+        (["--set", "beta=1,2"], "beta: got the range 1 to 2"),
+        (["--set", "beta=5"], "beta: got 5; expected a value in the trained range, 1 to 4"),
         (["--set", "nu=1"], "nu: got an unknown setting; expected one of beta"),
         (["--set", "beta=1e39"], "finite numbers"),
     ],
