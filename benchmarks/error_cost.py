@@ -25,6 +25,7 @@ from data_gen.errors import SolverError
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.bundle import SHIPPED, Bundle, bundle_folders
+from models.engine import pieces
 from models.metrics import relative_errors
 from models.recipes import recipes
 from models.recipes.base import Split
@@ -41,8 +42,8 @@ SAMPLES = {
 }
 POINT_SAMPLES = 4
 SOLVER = "solver"
-SLOW_SECONDS = 1
-"""A converged solve that takes longer than this is timed only once."""
+SLOW_SECONDS = 2
+"""A converged solve is timed on a smaller batch, or only once, rather than take longer than this."""
 
 
 def measure(run: Run) -> Iterator[Row]:
@@ -89,14 +90,12 @@ class _Problem(NamedTuple):
             began = time.perf_counter()
             answers = to_arrays(method(to_tensors(inputs, device)))
             seconds = time.perf_counter() - began
-            if seconds < SLOW_SECONDS or not label.endswith("solve"):
-                # A reference solution at points takes one sample at a time, whatever the batch.
-                if takes.space or not label.startswith(SOLVER):
-                    inputs = full_batch(self.bundle, inputs, device)
-                work, count = (
-                    partial(method, to_tensors(inputs, device)),
-                    len(next(iter(inputs.values()))),
-                )
+            solving = label == f"{SOLVER}, solve"
+            if not solving or seconds < SLOW_SECONDS:
+                batch = to_tensors(full_batch(self.bundle, inputs, device), device)
+                if solving and seconds * pieces.count(batch) > SLOW_SECONDS * samples:
+                    batch = to_tensors(inputs, device)
+                work, count = partial(method, batch), pieces.count(batch)
                 seconds = median_seconds({label: work}, self.run.seconds / 200, device)[label]
         return {
             "Problem": self.name,

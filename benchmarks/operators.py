@@ -106,7 +106,9 @@ def _compare(case: Case, limits: Limits, run: Run, seconds: float) -> Row:
     surrogate = surrogate_of(peer, case.grid)
     # The peer's answer on a GPU differs from its own on a CPU, which is the one to match.
     expected, inputs = peer(x[-1:, None])[0, 0], {"x": x.to(run.device)}
-    sides = {"peer": _best_split(peer.to(run.device), inputs["x"][:, None], run.device)}
+    # Once run, a peer keeps its coordinates on that device, so this is a fresh one.
+    peer = peer_model(case.modes, case.width).to(run.device)
+    sides = {"peer": _best_split(peer, inputs["x"][:, None], run.device)}
     for precision in PRECISIONS[run.device.type]:
         sides[precision] = partial(Engine(surrogate, run.device, precision).run, inputs)
         for _ in range(2):
