@@ -40,6 +40,7 @@ CPU = torch.device("cpu")
 class Burgers(Viscous):
     name = "burgers"
     accuracy = TOLERANCE
+    exact_misfit = True
     physical = ("horizon",)
 
     viscosity: PositiveFloat = 0.1
