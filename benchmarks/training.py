@@ -1,13 +1,14 @@
 """Training Darcy to an error of 0.0085
 
 Both sides get the same 1,000 samples on 85², and are scored on 200 others. fieldcast trains a
-small stencil FNO with SOAP and the square's symmetries for a fixed number of steps, set-up
+small stencil FNO on 43² with SOAP and the square's symmetries for a fixed number of steps, set-up
 included. neuraloperator's Trainer then runs the paper's recipe (width 32, 12 modes, Adam at 1e-3
 halved every 100 epochs, batch 20) until it reaches the error or the budget ends; its scoring is
 not timed. Where it does not get there, the ratio is a lower limit. The target is 10.
 """
 
 import time
+import warnings
 from collections.abc import Iterator
 
 import torch
@@ -23,10 +24,19 @@ from models.training.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
 
-SECONDS = {"cpu": 1500, "cuda": 45}
+SECONDS = {"cpu": 420, "cuda": 55}
 TARGET = 0.0085
-OURS = FNO(width=24, modes=6, layers=4, stencil=True, head=32, batch=8, learning_rate=1e-2)
-STEPS = 1000
+BATCH, STEPS = 16, 1400
+OURS = FNO(
+    width=32,
+    modes=6,
+    layers=6,
+    stencil=True,
+    resolution=43,
+    head=32,
+    batch=BATCH,
+    training_precision="float16",
+)
 
 
 def measure(run: Run) -> Iterator[Row]:
@@ -41,7 +51,12 @@ def measure(run: Run) -> Iterator[Row]:
     bundle = fit(Plan(OURS, task, Budget(STEPS)))
     ours = time.perf_counter() - start
     error = float(evaluate(Engine(bundle.surrogate, run.device), test).mean())
-    yield {"Trainer": "fieldcast", "Epochs": STEPS * 8 // 1000, "Time (s)": ours, "Error": error}
+    yield {
+        "Trainer": "fieldcast",
+        "Epochs": round(STEPS * BATCH / 1000),
+        "Time (s)": ours,
+        "Error": error,
+    }
     seconds, best = 0.0, float("inf")
     for epochs, (spent, reached) in enumerate(_peer(training, test, run.device), 1):  # noqa: B007
         seconds, best = seconds + spent, min(best, reached)
@@ -71,6 +86,7 @@ def _peer(training: Dataset, test: Dataset, device: torch.device) -> Iterator[tu
     scale_x, scale_y = (UnitGaussianNormalizer(dim=[0, 2, 3]) for _ in "xy")
     scale_x.fit(x)
     scale_y.fit(y)
+    warnings.filterwarnings("ignore", ".*unexpected keyword")  # Its Trainer warns about itself.
     torch.manual_seed(0)
     model = models.FNO((24, 24), 1, 1, 32, domain_padding=9 / 170).to(device)
     processor = DefaultDataProcessor(scale_x, scale_y).to(device)
@@ -78,7 +94,7 @@ def _peer(training: Dataset, test: Dataset, device: torch.device) -> Iterator[tu
     optimiser = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4)
     schedule = torch.optim.lr_scheduler.StepLR(optimiser, 100, 0.5)
     samples = [{"x": a, "y": u} for a, u in zip(x, y, strict=True)]
-    loader = torch.utils.data.DataLoader(samples, batch_size=20, shuffle=True)  # type: ignore[arg-type, var-annotated]
+    loader = torch.utils.data.DataLoader(samples, batch_size=20, shuffle=True)
     for _ in range(500):
         start = time.perf_counter()
         trainer.train(loader, {}, optimiser, schedule, training_loss=LpLoss(d=2))
