@@ -43,7 +43,7 @@ SAMPLES = {
 POINT_SAMPLES = 4
 SOLVER = "solver"
 SLOW_SECONDS = 2
-"""A converged solve is timed on a smaller batch, or only once, rather than take longer than this."""
+"""A converged solve that would take longer is timed on a smaller batch, or only once."""
 
 
 def measure(run: Run) -> Iterator[Row]:
