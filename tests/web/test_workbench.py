@@ -187,7 +187,7 @@ def test_upload_and_download(bench, client, tmp_path):
 
     (tmp_path / "notes.txt").write_text("not an array")
     page.locator("#upload-file").set_input_files(tmp_path / "notes.txt")
-    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("notes.txt was not loaded")
     close(bench.drawn("input"), a[2])
 
 

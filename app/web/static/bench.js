@@ -46,7 +46,10 @@ export class Bench {
 
   async loadFile(file, sample, layout) {
     const turn = ++this.#loads;
-    const { inputs, samples } = await api.readFile(this.card.name, file, { sample, ...layout });
+    const reading = api.readFile(this.card.name, file, { sample, ...layout });
+    const { inputs, samples } = await reading.catch((error) => {
+      throw new Error(`${file.name} was not loaded. ${error.message}`);
+    });
     if (turn === this.#loads) this.#load(inputs, { file, sample, samples });
   }
 

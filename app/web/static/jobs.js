@@ -67,7 +67,7 @@ function show(jobs) {
       $("jobs").insertBefore(rows.get(job.id).node, $("jobs").children[place] ?? null);
     }
     const { bar, counts } = rows.get(job.id);
-    bar.value = job.progress;
+    if (job.done) bar.value = job.progress; // Until then the bar shows only that work goes on.
     counts.textContent = [
       `${count(job.done)} of ${count(job.total)} samples`,
       job.solved && `${count(job.solved)} by the solver`,
@@ -80,7 +80,7 @@ function show(jobs) {
 
 function createRow(job) {
   const bar = element("progress", { max: 1, hidden: !active(job), ariaLabel: "Progress" });
-  const counts = element("span", { className: "note" });
+  const counts = element("span", { className: "note gap" });
   const end = () => request(address(["jobs", job.id]), { method: "DELETE" });
   const node = element(
     "li",
@@ -88,7 +88,6 @@ function createRow(job) {
     element("strong", { title: job.id }, job.model),
     element("span", { className: `badge ${job.status}` }, job.status),
     counts,
-    element("span", { className: "gap" }),
     job.status === "succeeded" && button("Download", () => act("Downloading…", () => download(job))),
     active(job)
       ? button("Cancel", () => act("Cancelling…", end))
