@@ -25,7 +25,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 def to_tensors(arrays: Mapping[str, Array], device: str | torch.device = "cpu") -> Tensors:
     # torch cannot share read-only memory, such as a request body or a broadcast view.
     return {
-        name: torch.from_numpy(np.require(array, requirements="CW")).to(device)
+        name: torch.from_numpy(np.require(array, requirements=("C", "W"))).to(device)
         for name, array in arrays.items()
     }
 

@@ -42,7 +42,7 @@ class SpectralConv(nn.Module):
     ) -> None:
         super().__init__()
         self.modes = tuple(modes)
-        self.conventions = tuple(conventions or ["periodic"] * len(modes))
+        self.conventions: tuple[Convention, ...] = tuple(conventions or ["periodic"] * len(modes))
         self.padding = padding
         self.weight = nn.Parameter(torch.randn(*modes, width, 2, width) / width)
 

@@ -89,6 +89,7 @@ def _any_state(split: Split, count: int, device: torch.device) -> Arrays:
     runs = flows(split, count, device)
     longer = _for(split, NAVIER_STOKES.replace(horizon=30))
     late = solved(longer, split + OTHER_RUNS, max(1, count // 6), device)
+    starts: list[tuple[Arrays, int | np.ndarray]]
     if split == Split.TRAINING:
         # The early flow is smooth and soon learned, so it gets half the weight.
         early = {name: value[::2] for name, value in runs.items()}
