@@ -81,8 +81,7 @@ def _product(stages: tuple[torch.Tensor, ...], outer: int) -> torch.Tensor:
         rows = outer * side
         so_far = entries.reshape(rows, 1, 2, -1, side, 1, 2, count).movedim(2, 4)
         blocks = stage.reshape(rows, pairs // rows, 2, 1, 2, 2, 2, count).transpose(1, 2)
-        (a, b), (real, imaginary) = blocks.unbind(-2), so_far.unbind(-2)
-        entries, side = torch.addcmul(a * real, b, imaginary), 2 * side
+        entries, side = (blocks * so_far).sum(-2), 2 * side
     entries = _as_real(entries.reshape(outer, side, -1, side, 2, count))
     return entries.permute(6, 0, 2, 1, 4, 3, 5).reshape(count, -1, side, 2, side, 2)
 

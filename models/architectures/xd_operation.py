@@ -75,6 +75,9 @@ class XDOperation(nn.Module):
         rows = _transform(matrices.l[:-1], weight, self.weight.shape[:-3])
         last = matrices.l[-1][0][0]
         rows = rows.reshape(-1, last.shape[1], width * width)
+        if weight.is_cuda and (spare := -last.shape[1] % 8):
+            # Zero taps bring the strides, the gradients' too, to what the fast products need.
+            last, rows = F.pad(last, (0, spare)), F.pad(rows, (0, 0, 0, spare))
         # A power of two, so that the pieces are equal.
         modes = padded_size(PIECE_BYTES // (8 * width**2) + 1) // 2
         if weight.is_cuda or torch.compiler.is_compiling():
@@ -147,7 +150,7 @@ def multiply_out(operations: Sequence[XDOperation]) -> list[Matrices]:
         by_layer = (zip(*map(_unbind, matrix), strict=True) for matrix in arranged)
         for layer, k_, l_, m_ in zip(layers, *by_layer, strict=True):
             layer.k.append(list(k_))
-            layer.l.append([_aligned(butterfly.transform(l_, taps))])
+            layer.l.append([butterfly.transform(l_, taps)])
             layer.m.append(list(m_))
     return layers
 

@@ -51,8 +51,8 @@ def read(path: Path) -> dict[str, Result]:
 
 def table(problem: Problem, results: dict[str, Result]) -> str:
     lines = [
-        "| Model | Test error | Published | Weights | Steps × batch | Seconds | Hardware |",
-        "|---|---|---|---|---|---|---|",
+        "| Model | Mean error | Median | Published | Weights | Steps × batch | Seconds | Hardware |",
+        "|---" * 8 + "|",
     ]
     for name, result in results.items():
         training, settings = result["training"], result["architecture"]["settings"]
@@ -60,6 +60,7 @@ def table(problem: Problem, results: dict[str, Result]) -> str:
         cells = [
             name,
             f"{result['test']['relative_l2']:.3g}",
+            f"{result['test']['median']:.3g}",
             problem.published.get(name, ""),
             f"{training['weights']:,}",
             f"{training['steps']:,} × {settings['batch']}",
