@@ -51,7 +51,7 @@ def read(path: Path) -> dict[str, Result]:
 
 def table(problem: Problem, results: dict[str, Result]) -> str:
     lines = [
-        "| Model | Mean error | Median | Published | Weights | Steps × batch | Seconds | Hardware |",
+        "| Model | Mean | Median | Published | Weights | Steps × batch | Seconds | Hardware |",
         "|---" * 8 + "|",
     ]
     for name, result in results.items():
@@ -70,7 +70,7 @@ def table(problem: Problem, results: dict[str, Result]) -> str:
         lines.append("| " + " | ".join(cells) + " |")
     training, _, test = problem.samples
     grid = " × ".join(map(str, problem.equation.signature.grid))
-    data = f"{training:,} training and {test:,} test samples on {grid} nodes."
+    data = f"Relative errors on {test:,} samples after training on {training:,}, on {grid} nodes."
     return "\n".join([f"### {problem.title}", "", data, "", *lines, ""])
 
 
