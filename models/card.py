@@ -4,6 +4,8 @@ from typing import Any
 
 from models.bundle import Bundle
 
+LOOSE_TOLERANCE = 0.5
+
 
 def model_card(bundle: Bundle) -> dict[str, Any]:
     """The manifest and what follows from it, as JSON values."""
@@ -48,6 +50,8 @@ def calibration_summary(bundle: Bundle) -> str:
         f"The bound covered {found['coverage']:.1%} of {found['coverage_samples']:,}"
         f" ({found['coverage_method']}). The default tolerance is {found['tolerance']:.3g}.",
     ]
+    if found["tolerance"] >= LOOSE_TOLERANCE:
+        lines.append("That tolerance accepts poor fields. Train for longer, or set a tighter one.")
     if not found["guaranteed"]:
         lines.append("95% coverage is guaranteed only from 19 samples; this bound is an estimate.")
     return "\n".join(lines)

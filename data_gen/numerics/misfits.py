@@ -24,7 +24,7 @@ def elliptic_misfit(a: Tensor, u: Tensor, forcing: float) -> Tensor:
     """
     if min(a.shape[1:]) < 3 or not forcing:
         return u.new_ones(len(u))
-    left, right, weights, target = _sine_modes(*a.shape[1:], forcing, a.device)
+    left, right, weights, target = _sine_modes(a.shape[1], a.shape[2], forcing, a.device)
     image = elliptic.diffusion(elliptic.face_coefficients(a), u)
     modes = torch.bmm(left.expand(len(a), -1, -1), image @ right)
     return torch.linalg.vector_norm(torch.addcmul(target, modes, weights), dim=(1, 2))

@@ -26,7 +26,10 @@ def command(
     ] = None,
     device: Device = "auto",
 ) -> None:
-    """Give a model an error bound and a default tolerance, in place of any that it has."""
+    """Give a model an error bound and a default tolerance.
+
+    They replace any that it has.
+    """
     from contextlib import ExitStack
 
     from app.cli.progress import progress_bar
