@@ -86,7 +86,7 @@ class XDOperation(nn.Module):
         for some_rows in _split(rows, max(1, 2 * modes // len(last))):
             for part in _split(last, 2 * modes):
                 piece = butterfly.transform([part[None]], some_rows).reshape(-1, 2, width, width)
-                if self.b is not None:
+                if self.b is not None and self.gate is not None:
                     piece = piece + self.b[start : start + len(piece), :, None, None] * self.gate
                 start += len(piece)
                 yield piece.flatten(1, 2)
