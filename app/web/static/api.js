@@ -16,7 +16,7 @@ export function address(parts, query = {}) {
 }
 
 export async function request(url, options = {}) {
-  for (let busy = 0; ; ) {
+  for (let busy = 0; ;) {
     const key = storedKey();
     const headers = { ...options.headers, ...authorisation() };
     const response = await fetch(url, { ...options, headers }).catch((error) => {

@@ -7,7 +7,10 @@ import { curl, python } from "./snippets.js";
 let language = curl;
 
 export function showExport(bench) {
-  for (const [id, write] of [["as-curl", curl], ["as-python", python]]) {
+  for (const [id, write] of [
+    ["as-curl", curl],
+    ["as-python", python],
+  ]) {
     $(id).ariaPressed = language === write;
     $(id).onclick = () => {
       language = write;

@@ -22,7 +22,8 @@ export function labelled(signature, variable, array, inputs) {
 
 function positions(axis, signature) {
   if (axis.kind === "space") return nodes(axis, axis.size);
-  const place = (_, i) => (axis.kind === "steps" ? (i + 1) * (signature.rollout?.interval ?? 1) : i);
+  const place = (_, i) =>
+    axis.kind === "steps" ? (i + 1) * (signature.rollout?.interval ?? 1) : i;
   return Array.from({ length: axis.size }, place);
 }
 
@@ -81,7 +82,11 @@ const distances = new WeakMap();
 export function distance(a, b) {
   if (!distances.has(a.data)) distances.set(a.data, new WeakMap());
   const known = distances.get(a.data);
-  if (!known.has(b.data)) known.set(b.data, a.data.map((value, i) => Math.abs(value - b.data[i])));
+  if (!known.has(b.data))
+    known.set(
+      b.data,
+      a.data.map((value, i) => Math.abs(value - b.data[i])),
+    );
   return { ...a, data: known.get(b.data) };
 }
 

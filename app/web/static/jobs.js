@@ -88,7 +88,8 @@ function createRow(job) {
     element("strong", { title: job.id }, job.model),
     element("span", { className: `badge ${job.status}` }, job.status),
     counts,
-    job.status === "succeeded" && button("Download", () => act("Downloading…", () => download(job))),
+    job.status === "succeeded" &&
+      button("Download", () => act("Downloading…", () => download(job))),
     active(job)
       ? button("Cancel", () => act("Cancelling…", end))
       : button("Remove", () => confirm("Delete this job and its result?") && act("Removing…", end)),

@@ -33,7 +33,11 @@ export function encode(arrays) {
     const parts = encodeArray(array);
     const size = length(parts);
     // Version 2.0, UTF-8 names, stored, 1 January 1980.
-    const shared = [u16s(20, 0x800, 0, 0, 33), u32s(crc32(parts), size, size), u16s(file.length, 0)];
+    const shared = [
+      u16s(20, 0x800, 0, 0, 33),
+      u32s(crc32(parts), size, size),
+      u16s(file.length, 0),
+    ];
     const place = u32s(0, length(members));
     directory.push(u32s(0x02014b50), u16s(20), ...shared, u16s(0, 0, 0), place, file);
     members.push(u32s(0x04034b50), ...shared, file, ...parts);

@@ -24,7 +24,8 @@ export class Selectors {
     const domain = signature.inputs.flatMap((variable) => variable.domain);
     const space = [...signature.axes.filter((axis) => axis.kind === "space"), ...domain];
     if (space.length > 2) this.#addSlicer(space.map((axis) => axis.name));
-    if (!still.matches) this.#playing = signature.axes.find((a) => a.kind === "steps")?.name ?? null;
+    if (!still.matches)
+      this.#playing = signature.axes.find((a) => a.kind === "steps")?.name ?? null;
   }
 
   /** The chosen place on `axis`. */

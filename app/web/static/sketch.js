@@ -24,7 +24,9 @@ export class Sketch {
     this.on = on;
     this.#views.forEach((view) => this.#mark(view));
     const percentage = (label, low, high, share, set) =>
-      slider({ label, low, high, value: Math.round(100 * share), whole: true }, (x) => set(x / 100));
+      slider({ label, low, high, value: Math.round(100 * share), whole: true }, (x) =>
+        set(x / 100),
+      );
     const planar = this.#views.some(({ panel }) => panel.kind === "map");
     const how = `Drag on the input, or focus it and use the arrow keys and Space.${
       planar ? " Hold Shift for the opposite value." : ""
@@ -33,7 +35,11 @@ export class Sketch {
       element("p", { className: "note" }, how),
       percentage("Brush size, %", 2, 25, this.#radius, (share) => (this.#radius = share)),
       planar && percentage("Value, % of range", 0, 100, this.#level, (x) => (this.#level = x)),
-      element("div", { className: "buttons" }, button("Clear", () => this.#clear())),
+      element(
+        "div",
+        { className: "buttons" },
+        button("Clear", () => this.#clear()),
+      ),
     ].filter(Boolean);
   }
 
@@ -59,7 +65,8 @@ export class Sketch {
     listen("lostpointercapture", (event) => last && stroke(last, event, false));
     listen("keydown", (event) => {
       if (event.key === " " || event.key === "Enter") stroke(aim, event, false);
-      else if (event.key in ARROWS) aim = aim.map((x, i) => clamp(x + KEY_STEP * ARROWS[event.key][i]));
+      else if (event.key in ARROWS)
+        aim = aim.map((x, i) => clamp(x + KEY_STEP * ARROWS[event.key][i]));
       else return;
       event.preventDefault();
       pointAt(view, cursor, aim);
@@ -81,7 +88,8 @@ export class Sketch {
     const { variable } = original;
     const array = inputs.get(variable.name);
     const field = labelled(signature, variable, array, inputs);
-    const own = ({ axes }) => panel.drawn.map(({ name }) => axes.find((axis) => axis.name === name));
+    const own = ({ axes }) =>
+      panel.drawn.map(({ name }) => axes.find((axis) => axis.name === name));
     const planar = panel.kind === "map";
     const [low, high] = planar ? extent(original, own(original), index) : plot.layout.yaxis.range;
     const few = planar ? levels(original.data) : null;
@@ -102,7 +110,10 @@ export class Sketch {
   #clear() {
     for (const { panel } of this.#views) {
       const [{ variable, data }] = panel.scale;
-      const blank = Math.max(0, data.reduce((a, b) => Math.min(a, b)));
+      const blank = Math.max(
+        0,
+        data.reduce((a, b) => Math.min(a, b)),
+      );
       const { shape } = this.bench.inputs.get(variable.name);
       this.bench.edit(variable.name, { shape, data: data.map(() => blank) }, false);
     }

@@ -12,7 +12,12 @@ export function slider({ label, note = "", low, high, value, whole = false }, se
   const [warp, unwarp] = logarithmic ? [Math.log, Math.exp] : [Number, Number];
   const notches = whole ? high - low : NOTCHES;
   const notch = (x) => (notches * (warp(x) - warp(low))) / (warp(high) - warp(low)) || 0;
-  const track = element("input", { type: "range", min: 0, max: notches, ariaLabel: `${label} slider` });
+  const track = element("input", {
+    type: "range",
+    min: 0,
+    max: notches,
+    ariaLabel: `${label} slider`,
+  });
   const box = element("input", { type: "number", step: whole ? 1 : "any", required: true });
   const show = (x) => {
     track.value = Math.max(0, Math.min(notches, notch(x)));
@@ -47,7 +52,8 @@ export function parameterSliders(bench) {
     const [low, high] = varied ? trained : [value - reach, value + reach];
     const seen = varied ? `Trained on ${number(low)} to ${number(high)}.` : "";
     const note = [variable.description.replace(/([^.])$/, "$1."), seen].join(" ").trim();
-    const set = (x, draft) => bench.edit(variable.name, { shape: [], data: Float32Array.of(x) }, draft);
+    const set = (x, draft) =>
+      bench.edit(variable.name, { shape: [], data: Float32Array.of(x) }, draft);
     return slider({ label: withUnits(variable), note, low, high, value }, set);
   });
   if (bench.signature.rollout) {

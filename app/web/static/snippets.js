@@ -14,7 +14,9 @@ function literal({ shape, data }, brief) {
   const nest = (axis, start, size) => {
     if (axis === shape.length) return shortest(data[start]);
     const stride = size / shape[axis];
-    return Array.from({ length: shape[axis] }, (_, i) => nest(axis + 1, start + i * stride, stride));
+    return Array.from({ length: shape[axis] }, (_, i) =>
+      nest(axis + 1, start + i * stride, stride),
+    );
   };
   return JSON.stringify(nest(0, 0, data.length));
 }

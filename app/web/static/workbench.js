@@ -72,14 +72,20 @@ export class Workbench {
     $("no-solver").hidden = bench.card.has_solver;
     $("solve").onclick = () => bench.origin && !bench.solving && bench.solve();
     $("comparison").hidden = rivals.length === 0;
-    $("other").replaceChildren(new Option("No other model"), ...rivals.map((c) => new Option(c.name)));
+    $("other").replaceChildren(
+      new Option("No other model"),
+      ...rivals.map((c) => new Option(c.name)),
+    );
     $("other").onchange = () => bench.compareWith(rivals[$("other").selectedIndex - 1] ?? null);
   }
 
   #wirePolicy() {
     const { bench } = this;
     const { tolerance, has_solver: hasSolver } = bench.card;
-    Object.assign($("tolerance"), { value: "", placeholder: tolerance ? number(100 * tolerance) : "no bound" });
+    Object.assign($("tolerance"), {
+      value: "",
+      placeholder: tolerance ? number(100 * tolerance) : "no bound",
+    });
     $("tolerance").disabled = !tolerance;
     $("fallback").options[0].disabled = !hasSolver;
     $("fallback").value = hasSolver ? "solver" : "refuse";
