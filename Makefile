@@ -27,5 +27,5 @@ $(VENV)/.serve: pyproject.toml client/pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml client/pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile "$(TORCH)" -e ".[dev]" -e ./client
+	$(BIN)/pip install "$(TORCH)" -e ".[dev]" -e ./client
 	touch $@ $(VENV)/.serve
