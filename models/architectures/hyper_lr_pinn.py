@@ -14,6 +14,7 @@ from torch import nn
 
 from data_gen.equations.base import Equation
 from data_gen.equations.point import PointEquation
+from data_gen.errors import InputError
 from data_gen.signature import Signature
 from data_gen.tensors import Tensors
 from models.architectures.base import Architecture
@@ -144,6 +145,8 @@ class HyperLRPINN(Architecture):
 
     def build(self, signature: Signature, equation: Equation | None) -> PointSurrogate:
         equation = point_equation(self.name, equation)
+        if self.ranks is not None and any(low < high for low, high in equation.ranges.values()):
+            raise InputError("ranks", "a value", "none for a range, as fine-tuning sets it")
         ansatz = CONSTRAINED[equation.conditions](equation, self.waves)
         features, gates, outputs = ansatz.sizes
         network: LowRankNetwork

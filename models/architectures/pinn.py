@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from data_gen.equations.base import Equation
@@ -66,6 +66,9 @@ class PINN(Architecture):
     """Collocation points for each of them. Each prescribed edge gets a quarter as many."""
     horizon: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of the time interval to train on."""
+    slowing: NonNegativeFloat = 0.0
+    """k in the network's clock, s(1 + k)/(1 + ks) at the share s of the time. For a solution that
+    settles, it leaves the network less far to extrapolate."""
     given_weight: PositiveFloat = 100.0
     """Multiplies the loss on initial and boundary values, which a flat solution would sacrifice."""
     optimiser: Literal["soap", "adam"] = "soap"
@@ -81,7 +84,7 @@ class PINN(Architecture):
         equation = point_equation(self.name, equation)
         if equation.steady and self.horizon < 1:
             raise InputError("horizon", f"{self.horizon:g}", f"1, as {equation.name} has no time")
-        ansatz = Free(equation)
+        ansatz = Free(equation, self.slowing)
         features, _, outputs = ansatz.sizes
         network = ResidualNetwork(features, self.width, self.depth, outputs, len(equation.ranges))
         return PointSurrogate(signature, ansatz, network)

@@ -77,13 +77,16 @@ def harmonics(equation: PointEquation) -> Waves:
 class Free(Ansatz):
     """A plain PINN's: it imposes periodicity, and leaves the other conditions to the loss."""
 
-    def __init__(self, equation: PointEquation) -> None:
+    def __init__(self, equation: PointEquation, slowing: float) -> None:
         super().__init__(equation)
+        self.slowing = slowing
         self.harmonics = harmonics(equation) if equation.conditions == "periodic" else None
 
     def parts(self, x: torch.Tensor, t: torch.Tensor, values: Tensors) -> Parts:
         across = self.centred(x, 0) if self.harmonics is None else self.harmonics(x)
-        features = torch.cat([across, self.centred(t, 1)], dim=-1)
+        elapsed = (self.centred(t, 1) + 1) / 2
+        clock = elapsed * (1 + self.slowing) / (1 + self.slowing * elapsed)
+        features = torch.cat([across, 2 * clock - 1], dim=-1)
         offset = x.new_zeros(*x.shape[:-1], len(self.equation.outputs))
         return Parts(features, torch.ones_like(x), offset)
 

@@ -1,6 +1,7 @@
 """How well a PINN predicts times after those it was trained on, with and without DPM."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,11 @@ SPANS = {"training": (-1.0, TRAINED), "selection": (TRAINED, SELECTED), "test": 
 SELECTION_POINTS = 2000
 OURS = {"optimiser": "soap", "schedule": "cosine", "epsilon": 1e-5, "delta": 1e-4}
 """SOAP takes the residual far below the paper's ε, so DPM's two scales shrink with it."""
-SHAPES = [(3, 50, 3e-3), (6, 32, 1e-2), (8, 20, 1e-2)]
-"""Depth, width and learning rate. Our recipe shares its time among these and selects one."""
+SHAPES = [
+    {"depth": 3, "width": 50, "learning_rate": 3e-3},
+    {"depth": 6, "width": 32, "learning_rate": 1e-2},
+    {"depth": 8, "width": 20, "learning_rate": 1e-2},
+]
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,12 @@ class Benchmark:
     keys: tuple[str, str, str]
     """The names of x, t and the solution in the public file of Raissi et al."""
     paper: PINN
-    given_weight: float
-    """In our recipe."""
+    ours: Sequence[Mapping[str, float]]
+    """Candidates, as further changes to `OURS`. They share a run's time, and one is selected."""
     published: tuple[float, float]
     """The test errors without and with DPM."""
+    our_steps: int | None = None
+    """A cap for each candidate."""
 
     def truth(self, public: Path | None) -> Arrays:
         """One sample on a grid: from the public file if there is one, or else from our solver."""
@@ -89,15 +95,16 @@ BENCHMARKS = {
         "burgers_shock.mat",
         ("x", "t", "usol"),
         _network(8, 20, 5e-3, 1e-3, 0.08, 1.001),
-        1,
+        [{"slowing": 3}],
         (0.329, 0.092),
+        our_steps=2500,
     ),
     "Schrödinger": Benchmark(
         Schrodinger(),
         "NLS.mat",
         ("x", "tt", "uu"),
         _network(3, 50, 1e-3, 3e-3, 0.05, 1.029),
-        10,
+        [shape | {"given_weight": 10} for shape in SHAPES],
         (0.350, 0.182),
     ),
     "Allen-Cahn": Benchmark(
@@ -105,7 +112,7 @@ BENCHMARKS = {
         "AC.mat",
         ("x", "tt", "uu"),
         _network(6, 100, 5e-4, 1e-3, 0.01, 1.022),
-        100,
+        [shape | {"given_weight": 100} for shape in SHAPES],
         (0.239, 0.141),
     ),
 }
@@ -134,8 +141,7 @@ class Extrapolation:
         paper = benchmark.paper.replace(dpm=self.dpm)
         if self.recipe == "paper":
             return [paper]
-        ours = paper.replace(given_weight=benchmark.given_weight, **OURS)
-        return [ours.replace(depth=d, width=w, learning_rate=rate) for d, w, rate in SHAPES]
+        return [paper.replace(**OURS, **changes) for changes in benchmark.ours]
 
     def run(self, budget: Budget, checkpoint: Path | None = None) -> dict[str, Any]:
         benchmark, networks = BENCHMARKS[self.problem], self.networks
@@ -143,7 +149,9 @@ class Extrapolation:
         selection = benchmark.between(truth, TRAINED, SELECTED, SELECTION_POINTS)
         validation = MemoryDataset(benchmark.equation.signature, selection)
         task = Task(torch.device("cpu"), benchmark.equation, validation=validation)
-        each = Budget(budget.steps, budget.seconds and budget.seconds / len(networks))
+        caps = (budget.steps, benchmark.our_steps if self.recipe == "ours" else None)
+        steps = min(filter(None, caps), default=None)
+        each = Budget(steps, budget.seconds and budget.seconds / len(networks))
         bundles = [fit(Plan(network, task, each, self.seed, checkpoint)) for network in networks]
         best = min(bundles, key=lambda bundle: _error(bundle, selection))
         return best.manifest.training | {

@@ -8,7 +8,7 @@ from models.architectures.pinn import PINN
 from models.physics import jets
 from models.physics.collocation import Collocation
 
-BOTH = [HyperLRPINN(width=8, waves=3), PINN(width=8, depth=3)]
+BOTH = [HyperLRPINN(width=8, waves=3), PINN(width=8, depth=3, slowing=2)]
 
 
 def build(architecture, equation):
@@ -117,3 +117,8 @@ def test_an_equation_on_a_grid_is_refused(architecture):
     darcy = EQUATIONS["darcy"]()
     with pytest.raises(InputError, match="Use --arch fno"):
         architecture.build(darcy.signature, darcy)
+
+
+def test_fixed_ranks_are_refused_for_a_range_that_they_would_ignore():
+    with pytest.raises(InputError, match="none for a range"):
+        build(HyperLRPINN(ranks=(3, 3)), EQUATIONS["helmholtz"]())
