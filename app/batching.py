@@ -26,6 +26,8 @@ from models.predictor import Prediction
 PASS_SECONDS = 0.05
 """Batches are merged or split to take about this long, so that no request holds up the others."""
 PASS_CELLS = 2**24
+MERGE_CELLS = 2**21
+"""This fills a GPU. Merging more would only add a copy, and stop transfers overlapping passes."""
 STUCK_SECONDS = 300
 PROBE_SECONDS = 1
 
@@ -137,15 +139,15 @@ class Batcher:
             key = next(iter(queues))
             (model, extent), queue = key, queues.pop(key)
             fitting = min(PASS_CELLS / extent.cells, PASS_SECONDS / model.pace.seconds(extent))
-            room = max(1, int(fitting))
+            room, merging = max(1, int(fitting)), MERGE_CELLS // extent.cells
             # A request is split only if it is too long for a pass of its own.
-            while queue and not (shares and queue[0].count - queue[0].taken > room):
+            while queue and not (shares and queue[0].count - queue[0].taken > min(room, merging)):
                 ticket = queue.popleft()
                 if not ticket.future.done():
                     count = min(room, ticket.count - ticket.taken)
                     shares.append((ticket, slice(ticket.taken, ticket.taken + count)))
                     ticket.taken += count
-                    room -= count
+                    room, merging = room - count, merging - count
                     if ticket.taken < ticket.count:
                         queue.append(ticket)
                         break

@@ -1,7 +1,9 @@
 """What a server can hold at once: devices, memory, and threads for slow work."""
 
 import asyncio
+import ctypes
 import math
+import platform
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +42,18 @@ def usable_memory(device: torch.device) -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
     return min(limits)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the buffers of bodies and answers, rather than map each one afresh.
+
+    Beside a GPU, touching new pages is much of a batched request's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**28)
+        mallopt(mmap_threshold, 2**25)
 
 
 class Extent(NamedTuple):

@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from app import web
+from app.capacity import keep_freed_memory
 from app.http.answers import Answer
 from app.http.call import Call
 from app.http.endpoints import Endpoint, build_routes
@@ -42,7 +43,7 @@ OPEN_PATHS = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/re
 DRAIN_SECONDS = 150
 
 
-def create_app(settings: ServerSettings) -> FastAPI:
+def create_app(settings: ServerSettings) -> Gateway:
     """Models are loaded and warmed when the application's lifespan begins."""
     service = Service(settings)
     store = JobStore(settings.state, 3600 * settings.job_ttl_hours)
@@ -76,6 +77,8 @@ def serve(settings: ServerSettings) -> None:
         logging.captureWarnings(True)
         # The engine's thread takes the GIL back after each kernel, and waits this long for it.
         sys.setswitchinterval(0.0005)
+        if app.service.devices[0].type == "cuda":
+            keep_freed_memory()
         config = uvicorn.Config(
             app,
             ws="none",
@@ -112,7 +115,8 @@ def _bind(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except OSError as error:
         listener.close()
-        raise FieldcastError(f"cannot listen on {host}:{port}: {error.strerror}.") from None
+        reason = f"cannot listen on {host}:{port}: {error.strerror}"
+        raise FieldcastError(f"{reason}. Choose another with --host or --port.") from None
     return listener
 
 

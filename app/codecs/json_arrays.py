@@ -173,7 +173,7 @@ def member(parent: Any, key: str, kind: type, default: Any = ...) -> Any:
         expected = {int: "a whole number", bool: "true or false", list: "a list of objects"}
         got = describe(value) if key in parent else "nothing"
         raise InputError(key, got, expected.get(kind) or describe(kind()))
-    return _printable(value) if kind is str else value
+    return _printable(value) if isinstance(value, str) else value
 
 
 def describe(value: Any) -> str:

@@ -26,9 +26,11 @@ Query = TypeVar("Query", bound=Settings)
 
 OVERHEAD_BYTES = 2**16
 """Charged to each request that has a body, so that their number is bounded too."""
+CHUNK_BYTES = 128
 INLINE_SECONDS = 0.001
 """Work shorter than this stays on the event loop, as a thread would cost more than it saves."""
 INLINE_REQUESTS = 32
+COPY_SECONDS = 5e-10
 WATCH_SECONDS = 0.02
 
 
@@ -111,11 +113,14 @@ class Call:
         # What is promised must fit, but only what has come is counted: promises cost nothing.
         self.service.memory.check(self, self.declared_size)
         self.reserve(OVERHEAD_BYTES)
-        body = bytearray()
+        chunks = []
         async for chunk in self.chunks(limit):
-            self.reserve(len(chunk))
-            body += chunk
+            self.reserve(len(chunk) + CHUNK_BYTES)
+            chunks.append(chunk)
+        # One copy, which a long join makes without the GIL. A growing buffer would make several.
+        body = await self.run(sum(map(len, chunks)) * COPY_SECONDS, bytearray().join, chunks)
         task = asyncio.current_task()
+        assert task is not None
         self._watch = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch_client, task)
         if self.headers.get(b"content-encoding", b"identity").lower() != b"identity":
             return await self.service.codecs.run(self._decompress, body)

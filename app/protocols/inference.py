@@ -244,7 +244,8 @@ def _encode(
     outputs, blobs = [], []
     for name, as_bytes in binary.items():
         value = np.asarray(tensors[name], order="C")
-        output = {"name": name, "datatype": MARKS.get(name, "FP32"), "shape": value.shape}
+        output: dict[str, Any] = {"name": name, "shape": value.shape}
+        output["datatype"] = MARKS.get(name, "FP32")
         if as_bytes:
             blobs.append(_blob(value))
             outputs.append(output | {"parameters": {"binary_data_size": len(blobs[-1])}})
