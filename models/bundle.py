@@ -88,6 +88,7 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         """Replace any bundle in `folder`. A reader or a crash sees the old one or the new."""
+        check_replaceable(folder)
         groups = {
             "surrogate": self.surrogate.state_dict(),
             "examples": to_tensors(self.examples),
@@ -133,6 +134,13 @@ class Bundle:
             raise BundleError(f"{folder.name}: not a usable bundle: {reason}") from error
         surrogate.eval().requires_grad_(False)
         return cls(manifest, surrogate, to_arrays(groups["examples"]), groups["guard"])
+
+
+def check_replaceable(folder: Path) -> None:
+    """Other programs name files `manifest.json` too, and theirs must not be written over."""
+    path = folder / MANIFEST
+    if path.exists() and not all(key in path.read_bytes() for key in (b"signature", b"checksum")):
+        raise BundleError(f"{path} is not a fieldcast bundle's. Choose another folder.")
 
 
 def bundle_folders(parent: Path) -> dict[str, Path]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from models.bundle import Bundle
+from models.bundle import Bundle, check_replaceable
 from models.engine import Engine
 from models.evaluation import evaluate
 from models.metrics import summarise
@@ -33,6 +33,7 @@ def make(
     say = report or (lambda *_: None)
     plans = {}
     for folder, recipe in recipes.items():
+        check_replaceable(folder)
         say(0.0, "generating data", folder.name)
         plans[folder.name] = Plan(
             recipe.architecture,

@@ -15,7 +15,7 @@ from data_gen.dataset import Dataset, Subset
 from data_gen.equations.base import Equation
 from data_gen.errors import TrainingError
 from models.architectures.base import Architecture
-from models.bundle import Bundle
+from models.bundle import Bundle, check_replaceable
 from models.engine.precision import lowest_safe_precision
 from models.recipes.base import Split, as_dataset, solved
 from models.training.fit import Plan, fit
@@ -84,6 +84,7 @@ def train_on_equation(
 
 
 def _train(plan: Plan, held_out: Dataset, folder: Path, report: Report | None) -> Bundle:
+    check_replaceable(folder)
     bundle = fit(replace(plan, checkpoint=folder / CHECKPOINTS), report)
     if leads():
         if report:

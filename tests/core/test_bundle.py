@@ -39,6 +39,13 @@ def test_saving_again_changes_the_version_and_leaves_one_weights_file(saved, tmp
     assert len(list(tmp_path.iterdir())) == 2
 
 
+def test_another_programs_manifest_is_not_written_over(saved, tmp_path):
+    (tmp_path / MANIFEST).write_text('{"name": "my web app"}')
+    with pytest.raises(BundleError, match="another folder"):
+        saved.save(tmp_path)
+    assert "my web app" in (tmp_path / MANIFEST).read_text()
+
+
 def test_damaged_weights_are_noticed(saved, tmp_path):
     [weights] = tmp_path.glob("*.safetensors")
     weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
