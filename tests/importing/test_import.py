@@ -71,7 +71,7 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=lambda o: "-".join(map(str, o.items()))[:60])
+@pytest.mark.parametrize("options", OPTIONS, ids="-".join)
 def test_matches_the_library_on_even_grids_and_on_its_odd_training_grid(saved, options):
     model, folder = saved(**options)
     rank, channels = len(options.get("n_modes", "xy")), options.get("in_channels", 1)

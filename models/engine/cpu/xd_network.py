@@ -303,10 +303,12 @@ class _Planner:
         if layer.outer:
             term = (layer.outer.at(2 * group), layer.weight, layer.outer.stride)
             products.append(Product(filters, 2, filters.stride, [term]))
+        # On a line no other axis has been transformed, so the filters are still real.
+        depth = layer.taps * min(2, len(self.sizes))
         for first in range(0, modes, count):
             kernel = self.kernel if layer.outer else layer.weight.at(2 * (group * modes + first))
             if layer.outer:
-                term = (layer.last.at(2 * first), filters.strided(area), 2 * layer.taps)
+                term = (layer.last.at(2 * first), filters.strided(area), depth)
                 products.append(Product(kernel, 2 * count, area, [term]))
             wr, wi = (kernel.at(part).strided(width).stepping(2 * area) for part in range(2))
             xr, xi, yr, yi, negated = (
