@@ -4,7 +4,8 @@ from typing import Any
 
 from models.bundle import Bundle
 
-LOOSE_TOLERANCE = 0.5
+MAX_DEFAULT_TOLERANCE = 0.5
+"""However poor a model is, a field that may be more than half wrong is not a default answer."""
 
 
 def model_card(bundle: Bundle) -> dict[str, Any]:
@@ -46,12 +47,12 @@ def calibration_summary(bundle: Bundle) -> str:
     assert found is not None
     lines = [
         f"Median error {bundle.manifest.errors['calibration']['median']:.3g} and median bound"
-        f" {found['median_bound']:.3g} on {found['samples']:,} samples.",
+        f" {found['median_bound']:.3g} on {found['samples']:,} held out.",
         f"The bound covered {found['coverage']:.1%} of {found['coverage_samples']:,}"
         f" ({found['coverage_method']}). The default tolerance is {found['tolerance']:.3g}.",
     ]
-    if found["tolerance"] >= LOOSE_TOLERANCE:
-        lines.append("That tolerance accepts poor fields. Train for longer, or set a tighter one.")
+    if found["tolerance"] >= MAX_DEFAULT_TOLERANCE:
+        lines.append("That is the most it can be, as this model is inaccurate. Train for longer.")
     if not found["guaranteed"]:
         lines.append("95% coverage is guaranteed only from 19 samples; this bound is an estimate.")
     return "\n".join(lines)

@@ -12,6 +12,7 @@ from data_gen.signature import Array, Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundle import Bundle
+from models.card import MAX_DEFAULT_TOLERANCE
 from models.engine import Engine
 from models.metrics import relative_errors, summarise
 from models.trust import conformal
@@ -74,8 +75,9 @@ def calibrate(
     bounds = np.concatenate([found.bounds for found in measured.values()])
     reports = [_report(*found) for found in measured.values()]
     grids = [list(each.signature.grid) for each in sets if each.signature.grid]
+    tolerance = min(2 * np.quantile(bounds, 0.99, method="higher"), MAX_DEFAULT_TOLERANCE)
     calibration = reports[0] | {
-        "tolerance": float(f"{2 * np.quantile(bounds, 0.99, method='higher'):.3g}"),
+        "tolerance": float(f"{tolerance:.3g}"),
         "steps": data.signature.default_steps,
         "grids": [{"grid": grid} | found for grid, found in zip(grids, reports, strict=False)],
         "ranges": {name: known.model_dump() for name, known in ranges.items()},

@@ -18,7 +18,9 @@ from data_gen.equations import EQUATIONS
 from data_gen.equations.base import Equation
 from data_gen.errors import FieldcastError
 from data_gen.signature import Axis, Signature, Variable
+from data_gen.validation import check_batch
 from models.bundle import Bundle
+from models.predictor import Predictor
 from models.training.from_data import split
 
 X = Axis(name="x", size=24, convention="periodic")
@@ -69,6 +71,16 @@ def test_a_new_equation_goes_from_one_table_row_to_the_server(tmp_path, monkeypa
             np.testing.assert_allclose(
                 answer["outputs"]["after"], size * np.roll(wave, 6), atol=0.1
             )
+
+
+def test_a_barely_trained_model_is_not_trusted_by_default(tmp_path, monkeypatch):
+    monkeypatch.setitem(EQUATIONS.rows, "drift", Drift)
+    monkeypatch.chdir(tmp_path)
+    run("generate", "drift", "-n", 40, "-o", "train.h5")
+    assert "inaccurate" in run("train", "train.h5", "-o", "model", "--steps", 1, *SMALL)
+    predictor = Predictor(Bundle.load(tmp_path / "model"), "cpu")
+    answer = predictor.predict(check_batch(predictor.signature, predictor.example()))
+    assert answer.source.tolist() == ["solver"]
 
 
 def test_two_ranks_train_the_model_that_one_does(tmp_path, monkeypatch):
