@@ -1,6 +1,7 @@
 """Gathers the commands, and turns a failure into one line and a non-zero exit."""
 
 import importlib
+import os
 import pkgutil
 import sys
 
@@ -23,6 +24,10 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # torch's idle threads otherwise spin for milliseconds. On a core shared with each other, or
+    # with other work, that slows everything severalfold. It is read as torch loads.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         cli()
     except FieldcastError as error:

@@ -17,7 +17,7 @@ def command(
     ] = None,
     steps: Annotated[int | None, typer.Option(help="The frames that a rollout gives.")] = None,
 ) -> None:
-    """Write a model, for one grid and any batch size, to run in ONNX Runtime or torch."""
+    """Write a model for ONNX Runtime or torch. It takes one grid and any batch size."""
     from models.bundle import Bundle, find_bundle
     from models.exporting import export
     from models.exporting.tracing import shape_of

@@ -16,7 +16,7 @@ def command(
     steps: Annotated[int, typer.Option(min=1, help="Train for this many steps.")] = 1500,
     device: Device = "auto",
 ) -> None:
-    """Make a Hyper-LR-PINN more accurate at one value of its parameters."""
+    """Tune a Hyper-LR-PINN to one value of its parameters."""
     import shutil
     from dataclasses import replace
 

@@ -24,7 +24,7 @@ def command(
         bool, typer.Option("--overwrite", help="Replace a bundle in the folder.")
     ] = False,
 ) -> None:
-    """Turn a neuraloperator FNO or TFNO checkpoint into a bundle, running none of its code."""
+    """Turn a neuraloperator checkpoint into a bundle. None of its code is run."""
     from models.bundle import MANIFEST
     from models.importing.checkpoint import read_checkpoint
     from models.importing.convert import convert

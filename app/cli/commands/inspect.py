@@ -27,7 +27,7 @@ def command(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show how a data file is understood, check every value, and draw its first sample."""
+    """Show how a data file is understood. Checks every value and draws one sample."""
     from data_gen.formats import Unnamed, open_dataset
     from models.batch_prediction import bundle_data
     from models.bundle import Bundle, find_bundle

@@ -1,5 +1,4 @@
 import gc
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -41,10 +40,6 @@ def command(
 
     settings = ServerSettings.parse({k: v for k, v in context.params.items() if v is not None})
 
-    # torch's idle threads otherwise spin for milliseconds. On a core shared with each other, or
-    # with the event loop, that slows everything severalfold. It is read as torch loads.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # What is imported stays for good. Searching it for garbage would slow the start, and later
     # pause requests.
     gc.disable()

@@ -124,10 +124,10 @@ def _summary(folder: Path, bundle: "Bundle") -> str:
 
     training, errors = bundle.manifest.training, bundle.manifest.errors
     line = f"Saved {folder}: {training['steps']:,} steps in {training['seconds']:g} s."
-    held_out = errors.get("test") or next(iter(errors.values()), None)
+    held_out = errors.get("test") or errors.get("calibration")
     if held_out:
         line += (
             f" Relative error {held_out['relative_l2']:.3g} (worst {held_out['worst']:.3g})"
-            f" on {held_out['samples']:,} held-out samples."
+            f" on {held_out['samples']:,} held out."
         )
     return f"{line}\n{calibration_summary(bundle)}"
