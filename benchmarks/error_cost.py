@@ -5,9 +5,10 @@ The truth comes from a finer grid than the one that either is given, so the solv
 floor too. The solver runs at several resolutions, and as `solve`, the converged answer that the
 server falls back on. Cost is per sample in a full batch. Navier-Stokes is t = 10 to t = 20.
 
-The last table sets each model against the cheapest solver run that is at least as accurate. The
-PINNs' problems have exact or spectral reference solutions, which are their truth, so for them only
-cost is compared.
+The last table sets each model against the cheapest solver run that is at least as accurate.
+Where that is `solve` and far more accurate than the model, a resolution that the table lacks would
+narrow the gap. The PINNs' problems have exact or spectral reference solutions, which are their truth,
+so for them only cost is compared.
 """
 
 import time
@@ -34,7 +35,7 @@ SECONDS = {"cpu": 80, "cuda": 14}
 RESOLUTIONS = {
     "burgers": (16, 24, 32, 48, 64, 128),
     "darcy": (15, 22, 29, 43),
-    "navier-stokes": (32, 48, 64, 96, 128),
+    "navier-stokes": (32, 48, 64, 96, 128, 160, 192),
 }
 SAMPLES = {
     "cpu": {"burgers": 64, "darcy": 64, "navier-stokes": 8},
