@@ -7,8 +7,8 @@ server falls back on. Cost is per sample in a full batch. Navier-Stokes is t = 1
 
 The last table sets each model against the cheapest solver run that is at least as accurate.
 Where that is `solve` and far more accurate than the model, a resolution that the table lacks would
-narrow the gap. The PINNs' problems have exact or spectral reference solutions, which are their truth,
-so for them only cost is compared.
+narrow the gap. The PINNs' problems have exact or spectral reference solutions, which are their
+truth, so for them only cost is compared.
 """
 
 import time

@@ -5,6 +5,8 @@ small stencil FNO on 43² with SOAP and the square's symmetries for a fixed numb
 included. neuraloperator's Trainer then runs the paper's recipe (width 32, 12 modes, Adam at 1e-3
 halved every 100 epochs, batch 20) until it reaches the error or the budget ends; its scoring is
 not timed. Where it does not get there, the ratio is a lower limit. The target is 10.
+On two cores the default budget covers only a few of the peer's epochs, which is too few to show
+that; `--scale 6` gives it ten times our time.
 """
 
 import time

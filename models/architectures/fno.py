@@ -28,7 +28,7 @@ class FNO(Supervised):
     """Frequencies below this are kept, as far as the grid holds them."""
     layers: PositiveInt = 4
     block: Literal["residual", "paper"] = "residual"
-    stencil: bool = False
+    stencil: bool | None = None
     """K reads neighbouring nodes too. That is more accurate, and ties the network to its grid."""
     resolution: int | None = Field(None, ge=2)
     """Run the network at this many nodes per axis, whatever grid is posted."""
@@ -44,7 +44,15 @@ class FNO(Supervised):
     def sized(self, signature: Signature, samples: int) -> Self:
         dimensions = self.dimensions(signature)
         width = self.width or {1: 48, 2: 32, 3: 16}[dimensions]
-        return self.replace(width=width, modes=self.modes or {1: 16, 2: 8, 3: 5}[dimensions])
+        most = {1: 16, 2: 8, 3: 5}[dimensions]
+        # Many more spectral weights than known values only train slower and fit the noise.
+        values = samples * (signature.default_steps or 1) * math.prod(signature.grid)
+        afforded = (1.5 * values / (self.layers * width**2)) ** (1 / dimensions) / 2
+        modes = self.modes or int(min(most, max(most / 2, afforded)))
+        # On a coarse plane much of the answer lies between neighbours, beyond the kept modes.
+        coarse = dimensions == 2 and max(signature.grid) <= 128 and self.block == "residual"
+        stencil = coarse if self.stencil is None else self.stencil
+        return self.replace(width=width, modes=modes, stencil=stencil)
 
     def build(self, signature: Signature, equation: Equation | None) -> GridSurrogate:
         surrogate = GridSurrogate(

@@ -46,7 +46,7 @@ def _rivals(modes: int, taps: int, graded_taps: int, rate: float, **shared: obje
     xd = XD.parse(shared | {"butterfly_learning_rate": rate})
     return {
         "CNN": CNN.parse(shared | {"taps": taps}),
-        "FNO": FNO.parse(shared | {"modes": modes}),
+        "FNO": FNO.parse(shared | {"modes": modes, "stencil": False}),
         "XD": xd.replace(filters="compact", taps=taps),
         "XD, graded filters": xd.replace(taps=graded_taps),
     }

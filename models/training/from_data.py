@@ -26,8 +26,8 @@ from models.trust.calibration import calibrate
 CHECKPOINTS = ".checkpoints"
 MIN_SAMPLES = 4
 DEFAULT_SECONDS = 600.0
-MIN_STEPS = 1500
-PASSES = {"cpu": 30, "cuda": 300}
+MIN_STEPS = 1200
+PASSES = {"cpu": 20, "cuda": 300}
 """With no budget given, training makes this many passes over the data, if time allows."""
 
 
