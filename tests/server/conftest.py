@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -48,7 +49,9 @@ def untrained(architecture, signature, equation, arrays, seed):
     )
     examples = {} if equation else {v.name: arrays[v.name][:4] for v in signature.inputs}
     bundle = Bundle(manifest, architecture.build(signature, equation).eval(), examples)
-    return calibrate(bundle, MemoryDataset(signature, arrays, equation), torch.device("cpu"))
+    # With the usual cap on the tolerance, a network this poor would never answer.
+    with mock.patch("models.trust.calibration.MAX_DEFAULT_TOLERANCE", np.inf):
+        return calibrate(bundle, MemoryDataset(signature, arrays, equation), torch.device("cpu"))
 
 
 @pytest.fixture(scope="session")
