@@ -83,6 +83,15 @@ def test_a_barely_trained_model_is_not_trusted_by_default(tmp_path, monkeypatch)
     assert answer.source.tolist() == ["solver"]
 
 
+def test_evaluate_passes_over_an_array_that_the_training_file_also_held(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = Drift().samples(0, range(20))["before"]
+    np.savez("runs.npz", before=before, after=np.roll(before, 6, 1), seconds=np.arange(20) ** 2 % 7)
+    names = ["--inputs", "before", "--outputs", "after"]
+    run("train", "runs.npz", *names, "-o", "model", "--steps", 2, *SMALL)
+    assert json.loads(run("evaluate", "model", "runs.npz", "--json"))["samples"] == 20
+
+
 def test_two_ranks_train_the_model_that_one_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before = Drift().samples(0, range(60))["before"]

@@ -34,7 +34,7 @@ def command(
 
     from app.cli.progress import progress_bar
     from data_gen.errors import InputError
-    from data_gen.formats import open_dataset
+    from models.batch_prediction import bundle_data
     from models.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
     from models.card import calibration_summary
     from models.trust.calibration import calibrate, check_unseen
@@ -46,18 +46,7 @@ def command(
         raise InputError("--output", "a folder that holds another model", "a new folder")
     bundle = Bundle.load(source)
     with ExitStack() as files, progress_bar("calibrating") as report:
-        first, *others = (
-            files.enter_context(
-                open_dataset(
-                    path,
-                    layout,
-                    bundle.signature,
-                    equation=bundle.equation,
-                    trained_on=bundle.manifest.data,
-                )
-            )
-            for path in data
-        )
+        first, *others = (files.enter_context(bundle_data(bundle, path, layout)) for path in data)
         check_unseen(bundle, first)
         bundle = calibrate(bundle, first, device, other_grids=others, report=report)
     bundle.save(output or source)

@@ -30,7 +30,7 @@ def command(
 ) -> None:
     """Measure the surrogate's relative L2 error. The solver never stands in for it here."""
     from app.cli.progress import progress_bar
-    from data_gen.formats import open_dataset
+    from models.batch_prediction import bundle_data
     from models.bundle import Bundle, find_bundle
     from models.engine import Engine
     from models.evaluation import draw_errors, evaluate
@@ -39,7 +39,7 @@ def command(
     folder = find_bundle(model)
     bundle = Bundle.load(folder)
     engine = Engine(bundle.surrogate, device, bundle.manifest.precision)
-    with open_dataset(data, layout, bundle.signature, equation=bundle.equation) as dataset:
+    with bundle_data(bundle, data, layout) as dataset:
         with progress_bar("evaluating") as report:
             errors = evaluate(engine, dataset, report)
         worst = int(errors.argmax())
