@@ -1,5 +1,7 @@
 """Arguments that several commands take. Nothing heavy may be imported here."""
 
+import itertools
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,3 +28,9 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, str | list[str
 
 def split_names(text: str | None) -> list[str]:
     return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def unused_picture(stem: str) -> Path:
+    """A default name for a picture, which replaces no file."""
+    names = (Path(f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
+    return next(name for name in names if not name.exists())

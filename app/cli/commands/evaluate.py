@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.data_options import with_layout
-from app.cli.options import Device, Model
+from app.cli.options import Device, Model, unused_picture
 
 if TYPE_CHECKING:
     from data_gen.formats import Layout
@@ -43,7 +43,7 @@ def command(
         with progress_bar("evaluating") as report:
             errors = evaluate(engine, dataset, report)
         worst = int(errors.argmax())
-        plot = plot or (None if as_json else _unused(f"{folder.resolve().name}-evaluation"))
+        plot = plot or (None if as_json else unused_picture(f"{folder.resolve().name}-evaluation"))
         if plot:
             draw_errors(engine, dataset, worst, plot)
     figures = summarise(errors)
@@ -55,11 +55,3 @@ def command(
         f" median {figures['median']:.3g}, worst {figures['worst']:.3g} (sample {worst}).\n"
         f"Drew the worst sample in {plot}."
     )
-
-
-def _unused(stem: str) -> Path:
-    path, number = Path(f"{stem}.png"), 1
-    while path.exists():
-        number += 1
-        path = Path(f"{stem}-{number}.png")
-    return path

@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.data_options import with_layout
+from app.cli.options import unused_picture
 from data_gen.errors import FormatError, InputError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def command(
     from models.batch_prediction import bundle_data
     from models.bundle import Bundle, find_bundle
 
-    picture = picture or _unused_name(file.stem)
+    picture = picture or unused_picture(file.stem)
     if model:
         data = bundle_data(Bundle.load(find_bundle(model)), file, layout, with_outputs=False)
     else:
@@ -120,8 +120,3 @@ def _ranges(data: "FileDataset") -> dict[str, tuple[float, float]]:
             done += len(values)
             report(done / len(data))
     return ranges
-
-
-def _unused_name(stem: str) -> Path:
-    names = (Path(f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
-    return next(name for name in names if not name.exists())
