@@ -64,5 +64,3 @@ class Stage:
     schedule: Literal["cosine", "halving", "constant"] = "cosine"
     precision: Literal["float32", "tf32", "float16"] = "float32"
     """Of matrix products on a GPU. The CPU always trains in float32."""
-    clip: float | None = None
-    """A cap on the gradient's norm."""

@@ -64,10 +64,7 @@ class Stepper:
         with _products(tf32=self.precision != "float32"):
             loss, gradient = self._gradient(self.stage.draw(self.generator))
             with torch.no_grad():
-                norm = gradient.norm()
-                finite = norm.isfinite() & loss.isfinite()
-                if self.stage.clip:
-                    gradient = gradient * (self.stage.clip / norm).clamp(max=1)
+                finite = gradient.norm().isfinite() & loss.isfinite()
                 pieces = gradient.where(finite, 0).split([o.size for o in self.optimisers])
                 for optimiser, piece in zip(self.optimisers, pieces, strict=True):
                     optimiser.step(piece, self.rate * finite)
