@@ -118,7 +118,6 @@ LONG_RUN: dict[str, Any] = {
     "learning_rate": 6e-3,
     "weight_decay": 0.01,
     "training_precision": "float16",
-    "compiled": True,
 }
 
 RECIPES = {
@@ -144,7 +143,7 @@ RECIPES = {
     "darcy-fno": Recipe(
         "Darcy flow through a medium of permeability 3 or 12.",
         DARCY,
-        FNO(**LONG_RUN, modes=8, layers=8, batch=16),
+        FNO(**LONG_RUN, modes=8, layers=8, batch=16, compiled=True),
         steps=24_000,
         samples=16_000,
         data=darcy_data,
@@ -166,7 +165,9 @@ RECIPES = {
     "navier-stokes-hybrid": Recipe(
         "Forced 2D Navier-Stokes for ν from 1e-5 to 1e-3: a 96² solver with a learned correction.",
         ANY_VISCOSITY,
-        Hybrid(**LONG_RUN, coarse=96, modes=4, layers=8, coordinates=False, batch=32),
+        Hybrid(
+            **LONG_RUN, coarse=96, modes=4, layers=8, coordinates=False, batch=32, compiled=True
+        ),
         steps=15_000,
         samples=1500,
         data=hybrid_windows,

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from data_gen.generation import generate_dataset
-from models.bundle import SHIPPED, Bundle, Named, bundle_folders
+from models.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import Engine
 from models.metrics import relative_errors
 from models.recipes import recipes
@@ -54,8 +54,7 @@ def test_each_model_is_what_its_recipe_makes():
         bundle = Bundle.load(SHIPPED / name)
         assert bundle.equation == recipe.equation
         sized = recipe.architecture.sized(bundle.signature, recipe.samples)
-        ours, theirs = (Named.of(a).settings for a in (bundle.architecture, sized))
-        assert ours | {"compiled": None} == theirs | {"compiled": None}
+        assert bundle.architecture == sized
 
 
 def test_the_weights_stay_small():
