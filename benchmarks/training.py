@@ -3,10 +3,9 @@
 Both sides get the same 1,000 samples on 85², and are scored on 200 others. fieldcast trains a
 small stencil FNO on 43² with SOAP and the square's symmetries for a fixed number of steps, set-up
 included. neuraloperator's Trainer then runs the paper's recipe (width 32, 12 modes, Adam at 1e-3
-halved every 100 epochs, batch 20) until it reaches the error or the budget ends; its scoring is
-not timed. Where it does not get there, the ratio is a lower limit. The target is 10.
-On two cores the default budget covers only a few of the peer's epochs, which is too few to show
-that; `--scale 6` gives it ten times our time.
+halved every 100 epochs, batch 20) until it reaches the error or has had ten times our time, which
+is the target; its scoring is not timed. Where it does not get there, the ratio is a lower limit.
+On two cores this takes about 45 minutes.
 """
 
 import time
@@ -26,8 +25,8 @@ from models.training.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
 
-SECONDS = {"cpu": 420, "cuda": 55}
-TARGET = 0.0085
+SECONDS = {"cpu": 3300, "cuda": 90}
+TARGET, RATIO = 0.0085, 10
 BATCH, STEPS = 16, 1400
 OURS = FNO(
     width=32,
@@ -62,7 +61,7 @@ def measure(run: Run) -> Iterator[Row]:
     seconds, best = 0.0, float("inf")
     for epochs, (spent, reached) in enumerate(_peer(training, test, run.device), 1):  # noqa: B007
         seconds, best = seconds + spent, min(best, reached)
-        if best <= TARGET or time.perf_counter() > deadline:
+        if best <= TARGET or seconds >= RATIO * ours or time.perf_counter() > deadline:
             break
     ratio = f"{'' if best <= TARGET else 'over '}{seconds / ours:.3g}" if error <= TARGET else None
     yield {
