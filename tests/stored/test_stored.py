@@ -1,0 +1,75 @@
+"""What users stored in each format must open, and answer as it did."""
+
+import io
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from app.jobs import store
+from data_gen import dataset_writer
+from data_gen.formats import open_dataset
+from data_gen.validation import check_batch
+from models import bundle, result_file
+from models.architectures import ARCHITECTURES
+from models.metrics import relative_errors
+from models.predictor import Predictor
+from tests.server.conftest import serving
+
+HERE = Path(__file__).parent
+
+
+def stored(pattern):
+    return pytest.mark.parametrize(
+        "path", sorted(HERE.glob(f"format-*/{pattern}")), ids=lambda p: str(p.relative_to(HERE))
+    )
+
+
+def arrays(path):
+    with np.load(path) as file:
+        return dict(file)
+
+
+def test_the_newest_format_and_every_architecture_have_samples():
+    newest = max(part.FORMAT_VERSION for part in (store, dataset_writer, bundle, result_file))
+    folders = bundle.bundle_folders(HERE / f"format-{newest}" / "bundles").values()
+    kept = {bundle.Bundle.load(folder).manifest.architecture.name for folder in folders}
+    assert kept >= {name for name, row in ARCHITECTURES.rows.items() if isinstance(row, str)}
+
+
+@stored("datasets/*.h5")
+def test_a_dataset_opens_whole(path):
+    expected = arrays(path.with_suffix(".npz"))
+    with open_dataset(path) as data:
+        assert data.equation.name == path.stem
+        found = data.read(0, len(data))
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        assert_array_equal(found[name], values)
+
+
+@stored("bundles/*/")
+def test_a_bundle_gives_the_same_answer_and_bound(path):
+    predictor = Predictor(bundle.Bundle.load(path), "cpu")
+    inputs, expected = (arrays(f"{path}.{part}.npz") for part in ("inputs", "answer"))
+    answer = predictor.estimate(check_batch(predictor.signature, inputs))
+    assert_allclose(answer.error_bound, expected.pop("error_bound"), rtol=0.01)
+    assert relative_errors(answer.outputs, expected).max() < 1e-4
+
+
+@stored("state")
+def test_jobs_are_kept_and_resumed_with_their_own_model(path, tmp_path):
+    shutil.copytree(path, tmp_path / "state")
+    results = {}
+    with serving(state=tmp_path / "state") as api:
+        for job in ("queued", "running", "succeeded"):
+            assert api.finished(job)["status"] == "succeeded"
+            content = api.get(f"/v1/jobs/{job}/result").raise_for_status().content
+            with h5py.File(io.BytesIO(content)) as file:
+                results[job] = {"u": file["u"][()]}
+        assert api.metric("samples_total") == 12  # Half of one job was done already.
+    for job in ("queued", "running"):
+        assert relative_errors(results[job], results["succeeded"]).max() < 1e-4
