@@ -1,5 +1,6 @@
 """Reads a file that a client sent, trusting nothing in it."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,9 +8,12 @@ from pydantic import Field
 
 from app.options import PolicyOptions
 from app.served import Served
+from data_gen.errors import FormatError, InputError
 from data_gen.formats import FileDataset, Layout
 from data_gen.settings import Settings
 from models.batch_prediction import bundle_data
+
+_FLAG = re.compile(r"--(inputs|axes|ignore|start|steps|value)\b(?: (?=\S+=)|(?<=ignore) )?")
 
 
 class LayoutOptions(Settings):
@@ -28,11 +32,19 @@ class LayoutOptions(Settings):
             start=self.start,
             values=tuple(scalars.items()),
         )
-        return bundle_data(model.bundle, path, layout, with_outputs=False, untrusted=True)
+        try:
+            return bundle_data(model.bundle, path, layout, with_outputs=False, untrusted=True)
+        except (InputError, FormatError) as error:
+            raise type(error)(*map(_as_parameters, error.args)) from None
 
 
 class JobOptions(PolicyOptions, LayoutOptions):
     model: str = Field(description="The model's name.")
+
+
+def _as_parameters(message: str) -> str:
+    """The readers name the command line's flags, which are query parameters here."""
+    return _FLAG.sub(lambda flag: "?" if flag[1] == "value" else f"?{flag[1]}=", message)
 
 
 def _split(text: str, separator: str) -> tuple[str, ...]:

@@ -76,6 +76,18 @@ def test_a_file_that_cannot_work_is_refused_at_once_and_leaves_nothing(start, tm
     assert not [path for path in (tmp_path / "state" / "jobs").iterdir() if path.is_dir()]
 
 
+def test_a_files_errors_name_query_parameters_and_the_advice_works(api):
+    u0 = fields(api, 2)
+    body = api.npz({"first": u0, "second": u0})
+    detail = api.post("/v1/jobs?model=wave", content=body).json()["detail"]
+    assert "?inputs=" in detail and "--" not in detail
+    path = "/v1/jobs?model=wave&inputs=second"
+    assert "give ?ignore=first." in api.post(path, content=body).json()["detail"]
+    job = api.post(f"{path}&ignore=first", content=body).json()["id"]
+    assert api.finished(job)["status"] == "succeeded"
+    assert api.post("/v1/jobs?model=wave&ignore=third", content=body).json()["field"] == "?ignore="
+
+
 def test_requests_go_first_and_jobs_can_be_cancelled_running_or_queued(start, held):
     api = start()
     u0, hold = fields(api, 16), held(api.service.catalogue["wave"].predictor, "estimate")
