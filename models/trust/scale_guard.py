@@ -59,19 +59,28 @@ class ScaleGuard(Guard):
         return Verdict(bounds[:, None].repeat(batch.steps or 1, 1), reasons)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _out_of_scale(field: Array, normaliser: Array | None) -> Array:
     """Per sample, for a normaliser of [mean, spread, whether in logarithms] per channel."""
     if normaliser is None:
-        return np.abs(field).reshape(len(field), -1).max(1) > MAX_UNSCALED
-    mean, spread, logarithmic = normaliser[..., None]
-    values = field.reshape(len(field), len(mean), -1).astype(np.float64)
+        return _peaks(field.reshape(len(field), -1)) > MAX_UNSCALED
+    mean, spread, logarithmic = normaliser
+    values = field.reshape(len(field), len(mean), -1)
     if logarithmic.any():
-        values = np.where(logarithmic, np.log(np.maximum(values, 1e-45)), values)
-    squares = np.square((values - mean) / spread)
-    large = (squares.mean(2) > MAX_DEVIATION**2) | (squares.max(2) > MAX_PEAK**2)
+        values = np.where(logarithmic[:, None], np.log(np.maximum(values, 1e-45)), values)
+    # Few passes, and in float32: beside a GPU, these take as long as the prediction.
+    deviations = values - mean.astype(np.float32)[:, None]
+    deviations /= spread.astype(np.float32)[:, None]
+    squares = np.einsum("scn,scn->sc", deviations, deviations) / values.shape[2]
+    large = (squares > MAX_DEVIATION**2) | (_peaks(deviations) > MAX_PEAK)
     # A field in units 1,000 times too small may be only a deviation or two from the mean.
-    least = MIN_SIZE**2 * (mean**2 + spread**2) * (1 - logarithmic)
-    return large.any(1) | (np.square(values).mean(2) < least.T).all(1)
+    offset = mean / spread
+    sizes = squares + offset * (2 * deviations.mean(2) + offset)
+    return large.any(1) | ((sizes < MIN_SIZE**2 * (offset**2 + 1)) & (logarithmic == 0)).all(1)
+
+
+def _peaks(values: Array) -> Array:
+    return np.maximum(values.max(-1), -values.min(-1))
 
 
 def _expectation(normaliser: Array | None) -> str:
