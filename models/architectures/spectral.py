@@ -6,11 +6,15 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 from data_gen.numerics.constants import constant
 from data_gen.signature import Convention, unit_nodes
 
 Matrices = Sequence[tuple[torch.Tensor, torch.Tensor]]
+
+FFT_MODES = 96
+"""With more than this on a periodic last axis, an FFT is faster than its matrices."""
 
 
 class Basis(NamedTuple):
@@ -57,6 +61,13 @@ class SpectralConv(nn.Module):
         )
         return Basis(size, convention, period, kept, kept, last)
 
+    def lowest_modes(self, size: int) -> int:
+        """How many of an ordinary real DFT's modes the last axis keeps; 0 for any other basis."""
+        basis = self.basis(len(self.modes) - 1, size)
+        count = len(basis.read) - basis.read.count(None)
+        ordinary = basis.read[:count] == tuple(range(count)) and basis.read == basis.write
+        return count if ordinary and basis.convention == "periodic" else 0
+
     def matrices(
         self, grid: Sequence[int], device: torch.device, dtype: torch.dtype
     ) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -65,14 +76,32 @@ class SpectralConv(nn.Module):
         The last axis's forward matrix is [(re/im, mode), node]. The others' is
         [(re/im, mode), (node, re/im)]. Each inverse has the transposed layout.
         """
-        return [_matrices(self.basis(axis, size), device, dtype) for axis, size in enumerate(grid)]
+        return [transforms(self.basis(axis, size), device, dtype) for axis, size in enumerate(grid)]
 
     def forward(self, x: torch.Tensor, matrices: Matrices | None = None) -> torch.Tensor:
         shape = x.shape
+        # ONNX has no complex tensors.
+        many = self.modes[-1] > FFT_MODES and not torch.compiler.is_exporting()
+        if many and matrices is None and (count := self.lowest_modes(shape[-2])):
+            return self._by_fft(x, count)
         matrices = matrices or self.matrices(shape[1:-1], x.device, x.dtype)
         forward, inverse = matrices[-1]
         rows = _apply(forward, x, shape[-1])
         return _apply(inverse, self.across_rows(rows, matrices), shape[-1]).reshape(shape)
+
+    def _by_fft(self, x: torch.Tensor, count: int) -> torch.Tensor:
+        size, width = x.shape[-2:]
+        # Under autocast `x` may be float16, for which FFTs of most sizes do not exist.
+        lines = x.reshape(-1, size, width).to(self.weight.dtype)
+        spectrum = torch.fft.rfft(lines, dim=1, norm="forward")[:, :count]
+        rows = torch.stack([spectrum.real, spectrum.imag], 1)
+        rows = F.pad(rows, [0, 0, 0, self.modes[-1] - count])
+        rows = self.across_rows(rows, self.matrices(x.shape[1:-2], x.device, x.dtype))
+        real, imaginary = rows[:, :, :count].to(lines.dtype).unbind(1)
+        # A mode that is its own pair has no imaginary part, and cuFFT does not ignore one.
+        paired = 2 * torch.arange(count, device=x.device)[:, None] % size != 0
+        spectrum = torch.complex(real, imaginary * paired)
+        return torch.fft.irfft(spectrum, size, dim=1, norm="forward").reshape(x.shape)
 
     def across_rows(self, rows: torch.Tensor, matrices: Matrices) -> torch.Tensor:
         """Everything between the last axis's transform and its inverse; [rows, 2m, width]."""
@@ -109,7 +138,7 @@ def _cells(convention: Convention, size: int) -> int:
 
 
 @constant
-def _matrices(
+def transforms(
     basis: Basis, device: torch.device, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor]:
     nodes = torch.from_numpy(unit_nodes(basis.convention, basis.size)) / basis.period

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.architectures.layers import Stencil
-from models.architectures.spectral import SpectralConv
+from models.architectures.spectral import FFT_MODES, SpectralConv
 
 
 def by_fft(layer, x):
@@ -44,6 +44,9 @@ CASES = [
     ((2, 3), (8, 4)),
     ((4, 4), (8, 4)),
     ((8, 7, 6), (4, 6, 4)),
+    ((1000,), (200,)),
+    ((200,), (150,)),
+    ((6, 211), (4, 110)),
 ]
 
 
@@ -61,6 +64,18 @@ def test_equals_the_fft_on_a_gpu(grid, modes):
 @given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 6)), min_size=1, max_size=3))
 def test_equals_the_fft_on_any_small_grid(axes):
     check(*zip(*axes, strict=True))
+
+
+@pytest.mark.parametrize("size", [64, 65, 300])
+def test_many_modes_have_the_same_gradients_by_fft_as_by_matrices(size):
+    torch.manual_seed(0)
+    layer = SpectralConv(2, (FFT_MODES + 1,)).double()
+    x = torch.randn(2, size, 2, dtype=torch.float64, requires_grad=True)
+    by_fft, by_matrices = (
+        torch.autograd.grad(layer(x, matrices).sin().sum(), [x, layer.weight])
+        for matrices in (None, layer.matrices([size], x.device, x.dtype))
+    )
+    torch.testing.assert_close(by_fft, by_matrices)
 
 
 def test_commutes_with_shifts_on_an_odd_grid():

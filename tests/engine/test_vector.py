@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
@@ -12,7 +12,7 @@ from models.architectures.hyper_lr_pinn import HyperNetwork, TunedNetwork
 from models.architectures.layers import MLP
 from models.architectures.xd import XD
 from models.engine import Engine
-from models.engine.cpu import layers, network, program, xd_network
+from models.engine.cpu import folding, layers, network, planner, program, xd_network
 from models.engine.cpu.kernels import Shape, machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.network import VectorNetwork
@@ -52,8 +52,37 @@ def test_any_network_on_any_grid_matches(make_network, miss, shape, case, segmen
     # Anything read before it is written would then show.
     program._workspace(2**23).view(torch.float32).fill_(torch.nan)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(network, "SEGMENT", segment)
+        patch.setattr(planner, "SEGMENT", segment)
         assert miss(fused(x), plain, x) < 1e-5
+
+
+@given(
+    block=st.sampled_from(["gated", "residual", "paper"]),
+    modes=st.integers(1, 40),
+    length=st.integers(2, 12),
+    height=st.integers(2, 9),
+    margins=st.tuples(st.integers(0, 1), st.integers(0, 1)) | st.just((7, 11)),
+)
+def test_a_line_matches_however_it_is_folded(
+    make_network, miss, block, modes, length, height, margins
+):
+    size = length * height - sum(margins)
+    assume(size > 0)
+    plain = make_network(block, 20, (modes,), outputs=2, padding=[[m / size for m in margins]])
+    fused, x = VectorNetwork(plain, machine()), torch.randn(3, size, 3)
+    program._workspace(2**23).view(torch.float32).fill_(torch.nan)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(network, "row_length", lambda *_: length)
+        assert miss(fused(x), plain, x) < 1e-5
+
+
+@pytest.mark.parametrize(("size", "folded"), [(4096, True), (3000, True), (4099, False)])
+def test_many_modes_on_a_long_line_need_no_large_matrix(make_network, miss, size, folded):
+    plain, x = make_network("gated", 4, (500,)), torch.randn(1, size, 3)
+    fused = VectorNetwork(plain, machine())
+    assert miss(fused(x), plain, x) < 1e-5
+    assert bool(folding.row_length(size, 500)) == bool(fused._programs) == folded
+    assert all(each.nbytes < 500 * size for each in fused._programs.values())
 
 
 @pytest.mark.parametrize("pool", ["torch's", "Python's"])

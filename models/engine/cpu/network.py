@@ -1,19 +1,17 @@
 """A Fourier network as a program for the vector machine."""
 
-import math
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import NamedTuple, cast
 
-import numpy as np
 import torch
 
-from data_gen.signature import Array
 from models.architectures.layers import FourierBlock, FourierNetwork
+from models.architectures.spectral import FFT_MODES
+from models.engine.cpu.folding import FoldedPlanner, row_length
 from models.engine.cpu.kernels import Machine
-from models.engine.cpu.layers import Chain, Programmed, complex_parts, signs_of, transform
-from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Size, Term
-from models.engine.cpu.rows import MirroredRows, is_mirrored
+from models.engine.cpu.layers import Chain, Programmed, signs_of
+from models.engine.cpu.planner import BAND, SEGMENT, Planner
+from models.engine.cpu.program import Matrix, Plan
 from models.engine.fusion import (
     FusedNetwork,
     Margins,
@@ -21,14 +19,8 @@ from models.engine.fusion import (
     layers_of,
     padded,
     round_up,
-    summing,
     taps_of,
 )
-
-SEGMENT = 1024
-"""A longer row is split, so that its temporaries stay in one core's cache."""
-BAND = 4
-"""Stencils use Winograd's F(4, 3) across rows: six products give four rows, in place of twelve."""
 
 
 def _winograd() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -53,18 +45,10 @@ class _Block(NamedTuple):
     mix: Matrix
 
 
-class _Tasks(NamedTuple):
-    """A segment of a row for each task. `cells` is 0 where a task has no such row."""
-
-    row: Array
-    split: Array
-    first: Array
-    cells: Array
-
-
 class VectorNetwork(FusedNetwork, Programmed):
     def __init__(self, network: FourierNetwork, machine: Machine) -> None:
         super().__init__(network)
+        self.plain = network.forward
         self.machine, lanes = machine, machine.shape.lanes
         self.channels = self.blocks[0].spectral.weight.shape[-1]
         self.width = round_up(self.channels, lanes)
@@ -75,11 +59,29 @@ class VectorNetwork(FusedNetwork, Programmed):
         self.spread, self.gather = (Matrix.of(m.float().contiguous()) for m in (inputs, outputs))
         self.packed = [self._pack(block) for block in self.blocks]
 
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if len(self.modes) == 1 and self.modes[0] > FFT_MODES:
+            size = x.shape[1] + sum(map(sum, self.margins(x.shape[1:2])))
+            # Such as a prime: its matrices would be huge, and slower than the plain FFT.
+            if size > SEGMENT and (kept := self._foldable(size)) and not row_length(size, kept):
+                return self.plain(x)
+        return super().forward(x)
+
     def run(self, x: torch.Tensor, margins: Margins) -> torch.Tensor:
         return self.execute(x, x.new_empty(*x.shape[:-1], self.out_channels), detail=margins)
 
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
-        return _Planner(self, shape).build(cast(Margins, detail))
+        kept = self._foldable(shape[1])
+        if length := kept and row_length(shape[1], kept):
+            return FoldedPlanner(self, shape, kept, length).build(cast(Margins, detail))
+        return Planner(self, shape, self.modes).build(cast(Margins, detail))
+
+    def _foldable(self, size: int) -> int:
+        """The modes that every block keeps of a periodic line, if none has a stencil; else 0."""
+        if len(self.modes) > 1 or any(block.periodic for block in self.packed):
+            return 0
+        kept = {block.spectral.lowest_modes(size) for block in self.blocks}
+        return kept.pop() if len(kept) == 1 else 0
 
     def _pack(self, block: FourierBlock) -> _Block:
         periodic, width = getattr(block.local, "periodic", ()), self.width
@@ -97,233 +99,3 @@ class VectorNetwork(FusedNetwork, Programmed):
             Chain(layers_of(block.mlp), self.machine.shape.lanes) if block.mlp else None,
             Matrix.of(mix),
         )
-
-
-class _Planner:
-    """Lays out one shape. With stencils, each stored row has a halo cell at either end."""
-
-    def __init__(self, network: VectorNetwork, shape: tuple[int, ...]) -> None:
-        self.network, self.plan = network, Plan()
-        self.samples, self.grid, self.inputs = shape[0], shape[1:-1], shape[-1]
-        self.size, self.rows = self.grid[-1], math.prod(shape[:-2])
-        self.splits = -(-self.size // SEGMENT)
-        self.segment = -(-self.size // self.splits)
-        self.width, self.waves = network.width, 2 * network.modes[-1]
-        self.halo = int(any(block.periodic for block in network.packed))
-        self.pitch = self.size + 2 * self.halo
-        plan, width = self.plan, self.width
-        # A pointwise block may overwrite its input; a stencil's neighbours still need theirs.
-        self.fields = [plan.shared(self.rows * self.pitch, width) for _ in range(1 + self.halo)]
-        kept = (np.maximum(self.grid[:-1], network.modes[:-1]).prod().item(), self.waves)
-        spectrum = int(self.samples * self.splits * math.prod(kept))
-        self.spectra = [plan.shared(spectrum, width) for _ in range(3)]
-        chains = [network.lift, network.projection, *(b.mlp for b in network.packed if b.mlp)]
-        self.spare = plan.scratch(self.segment, max(chain.widest for chain in chains))
-        self.inner, self.last = (plan.scratch(self.segment, width) for _ in range(2))
-        self.mixed = plan.scratch(2 * self.samples, 2 * width)
-        lines = (3 * (BAND + 2) if len(self.grid) == 3 else BAND + 2, BAND + 2, BAND)
-        self.lines = [plan.scratch(n * self.halo, (self.segment + 2) * width) for n in lines]
-        # The mirror needs a whole row in every task, which a segment or a band may not have.
-        whole = self.splits == 1 and not any(len(block.periodic) > 1 for block in network.packed)
-        self.mirrored = MirroredRows(plan, self.size, network.signs) if whole else None
-
-    def build(self, margins: Margins) -> Plan:
-        tasks = self._tasks(np.arange(self.rows))
-        self.plan.phases.append(
-            (len(tasks.row), self._lift(tasks, margins) + self._onward(0, tasks))
-        )
-        for index, block in enumerate(self.network.packed):
-            spectrum = self._across_rows(index)
-            if len(block.periodic) > 1:
-                self._bands(index, spectrum)
-                continue
-            x = self._field(index, tasks).at(-len(block.periodic))
-            depth = 3 * self.width if block.periodic else self.network.channels
-            products = self._block(index, tasks, spectrum, [(x, block.local, depth)])
-            self.plan.phases.append((len(tasks.row), products))
-        return self.plan
-
-    def _tasks(self, rows: Array) -> _Tasks:
-        split = np.tile(np.arange(self.splits), len(rows))
-        first = split * self.segment
-        return _Tasks(
-            rows.repeat(self.splits), split, first, np.minimum(self.segment, self.size - first)
-        )
-
-    def _field(self, index: int, tasks: _Tasks) -> Matrix:
-        """Where block `index` finds these segments; past the last block, a temporary."""
-        if index == len(self.network.packed):
-            return self.last
-        return self.fields[index % len(self.fields)].at(
-            tasks.row * self.pitch + tasks.first + self.halo
-        )
-
-    def _lift(self, tasks: _Tasks, margins: Margins) -> list[Product]:
-        x = Matrix(INPUT, 0, self.inputs).at(tasks.row * self.size + tasks.first)
-        out = self._field(0, tasks)
-        products = self.network.lift.products(x, out, tasks.cells, self.spare)
-        if margins:
-            _, *place = np.unravel_index(tasks.row, (self.samples, *self.grid[:-1]))
-            before, after = np.full_like(tasks.row, margins[-1][0]), self.size - margins[-1][1]
-            for index, size, (low, high) in zip(place, self.grid, margins, strict=False):
-                before[(index < low) | (index >= size - high)] = self.size
-            before, after = (
-                np.clip(edge - tasks.first, 0, tasks.cells) for edge in (before, after)
-            )
-            products += [
-                Product(out, before, self.width),
-                Product(out.at(after), tasks.cells - after, self.width),
-            ]
-        return products
-
-    def _block(
-        self,
-        index: int,
-        tasks: _Tasks,
-        spectrum: Matrix,
-        terms: list[Term],
-        local: Matrix | None = None,
-    ) -> list[Product]:
-        """A block's chain. Its local part comes as `terms`, or ready made as `local`."""
-        network, width, cells = self.network, self.width, tasks.cells
-        block, _, _, bias, gate, mlp, _ = network.packed[index]
-        inverse = network.matrices(index, self.grid)[-1][1]
-        spectrum = spectrum.strided(width).at(tasks.row * self.waves)
-        skip = (local, network.signs) if local else None
-        x, out = self._field(index, tasks), self._field(index + 1, tasks)
-        inner, outer = ("gelu" * on for on in (block.inner_activation, block.outer_activation))
-        first = Product(self.inner, cells, width, terms, bias, skip, inner)
-        if self.mirrored and is_mirrored(inverse.T):
-            products = self.mirrored.inverse(inverse, spectrum, first)
-        else:
-            term = (self.plan.constant(inverse).at(tasks.first), spectrum, self.waves)
-            products = [replace(first, terms=[*terms, term])]
-        if mlp:
-            last = {"skip": (x, gate), "activation": outer}
-            products += mlp.products(self.inner, out, cells, self.spare, **last)
-        else:
-            products.append(Product(out, cells, width, start=self.inner, activation=outer))
-        return products + self._onward(index + 1, tasks)
-
-    def _onward(self, index: int, tasks: _Tasks) -> list[Product]:
-        """For a fresh segment: block `index`'s transform and halo, or else the projection."""
-        network, x, present = self.network, self._field(index, tasks), tasks.cells > 0
-        if index == len(network.packed):
-            columns = network.out_channels
-            out = Matrix(OUTPUT, 0, columns).at(tasks.row * self.size + tasks.first)
-            return network.projection.products(x, out, tasks.cells, self.spare, columns=columns)
-        forward = network.matrices(index, self.grid)[-1][0]
-        out = self.spectra[0].at((tasks.row * self.splits + tasks.split) * self.waves)
-        if self.mirrored and is_mirrored(forward):
-            products = self.mirrored.forward(forward, x, out)
-        else:
-            term = (self.plan.constant(forward).at(0, tasks.first), x, tasks.cells)
-            products = [Product(out, self.waves * present, self.width, [term])]
-        if periodic := network.packed[index].periodic:
-            ends = [(0, x, self.size), (self.splits - 1, x.at(tasks.cells - 1), -self.size)]
-            for split, cell, distance in ends:
-                rows, source = (
-                    1 * (present & (tasks.split == split)),
-                    cell if periodic[-1] else None,
-                )
-                products.append(Product(cell.at(distance), rows, self.width, start=source))
-        return products
-
-    def _bands(self, index: int, spectrum: Matrix) -> None:
-        """A stencil block over two or three axes, `BAND` rows to a task."""
-        network, width, height = self.network, self.width, self.grid[-2]
-        tops = np.arange(self.rows)
-        tasks = self._tasks(tops[tops % height % BAND == 0])
-        body = np.minimum(BAND, height - tasks.row % height)
-        spread, multiplied, gathered = self.lines
-        slabs = (-1, 0, 1) if len(self.grid) == 3 else (0,)
-        products = [
-            Product(
-                spread.at(slot * (BAND + 2)),
-                BAND + 2,
-                (tasks.cells + 2) * width,
-                self._band_terms(index, tasks, body, shift),
-            )
-            for slot, shift in enumerate(slabs)
-        ]
-        for point in range(BAND + 2):
-            terms: list[Term] = [
-                (
-                    spread.at(slot * (BAND + 2) + point).strided(width),
-                    network.packed[index].local.at((point * len(slabs) + slot) * 3 * width),
-                    3 * width,
-                )
-                for slot in range(len(slabs))
-            ]
-            products.append(Product(multiplied.at(point).strided(width), tasks.cells, width, terms))
-        products.append(
-            Product(gathered, BAND, tasks.cells * width, [(network.gather, multiplied, BAND + 2)])
-        )
-        for line in range(BAND):
-            row = tasks._replace(row=tasks.row + line, cells=tasks.cells * (line < body))
-            products += self._block(index, row, spectrum, [], gathered.at(line).strided(width))
-        self.plan.phases.append((len(tasks.row), products))
-
-    def _band_terms(self, index: int, tasks: _Tasks, body: Array, shift: int) -> list[Term]:
-        """The row above a band, its own rows and the row below, in the slab `shift` away."""
-        *wraps_slabs, wraps, _ = self.network.packed[index].periodic
-        height, top = self.grid[-2], tasks.row % self.grid[-2]
-        origin, exists = tasks.row - top, np.ones(len(top), bool)
-        if shift:
-            slab = tasks.row // height % self.grid[0]
-            origin = origin + ((slab + shift) % self.grid[0] - slab) * height
-            exists = wraps_slabs[0] | ((slab + shift >= 0) & (slab + shift < self.grid[0]))
-        terms: list[Term] = []
-        parts: list[tuple[Size, Array, Size]] = [
-            (0, top - 1, 1),
-            (1, top, body),
-            (1 + body, top + body, 1),
-        ]
-        for column, line, depth in parts:
-            inside = exists & (wraps | ((line >= 0) & (line < height)))
-            rows = self._field(index, tasks._replace(row=origin + line % height)).at(-1)
-            rows = rows.strided(self.pitch * self.width)
-            terms.append((self.network.spread.at(0, column), rows, depth * inside))
-        return terms
-
-    def _across_rows(self, index: int) -> Matrix:
-        """From the rows' spectra to those that block `index` adds; see `SpectralConv`."""
-        network, modes, splits = self.network, self.network.modes, self.splits
-        outer = network.matrices(index, self.grid)[:-1]
-        places = iter(self.spectra[1:] * 3)
-        x = self.spectra[0]
-
-        def along(axis: int, matrix: torch.Tensor, x: Matrix) -> Matrix:
-            columns, y = self.width * math.prod(modes[axis + 1 :]), next(places)
-            groups = self.samples * math.prod(self.grid[: max(0, axis)])
-            shape = (matrix.shape[0], matrix.shape[1])
-            transform(
-                self.plan,
-                self.plan.constant(matrix),
-                shape,
-                x.strided(columns),
-                y.strided(columns),
-                groups,
-            )
-            return y
-
-        if not outer and splits > 1:
-            x = along(-1, summing(torch.eye(2), splits).contiguous(), x)
-        for axis in reversed(range(len(outer))):
-            x, splits = along(axis, summing(outer[axis][0], splits).contiguous(), x), 1
-        x = self._mix(index, x, next(places))
-        for axis, (_, inverse) in enumerate(outer):
-            x = along(axis, inverse, x)
-        return x
-
-    def _mix(self, index: int, x: Matrix, y: Matrix) -> Matrix:
-        network, width = self.network, self.width
-        mode = np.arange(math.prod(network.modes))
-        half, weight = len(mode) * width, network.packed[index].mix.at(mode * network.channels)
-        term = (x.strided(half).at(0, mode * width), weight, network.channels)
-        out = y.strided(2 * half).at(0, mode * width)
-        products = complex_parts(self.mixed, out, out.at(0, half), self.samples, network.signs)
-        self.plan.phases.append(
-            (len(mode), [Product(self.mixed, 2 * self.samples, 2 * width, [term]), *products])
-        )
-        return y
