@@ -23,8 +23,6 @@ from data_gen.signature import Arrays
 from data_gen.validation import Batch
 from models.predictor import Prediction
 
-PASS_SECONDS = 0.05
-"""Batches are merged or split to take about this long, so that no request holds up the others."""
 PASS_CELLS = 2**24
 MERGE_CELLS = 2**21
 """This fills a GPU. Merging more would only add a copy, and stop transfers overlapping passes."""
@@ -138,7 +136,7 @@ class Batcher:
         while queues and not shares:
             key = next(iter(queues))
             (model, extent), queue = key, queues.pop(key)
-            fitting = min(PASS_CELLS / extent.cells, PASS_SECONDS / model.pace.seconds(extent))
+            fitting = min(PASS_CELLS / extent.cells, model.pace.samples_in_pass(extent))
             room, merging = max(1, int(fitting)), MERGE_CELLS // extent.cells
             # A request is split only if it is too long for a pass of its own.
             while queue and not (shares and queue[0].count - queue[0].taken > min(room, merging)):

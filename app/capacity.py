@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -118,11 +119,22 @@ class MemoryBudget:
             self.used -= self._held.pop(holder)
 
 
+def on_passing_thread(work: Callable[[], T]) -> T:
+    """OpenMP keeps a team for each thread that has used torch, until that thread ends.
+
+    While there is a second team, even an idle one, the engine's stops spinning between operations,
+    and a model of many small ones takes twice as long.
+    """
+    with ThreadPoolExecutor(1, threading.current_thread().name) as thread:
+        return thread.submit(work).result()
+
+
 class Pool:
     """Threads for one kind of slow work, and a cap on the requests that may wait for them."""
 
-    def __init__(self, name: str, threads: int, places: int) -> None:
+    def __init__(self, name: str, threads: int, places: int, uses_torch: bool = True) -> None:
         self.name = name
+        self.uses_torch = uses_torch
         self.places = places
         self.taken = 0
         self._threads = ThreadPoolExecutor(threads, name)
@@ -142,7 +154,9 @@ class Pool:
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Cancelling this drops work that has not begun."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+        work = partial(function, *arguments)
+        work = partial(on_passing_thread, work) if self.uses_torch else work
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

@@ -46,7 +46,7 @@ class Catalogue:
 
     def load(self, name: str, folder: Path) -> Served:
         """Load and warm a bundle, without offering it or pausing the engine."""
-        # torch keeps a team of threads for each thread that has used it, so these do not stay.
+        # These threads must not stay; see `on_passing_thread`.
         with ThreadPoolExecutor(len(self.devices), "load") as pool:
             bundle = pool.submit(Bundle.load, folder).result()
             known = self.models.get(name)

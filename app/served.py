@@ -12,6 +12,11 @@ from models.bundle import Bundle
 from models.predictor import Predictor
 from models.surrogate import Surrogate
 
+PASS_SECONDS = 0.05
+"""Batches are merged or split to take about this long, so that no request holds up the others."""
+SHARED_PASS_RATIO, SHARED_PASS_SECONDS = 4, 0.5
+"""Where a pass's cost is mostly fixed, it may last this many times one sample's, up to this."""
+
 
 class Prepared(NamedTuple):
     """A warm predictor, an input that it has answered, and the seconds that this took."""
@@ -36,14 +41,21 @@ class Prepared(NamedTuple):
 class Pace:
     """The engine's seconds for one sample, learned for each shape as it comes."""
 
-    def __init__(self, probed: Extent, seconds: float) -> None:
+    def __init__(self, probed: Extent, seconds: float, fixed_cost: bool = False) -> None:
         self._probed = probed
         self._seconds = seconds
+        self._fixed_cost = fixed_cost
         self._learned: dict[Extent, float] = {}
 
     def seconds(self, extent: Extent) -> float:
-        if learned := self._learned.get(extent):
-            return learned
+        return self._learned.get(extent) or self._alone(extent)
+
+    def samples_in_pass(self, extent: Extent) -> float:
+        # A sample that filled a pass by itself would never show how little a second one adds.
+        shared = min(SHARED_PASS_RATIO * self._alone(extent), SHARED_PASS_SECONDS)
+        return max(PASS_SECONDS, shared * self._fixed_cost) / self.seconds(extent)
+
+    def _alone(self, extent: Extent) -> float:
         # A network may work on a grid of its own, so a smaller sample need not be a cheaper one.
         growth = max(1, extent.steps, extent.cells / self._probed.cells)
         return self._seconds * growth
@@ -66,7 +78,8 @@ class Served:
         self.bundle = self.predictor.bundle
         self.signature = self.predictor.signature
         self.version = self.bundle.version
-        self.pace = Pace(measure(self.signature, self.probe), seconds)
+        fixed_cost = not self.predictor.engine.capturable
+        self.pace = Pace(measure(self.signature, self.probe), seconds, fixed_cost)
         self.retired = False
         self._plain: Surrogate | None = None
 

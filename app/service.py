@@ -47,7 +47,7 @@ class Service:
         self.streams = Pool("streams", 16, places=64)
         self.uploads = Pool("uploads", 2, places=32)
         self.examples = Pool("examples", 2, places=256)
-        self.codecs = Pool("codecs", 2, places=0)
+        self.codecs = Pool("codecs", 2, places=0, uses_torch=False)
         metrics.queue_requests.set_function(lambda: self.batcher.waiting)
         metrics.queue_seconds.set_function(lambda: self.batcher.backlog)
         metrics.queue_bytes.set_function(lambda: self.memory.used)

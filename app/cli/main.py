@@ -10,6 +10,12 @@ import typer
 from app.cli import commands
 from data_gen.errors import FieldcastError
 
+WAITING = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1", "OMP_WAIT_POLICY": "ACTIVE"}
+"""How torch's idle threads wait, in GNU's OpenMP and in LLVM's. A long spin on a shared core slows
+everything severalfold. So does sleeping at once, as GNU's does under any other policy while two
+threads use torch.
+"""
+
 cli = typer.Typer(
     help="Fast PDE surrogates with calibrated error bounds.",
     no_args_is_help=True,
@@ -24,10 +30,9 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
-    # torch's idle threads otherwise spin for milliseconds. On a core shared with each other, or
-    # with other work, that slows everything severalfold. It is read as torch loads.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # These are read as torch loads.
+    if not WAITING.keys() & os.environ.keys():
+        os.environ.update(WAITING)
     try:
         cli()
     except FieldcastError as error:

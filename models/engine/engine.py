@@ -41,8 +41,9 @@ class Engine:
         self._transfers = Transfers(self.device) if on_gpu else None
         self._fast = accelerate(self.surrogate, self.device, precision)
         self.precision = precision_of(self._fast, precision)
-        self._capturable = capturable(self._fast)
-        if self._graphs and not self._capturable:
+        self.capturable = capturable(self._fast)
+        """False where the host steers each step, as for a solver. A call's cost is mostly fixed."""
+        if self._graphs and not self.capturable:
             graph_parts(self._fast, self._graphs)
         self._step = pieces.by_points(self._fast.step, signature, pieces.POINTS[self.device.type])
         # The surrogate's own rollout then replays one graph per frame, and stays on the device.
@@ -61,14 +62,16 @@ class Engine:
         tensors = to_tensors(inputs)
         total, size = pieces.count(tensors), self._piece_size(tensors)
         function = functools.partial(self._forward, steps=steps, then=then)
+        # Smaller pieces let a GPU's copies overlap even within one full batch. With no graph,
+        # though, each piece pays again for launching every kernel.
+        small = max(1, size // 4) if self.capturable else size
         with torch.inference_mode():
             if self._transfers is None:
                 outputs = pieces.join(map(function, pieces.split(tensors, size)), total)
-            elif total <= max(1, size // 4):
+            elif total <= small:
                 outputs = self._transfers.once(function, tensors)
             else:
-                # Smaller pieces let the copies overlap even within one full batch.
-                parts = pieces.split(tensors, max(1, size // 4 if total <= 2 * size else size))
+                parts = pieces.split(tensors, small if total <= 2 * size else size)
                 outputs = pieces.join(self._transfers.overlapped(function, parts), total)
         return {name: value.contiguous().numpy() for name, value in outputs.items()}
 
@@ -81,7 +84,7 @@ class Engine:
     def step(self, inputs: Tensors) -> Tensors:
         """`surrogate.step` through the fast kernels, on one piece."""
         with torch.inference_mode():
-            return self._call(self._step, inputs, self._capturable)
+            return self._call(self._step, inputs, self.capturable)
 
     def graphed(self, function: Function) -> Function:
         """Split, and on a GPU replay, a function like `predict`'s `then`. It may call `step`."""
@@ -105,7 +108,7 @@ class Engine:
     def _forward(self, inputs: Tensors, steps: int | None, then: Function | None = None) -> Tensors:
         if not self._rolls_out:
             function = self._step_then(then) if then else self._step
-            return self._call(function, inputs, self._capturable)
+            return self._call(function, inputs, self.capturable)
         inputs = {name: x.to(self.device, non_blocking=True) for name, x in inputs.items()}
         outputs = self._fast(inputs, steps)
         return outputs | self._call(then, inputs | outputs) if then else outputs

@@ -1,5 +1,6 @@
 import copy
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -149,6 +150,26 @@ def test_modules_are_swapped_for_their_inference_form(make_fno, device):
     engine = Engine(surrogate, device)
     assert_matches(engine.predict(inputs), expected)
     assert isinstance(engine.surrogate.network, Doubling)
+
+
+@pytest.mark.parametrize(("capturable", "expected"), [(True, [2] * 4), (False, [8])])
+def test_a_full_batch_is_cut_for_transfers_only_if_graphs_make_that_cheap(
+    make_fno, small_pieces, capturable, expected
+):
+    sizes = []
+
+    def once(function, inputs):
+        sizes.append(pieces.count(inputs))
+        return function(inputs)
+
+    surrogate, inputs = make_fno(), fields(8, 12, 10)
+    surrogate.capturable = capturable
+    engine = Engine(surrogate, "cpu")
+    engine._transfers = SimpleNamespace(
+        once=once, overlapped=lambda function, parts: (once(function, part) for part in parts)
+    )
+    assert_matches(engine.predict(inputs), exact(surrogate, inputs))
+    assert sizes == expected
 
 
 @pytest.mark.cuda

@@ -1,5 +1,7 @@
 """The engine is held still by the tests, so that what waits behind it does not depend on timing."""
 
+import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -8,8 +10,8 @@ import pytest
 import torch
 
 from app import batching
-from app.capacity import Extent
-from app.served import Pace
+from app.capacity import Extent, Pool
+from app.served import PASS_SECONDS, Pace
 
 
 @pytest.fixture
@@ -111,7 +113,7 @@ def test_a_long_batch_is_spread_over_every_device_and_put_back_in_order(start, c
     u0 = np.stack([api.example("wave", seed)["u0"] for seed in range(12)])
     expected = [api.ask("wave", {"u0": one}).json()["outputs"]["u"] for one in u0]
     holds = [held(predictor(api, index), "estimate") for index in range(2)]
-    api.assume_seconds_per_sample(batching.PASS_SECONDS / 3)
+    api.assume_seconds_per_sample(PASS_SECONDS / 3)
     answer = clients.submit(api.ask, "wave", {"u0": u0})
     assert all(hold.entered.wait(30) for hold in holds)
     for hold in reversed(holds):
@@ -122,7 +124,7 @@ def test_a_long_batch_is_spread_over_every_device_and_put_back_in_order(start, c
 def test_a_short_request_does_not_wait_for_the_end_of_a_long_one(start, clients, held):
     api = start()
     u0, hold = api.example("wave")["u0"], held(predictor(api), "estimate")
-    api.assume_seconds_per_sample(batching.PASS_SECONDS / 4.5)
+    api.assume_seconds_per_sample(PASS_SECONDS / 4.5)
     long = clients.submit(api.ask, "wave", {"u0": [u0] * 16})
     assert hold.entered.wait(30)
     short = clients.submit(api.ask, "wave", {"u0": u0})
@@ -139,6 +141,24 @@ def test_a_coarse_grid_is_not_assumed_cheap_until_it_has_been_timed():
     pace.observe(coarse, 0.02)
     pace.observe(trained, 50)
     assert (pace.seconds(coarse), pace.seconds(trained)) == (0.02, 1.5)
+
+
+@pytest.mark.parametrize(("fixed_cost", "least", "most"), [(False, 1, 1), (True, 200, 256)])
+def test_passes_grow_until_they_repay_a_fixed_cost(fixed_cost, least, most):
+    step, rollout = (Extent(((64,),), n, 64 + 64 * n, 64 * n, 64) for n in (1, 10))
+    pace = Pace(step, 0.008, fixed_cost)
+    for _ in range(20):
+        count = max(1, int(pace.samples_in_pass(rollout)))
+        pace.observe(rollout, (0.08 + 0.001 * count) / count)
+    assert least <= count <= most
+
+
+def test_slow_work_leaves_no_thread_that_has_used_torch():
+    pool = Pool("solver", 1, places=1)
+    assert not asyncio.run(pool.run(threading.current_thread)).is_alive()
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(pool.run(divmod, 1, 0))
+    pool.close()
 
 
 def test_a_slow_solver_does_not_hold_up_the_surrogate(start, clients, held):
