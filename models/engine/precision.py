@@ -1,10 +1,13 @@
 """Finds how low a model's precision may go on a GPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from data_gen.dataset import Dataset
 from data_gen.tensors import pick_device
+from models.bundle import Bundle
 from models.engine.engine import Engine
 from models.metrics import relative_errors
 from models.surrogate import Surrogate
@@ -15,15 +18,20 @@ ALLOWED_RISE = 0.02
 def lowest_safe_precision(
     surrogate: Surrogate, dataset: Dataset, device: str | torch.device = "auto"
 ) -> str:
-    """float16 if it raises the mean error on these held-out samples by under 2%, else float32.
-
-    Only a GPU can measure that, so elsewhere the answer is float32.
-    """
-    if pick_device(device).type != "cuda" or not len(dataset):
-        return "float32"
+    """float16 if it raises the mean error on these held-out samples by under 2%, else float32."""
     halved = Engine(surrogate, device, "float16")
+    if halved.precision == "float32" or not len(dataset):
+        return "float32"
     limit = (1 + ALLOWED_RISE) * mean_error(Engine(surrogate, device), dataset)
     return halved.precision if mean_error(halved, dataset) < limit else "float32"
+
+
+def with_safe_precision(bundle: Bundle, dataset: Dataset, device: str | torch.device) -> Bundle:
+    """A CPU cannot measure it, and so keeps what a GPU once found."""
+    if pick_device(device).type != "cuda":
+        return bundle
+    precision = lowest_safe_precision(bundle.surrogate, dataset, device)
+    return replace(bundle, manifest=bundle.manifest.replace(precision=precision))
 
 
 def mean_error(engine: Engine, dataset: Dataset) -> float:

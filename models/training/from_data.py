@@ -16,7 +16,7 @@ from data_gen.equations.base import Equation
 from data_gen.errors import TrainingError
 from models.architectures.base import Architecture
 from models.bundle import Bundle, check_replaceable
-from models.engine.precision import lowest_safe_precision
+from models.engine.precision import with_safe_precision
 from models.recipes.base import Split, as_dataset, solved
 from models.training.fit import Plan, fit
 from models.training.stage import Task
@@ -100,8 +100,7 @@ def finish(
 ) -> Bundle:
     """Choose the precision, then calibrate the error bound at that precision."""
     if task.validation is not None:
-        precision = lowest_safe_precision(bundle.surrogate, task.validation, task.device)
-        bundle.manifest = bundle.manifest.replace(precision=precision)
+        bundle = with_safe_precision(bundle, task.validation, task.device)
     return calibrate(bundle, held_out, task.device, task.training, other_grids)
 
 

@@ -14,6 +14,7 @@ from data_gen.validation import Batch, check_batch
 from models.architectures.fno import FNO
 from models.architectures.hyper_lr_pinn import HyperLRPINN
 from models.bundle import Bundle
+from models.engine import precision
 from models.metrics import relative_errors
 from models.predictor import Policy, Predictor
 from models.training.fit import Plan, fit
@@ -73,6 +74,17 @@ def test_calibrate_refuses_training_data_and_another_models_folder(burgers, cali
         run("calibrate", burgers / "model", burgers / "seen.npz")
     with pytest.raises(InputError, match="another model"):
         run("calibrate", burgers / "model", burgers / "fresh.npz", "-o", burgers / "bounded")
+
+
+def test_calibrate_takes_the_precision_that_a_gpu_measures_and_a_cpu_keeps_it(burgers, monkeypatch):
+    arguments = burgers / "fresh.npz", "--device", "cpu"
+    with monkeypatch.context() as patch:
+        patch.setattr(precision, "pick_device", lambda _: torch.device("cuda"))
+        patch.setattr(precision, "lowest_safe_precision", lambda *_: "float16")
+        run("calibrate", burgers / "model", *arguments, "-o", burgers / "halved")
+    assert Bundle.load(burgers / "halved").manifest.precision == "float16"
+    run("calibrate", burgers / "halved", *arguments)
+    assert Bundle.load(burgers / "halved").manifest.precision == "float16"
 
 
 def test_a_damaged_calibration_is_an_error(burgers, calibrated):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.data_options import with_layout
+from app.cli.loading import lasting_imports
 from app.cli.options import Device, Model
 
 if TYPE_CHECKING:
@@ -28,16 +29,18 @@ def command(
 ) -> None:
     """Give a model an error bound and a default tolerance.
 
-    They replace any that it has.
+    They replace any that it has. On a GPU this also finds whether float16 keeps its accuracy.
     """
     from contextlib import ExitStack
 
-    from app.cli.progress import progress_bar
-    from data_gen.errors import InputError
-    from models.batch_prediction import bundle_data
-    from models.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
-    from models.card import calibration_summary
-    from models.trust.calibration import calibrate, check_unseen
+    with lasting_imports():
+        from app.cli.progress import progress_bar
+        from data_gen.errors import InputError
+        from models.batch_prediction import bundle_data
+        from models.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
+        from models.card import calibration_summary
+        from models.engine.precision import with_safe_precision
+        from models.trust.calibration import calibrate, check_unseen
 
     source = find_bundle(model)
     if output is None and source != Path(model) and source.parent == SHIPPED:
@@ -48,6 +51,7 @@ def command(
     with ExitStack() as files, progress_bar("calibrating") as report:
         first, *others = (files.enter_context(bundle_data(bundle, path, layout)) for path in data)
         check_unseen(bundle, first)
+        bundle = with_safe_precision(bundle, first, device)
         bundle = calibrate(bundle, first, device, other_grids=others, report=report)
     bundle.save(output or source)
     typer.echo(calibration_summary(bundle))
