@@ -7,9 +7,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.fft
-import scipy.sparse
-import scipy.sparse.linalg
+import scipy
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -82,7 +80,7 @@ def conjugate_gradients(a: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         direction = torch.addcmul(smoothed, turn, direction)
 
 
-def sparse_matrix(a: Tensor) -> scipy.sparse.csc_array:
+def sparse_matrix(a: Tensor) -> "scipy.sparse.csc_array":
     """The scheme's matrix for one coefficient, [x, y]."""
     across_x, across_y = (face[0].cpu().numpy() for face in face_coefficients(a[None].double()))
     rows, columns = a.shape[0] - 2, a.shape[1] - 2

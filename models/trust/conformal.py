@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from data_gen.signature import Array
 
@@ -40,7 +40,7 @@ def split(count: int, taught: bool = False) -> Parts:
 def rank(count: int) -> int | None:
     """Which of `count` sorted scores, from 1, covers enough with `CONFIDENCE`, if any does."""
     # The k-th score covers enough unless k or more scores fell under the true quantile.
-    sure = special.bdtr(np.arange(count), count, COVERAGE) >= CONFIDENCE
+    sure = scipy.special.bdtr(np.arange(count), count, COVERAGE) >= CONFIDENCE
     return int(sure.argmax()) + 1 if sure.any() else None
 
 
@@ -54,7 +54,7 @@ def upper_level(scores: Array) -> Array:
     # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
     freedom = count - 1 + PRIOR_SAMPLES
     spread = np.sqrt((count * scores.var(0) + PRIOR_SAMPLES * PRIOR_SPREAD**2) / freedom)
-    reach = special.stdtrit(freedom, 0.98) * math.sqrt(1 + 1 / count)
+    reach = scipy.special.stdtrit(freedom, 0.98) * math.sqrt(1 + 1 / count)
     return np.maximum(scores.max(0), scores.mean(0) + reach * spread)
 
 

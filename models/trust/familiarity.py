@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 import torch
-from scipy.cluster.vq import vq
 
 from data_gen.signature import Array, Arrays
 
@@ -88,7 +88,8 @@ def _regimes(rows: Array, sample: Array, count: int) -> Array:
         leading = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -1]
         labels = leading.argsort().argsort() * regimes // len(rows)
         for _ in range(20):
-            labels = vq(rows, np.array([rows[labels == r].mean(0) for r in np.unique(labels)]))[0]
+            centres = np.array([rows[labels == r].mean(0) for r in np.unique(labels)])
+            labels = scipy.cluster.vq.vq(rows, centres)[0]
         sizes = [len(np.unique(sample[labels == regime])) for regime in range(regimes)]
         if min(sizes) >= SAMPLES_PER_REGIME // 3:
             return labels

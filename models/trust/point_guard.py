@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 
 from data_gen.dataset import Dataset
 from data_gen.signature import Array, Arrays, Axis
@@ -174,7 +174,9 @@ def _misses(engine: Engine, data: Dataset) -> Iterator[tuple[Arrays, Array, Arra
 def _smoothed(total: Array, visits: Array, shape: tuple[int, ...]) -> Array:
     """Mean squares over each cell and its neighbours, which also hold what lies between nodes."""
     window = [3] * len(shape) + [1]
-    total, visits = (ndimage.uniform_filter(x.reshape(*shape, -1), window) for x in (total, visits))
+    total, visits = (
+        scipy.ndimage.uniform_filter(x.reshape(*shape, -1), window) for x in (total, visits)
+    )
     means = np.where(visits > 1e-6, total / np.maximum(visits, 1e-6), 1.0)
     # Nowhere is trusted much more than the average place.
     return np.maximum(means, 0.05).astype(np.float32)

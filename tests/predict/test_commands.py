@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError
+from models.bundle import SHIPPED
 from models.plots import draw_comparison
 from models.result_formats import check_target, deliver
 
@@ -119,6 +121,13 @@ def test_numbers_per_sample_make_a_table_whose_names_stay_text(tmp_path):
     deliver(tmp_path / "result", tmp_path / "out.csv", ["=drag"])
     lines = (tmp_path / "out.csv").read_text().splitlines()
     assert lines == ["'=drag,source,error_bound", "0.1,solver,0.5", "2.0,surrogate,0.25"]
+
+
+def test_inspect_prints_a_models_card(tmp_path):
+    card = json.loads(fieldcast("inspect", "burgers-fno").stdout)
+    assert card["tolerance"] > 0 and card["signature"]["inputs"][0]["name"] == "u0"
+    shutil.copytree(SHIPPED / "burgers-fno", tmp_path / "mine")
+    assert json.loads(fieldcast("inspect", tmp_path / "mine").stdout) == card
 
 
 def test_inspect_shows_what_was_understood_with_a_picture(fields, tmp_path):

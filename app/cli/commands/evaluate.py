@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.data_options import with_layout
+from app.cli.loading import lasting_imports
 from app.cli.options import Device, Model, unused_picture
 
 if TYPE_CHECKING:
@@ -29,12 +30,13 @@ def command(
     device: Device = "auto",
 ) -> None:
     """Measure the surrogate's relative L2 error. The solver never stands in for it here."""
-    from app.cli.progress import progress_bar
-    from models.batch_prediction import bundle_data
-    from models.bundle import Bundle, find_bundle
-    from models.engine import Engine
-    from models.evaluation import draw_errors, evaluate
-    from models.metrics import summarise
+    with lasting_imports():
+        from app.cli.progress import progress_bar
+        from models.batch_prediction import bundle_data
+        from models.bundle import Bundle, find_bundle
+        from models.engine import Engine
+        from models.evaluation import draw_errors, evaluate
+        from models.metrics import summarise
 
     folder = find_bundle(model)
     bundle = Bundle.load(folder)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from app.cli.data_options import parse_grid
+from app.cli.loading import lasting_imports
 from app.cli.options import Model
 
 
@@ -18,9 +19,10 @@ def command(
     steps: Annotated[int | None, typer.Option(help="The frames that a rollout gives.")] = None,
 ) -> None:
     """Write a model for ONNX Runtime or torch. It takes one grid and any batch size."""
-    from models.bundle import Bundle, find_bundle
-    from models.exporting import export
-    from models.exporting.tracing import shape_of
+    with lasting_imports():
+        from models.bundle import Bundle, find_bundle
+        from models.exporting import export
+        from models.exporting.tracing import shape_of
 
     exported = export(Bundle.load(find_bundle(model)), output, parse_grid("--grid", grid), steps)
     signature = exported.signature

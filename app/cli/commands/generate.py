@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from app.cli.loading import lasting_imports
 from app.cli.options import Assignments, Device, parse_assignments
 
 Ray = Annotated[
@@ -24,11 +25,12 @@ def command(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output.")] = False,
 ) -> None:
     """Solve an equation for random inputs. Repeat the command to resume it."""
-    from app.cli.progress import progress_bar
-    from data_gen.cluster import pick_worker_device
-    from data_gen.dataset_writer import Request, write_dataset
-    from data_gen.equations import EQUATIONS
-    from data_gen.plugins import FILES_VARIABLE
+    with lasting_imports():
+        from app.cli.progress import progress_bar
+        from data_gen.cluster import pick_worker_device
+        from data_gen.dataset_writer import Request, write_dataset
+        from data_gen.equations import EQUATIONS
+        from data_gen.plugins import FILES_VARIABLE
 
     chosen = EQUATIONS.find(equation).parse(parse_assignments(assignments))
     request = Request(chosen, seed, samples, pick_worker_device(device, ray), ray)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from app.cli.data_options import parse_grid
+from app.cli.loading import lasting_imports
 from data_gen.errors import BundleError
 
 
@@ -25,9 +26,10 @@ def command(
     ] = False,
 ) -> None:
     """Turn a neuraloperator checkpoint into a bundle. None of its code is run."""
-    from models.bundle import MANIFEST
-    from models.importing.checkpoint import read_checkpoint
-    from models.importing.convert import convert
+    with lasting_imports():
+        from models.bundle import MANIFEST
+        from models.importing.checkpoint import read_checkpoint
+        from models.importing.convert import convert
 
     if (output / MANIFEST).exists() and not overwrite:
         raise BundleError(f"{output} holds a bundle. Choose another folder, or pass --overwrite.")

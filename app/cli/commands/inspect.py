@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.data_options import with_layout
+from app.cli.loading import lasting_imports
 from app.cli.options import unused_picture
 from data_gen.errors import FormatError, InputError
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 @with_layout
 def command(
-    file: Annotated[Path, typer.Argument(help="A data file.")],
+    file: Annotated[Path, typer.Argument(help="A data file, or a model.")],
     layout: "Layout",
     model: Annotated[
         str | None, typer.Option(help="Show the inputs that this model would find in the file.")
@@ -27,11 +28,19 @@ def command(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show how a data file is understood. Checks every value and draws one sample."""
-    from data_gen.formats import Unnamed, open_dataset
-    from models.batch_prediction import bundle_data
-    from models.bundle import Bundle, find_bundle
+    """Show how a data file is understood. Checks every value and draws one sample.
 
+    For a shipped model's name or a bundle folder, print the model card.
+    """
+    with lasting_imports():
+        from data_gen.formats import Unnamed, open_dataset
+        from models.batch_prediction import bundle_data
+        from models.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders, find_bundle
+        from models.card import model_card
+
+    if (file / MANIFEST).is_file() or (str(file) in bundle_folders(SHIPPED) and not file.exists()):
+        typer.echo(json.dumps(model_card(Bundle.load(find_bundle(file))), indent=1))
+        return
     picture = picture or unused_picture(file.stem)
     if model:
         data = bundle_data(Bundle.load(find_bundle(model)), file, layout, with_outputs=False)

@@ -7,6 +7,7 @@ import typer
 
 from app.cli.commands.generate import Ray
 from app.cli.data_options import with_layout
+from app.cli.loading import lasting_imports
 from app.cli.options import Device, Model
 from data_gen.errors import FieldcastError, FormatError, InputError
 
@@ -42,12 +43,13 @@ def command(
     ] = False,
 ) -> None:
     """Predict every sample of a file, in constant memory. Repeat the command to resume it."""
-    from app.cli.progress import progress_bar
-    from data_gen.cluster import pick_worker_device
-    from models.batch_prediction import OnCluster, Predict, bundle_data, discard, predict_file
-    from models.bundle import Bundle, find_bundle
-    from models.predictor import Policy, Predictor
-    from models.result_formats import check_target, deliver
+    with lasting_imports():
+        from app.cli.progress import progress_bar
+        from data_gen.cluster import pick_worker_device
+        from models.batch_prediction import OnCluster, Predict, bundle_data, discard, predict_file
+        from models.bundle import Bundle, find_bundle
+        from models.predictor import Policy, Predictor
+        from models.result_formats import check_target, deliver
 
     bundle, policy = Bundle.load(find_bundle(model)), Policy(tolerance, fallback.value)
     ranks = {variable.name: len(variable.axes) for variable in bundle.signature.outputs}

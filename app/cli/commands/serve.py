@@ -1,8 +1,9 @@
-import gc
 from pathlib import Path
 from typing import Annotated
 
 from typer import Context, Option
+
+from app.cli.loading import lasting_imports
 
 # Every option defaults to None, so that its variable and its default live in `app.settings` alone.
 Text = str | None
@@ -40,11 +41,7 @@ def command(
 
     settings = ServerSettings.parse({k: v for k, v in context.params.items() if v is not None})
 
-    # What is imported stays for good. Searching it for garbage would slow the start, and later
-    # pause requests.
-    gc.disable()
-    from app.server import serve
+    with lasting_imports():
+        from app.server import serve
 
-    gc.freeze()
-    gc.enable()
     serve(settings)
