@@ -2,6 +2,7 @@
 
 import copy
 import time
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from app.capacity import MAX_SHAPES, Extent, measure
 from data_gen.validation import Batch, check_batch
 from models.bundle import Bundle
+from models.engine.replacement import linearise
 from models.predictor import Predictor
 from models.surrogate import Surrogate
 
@@ -81,10 +83,16 @@ class Served:
         fixed_cost = not self.predictor.engine.capturable
         self.pace = Pace(measure(self.signature, self.probe), seconds, fixed_cost)
         self.retired = False
-        self._plain: Surrogate | None = None
 
-    def differentiable(self) -> Surrogate:
-        """The plain model on the first device, without the engine's kernels or the bound."""
-        if self._plain is None:
-            self._plain = copy.deepcopy(self.bundle.surrogate).to(self.predictor.engine.device)
-        return self._plain
+    def differentiable(self, order: int) -> Surrogate:
+        """The model on the first device, without the bound, for derivatives of this order."""
+        on_cpu = self.predictor.engine.device.type == "cpu"
+        return self._linearised if on_cpu and order == 1 else self._plain
+
+    @cached_property
+    def _plain(self) -> Surrogate:
+        return copy.deepcopy(self.bundle.surrogate).to(self.predictor.engine.device)
+
+    @cached_property
+    def _linearised(self) -> Surrogate:
+        return linearise(self.bundle.surrogate)

@@ -128,7 +128,7 @@ class Service:
         with self.derivatives.place():
             prediction = await self.predict(model, batch, policy)
             raise_refusals(prediction, batch.batched, "Pass fallback=none to differentiate anyway.")
-            surrogate = await self.derivatives.run(model.differentiable)
+            surrogate = await self.derivatives.run(model.differentiable, len(directions))
             pieces = differentiate(surrogate, batch, self.device_memory // 4, **directions)
             parts = []
             while (part := await self.derivatives.run(next, pieces, None)) is not None:

@@ -13,6 +13,7 @@ from models.architectures.layers import FourierNetwork
 from models.architectures.xd_operation import FixedOperation
 from models.engine.cpu.kernels import machine
 from models.engine.cpu.layers import VectorMLP
+from models.engine.cpu.linearised import LinearisedNetwork
 from models.engine.cpu.network import VectorNetwork
 from models.engine.cpu.points import VectorLowRank
 from models.engine.cpu.xd_network import VectorXD
@@ -30,9 +31,8 @@ _logger = logging.getLogger(__name__)
 
 def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Surrogate:
     """A copy for inference that shares the weights. What no kernel knows stays as it is."""
-    shared = {id(x): x for x in chain(surrogate.parameters(), surrogate.buffers())}
     with torch.no_grad():
-        fast = _replace(copy.deepcopy(surrogate, shared), _folded)
+        fast = _replace(_sharing_weights(surrogate), _folded)
         if device.type == "cuda":
             fast = _replace(fast, lambda module: _for_gpu(module, precision))
         elif _may_generate_code():
@@ -41,6 +41,21 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
             fast = _replace(fast, _halved)
     assert isinstance(fast, Surrogate)
     return fast.eval()
+
+
+def linearise(surrogate: Surrogate) -> Surrogate:
+    """For a CPU, a copy with fast first derivatives by its inputs, and wrong second ones."""
+
+    def linearised(module: nn.Module) -> nn.Module | None:
+        if isinstance(module, FourierNetwork) and LinearisedNetwork.accepts(module):
+            return LinearisedNetwork(module, machine())
+        return None
+
+    fast = _sharing_weights(surrogate)
+    if _may_generate_code():
+        with torch.no_grad():
+            _replace(fast, linearised)
+    return fast
 
 
 def precision_of(fast: Surrogate, allowed: str) -> str:
@@ -58,6 +73,11 @@ def graph_parts(surrogate: Surrogate, graphs: Graphs) -> None:
     network = getattr(surrogate, "network", None)
     if isinstance(network, nn.Module) and capturable(network):
         surrogate.network = _Replayed(network, graphs)
+
+
+def _sharing_weights(surrogate: Surrogate) -> Surrogate:
+    shared = {id(x): x for x in chain(surrogate.parameters(), surrogate.buffers())}
+    return copy.deepcopy(surrogate, shared)
 
 
 def _replace(module: nn.Module, choose: Callable[[nn.Module], nn.Module | None]) -> nn.Module:

@@ -15,6 +15,7 @@ from models.engine import Engine
 from models.engine.cpu import folding, layers, network, planner, program, xd_network
 from models.engine.cpu.kernels import Shape, machine
 from models.engine.cpu.layers import VectorMLP
+from models.engine.cpu.linearised import LinearisedNetwork
 from models.engine.cpu.network import VectorNetwork
 from models.engine.cpu.points import VectorLowRank
 
@@ -54,6 +55,30 @@ def test_any_network_on_any_grid_matches(make_network, miss, shape, case, segmen
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(planner, "SEGMENT", segment)
         assert miss(fused(x), plain, x) < 1e-5
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@settings(max_examples=20)
+@given(case=cases(), segment=st.sampled_from([5, 512]))
+def test_any_networks_first_derivatives_match(make_network, shape, case, segment):
+    plain = make_network(**case[0])
+    x, tangent = torch.randn(2, *case[1])
+    cotangent = torch.randn_like(plain(x))
+
+    def derivatives(module, x, cotangent, tangent):
+        y = module(x.requires_grad_())
+        (gradient,) = torch.autograd.grad(y, x, cotangent.requires_grad_(), create_graph=True)
+        return y, gradient, *torch.autograd.grad(gradient, cotangent, tangent)
+
+    assert LinearisedNetwork.accepts(plain)
+    fused = LinearisedNetwork(plain, machine(SHAPES[shape]))
+    program._workspace(2**23).view(torch.float32).fill_(torch.nan)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planner, "SEGMENT", segment)
+        found = derivatives(fused, x, cotangent, tangent)
+    expected = derivatives(plain.double(), *(t.detach().double() for t in (x, cotangent, tangent)))
+    for ours, exact in zip(found, expected, strict=True):
+        assert (ours - exact).norm() < 1e-5 * exact.norm()
 
 
 @given(

@@ -9,6 +9,7 @@ from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import check_batch
 from models.bundle import Bundle
 from models.derivatives import differentiate
+from models.engine.cpu.linearised import LinearisedNetwork
 
 STEP = 1e-4
 
@@ -101,3 +102,12 @@ def test_a_batch_is_split_to_fit_the_memory_and_a_sample_that_cannot_fit_is_refu
     np.testing.assert_allclose(*joined, rtol=1e-4, atol=1e-7)
     with pytest.raises(LimitError, match="needs more memory"):
         list(differentiate(bundle.surrogate, batch, 500, cotangents))
+
+
+def test_the_fused_tape_is_refused_before_it_is_filled(api, monkeypatch):
+    model = api.service.catalogue["rock"]
+    fused = model.differentiable(order=1)
+    assert isinstance(fused.network, LinearisedNetwork)
+    monkeypatch.setattr(LinearisedNetwork, "execute", lambda *_, **__: pytest.fail("it ran"))
+    with pytest.raises(LimitError, match="needs more memory"):
+        list(differentiate(fused, model.probe, 2000, {"u": np.ones((1, 9, 9), np.float32)}))

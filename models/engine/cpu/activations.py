@@ -1,9 +1,12 @@
 """Activations as vector code, from minimax fits that need no exponential. NaN stays NaN.
 
-Each takes several vectors at once, which hides the latency of one's chain of operations.
+Each takes several vectors at once, which hides the latency of one's chain of operations. Each is
+also given the addresses of as many slopes, which only those for derivatives use.
 """
 
 from collections.abc import Sequence
+
+import numpy as np
 
 from models.engine.cpu.builder import FLOAT, Builder, State, Value
 
@@ -19,9 +22,9 @@ TANH_DENOMINATOR = (8.1450530536e-07, 0.00033488526311, 0.026022723132, 0.467465
 """tanh(x) / x, as polynomials in x²."""
 
 
-def _gelu(f: Builder, xs: State) -> State:
+def _gelu(f: Builder, xs: State, slopes: State) -> State:
     """max(x, 0) − |x| Q(|x|), where Q is the tail."""
-    ts = [_bound(f, f.intrinsic("fabs.{vector}", f.vector, x), ">", GELU_LIMIT) for x in xs]
+    ts = _sizes(f, xs)
     tails = _polynomial(f, GELU_ROOT, ts)
     for _ in range(3):
         tails = [f.fmul(q, q) for q in tails]
@@ -29,15 +32,36 @@ def _gelu(f: Builder, xs: State) -> State:
     return [f.fma(f.fneg(t), q, _bound(f, x, "<", 0)) for x, t, q in parts]
 
 
-def _tanh(f: Builder, xs: State) -> State:
+def _recorded_gelu(f: Builder, xs: State, slopes: State) -> State:
+    """Also stores its slope: Q + |x| Q′ below zero, and one less that above."""
+    ts, eight = _sizes(f, xs), _constant(f, 8)
+    roots, rates = (_polynomial(f, c, ts) for c in (GELU_ROOT, np.polyder(GELU_ROOT).tolist()))
+    for x, t, root, rate, place in zip(xs, ts, roots, rates, slopes, strict=True):
+        square = f.fmul(root, root)
+        seventh = f.fmul(f.fmul(square, square), f.fmul(square, root))
+        slope = f.fmul(seventh, f.fma(f.fmul(t, eight), rate, root))
+        below = f.fcmp_ordered("<", x, _constant(f, 0))
+        f.write(place, f.select(below, slope, f.fsub(_constant(f, 1), slope)))
+    return _gelu(f, xs, slopes)
+
+
+def _sloped(f: Builder, xs: State, slopes: State) -> State:
+    return [f.fmul(x, f.read(place, f.vector)) for x, place in zip(xs, slopes, strict=True)]
+
+
+def _tanh(f: Builder, xs: State, slopes: State) -> State:
     xs = [_bound(f, _bound(f, x, ">", TANH_LIMIT), "<", -TANH_LIMIT) for x in xs]
     squares = [f.fmul(x, x) for x in xs]
     above, below = (_polynomial(f, c, squares) for c in (TANH_NUMERATOR, TANH_DENOMINATOR))
     return list(map(f.fdiv, map(f.fmul, xs, above), below))
 
 
-def _relu(f: Builder, xs: State) -> State:
+def _relu(f: Builder, xs: State, slopes: State) -> State:
     return [_bound(f, x, "<", 0) for x in xs]
+
+
+def _sizes(f: Builder, xs: State) -> State:
+    return [_bound(f, f.intrinsic("fabs.{vector}", f.vector, x), ">", GELU_LIMIT) for x in xs]
 
 
 def _constant(f: Builder, value: float) -> Value:
@@ -56,4 +80,10 @@ def _polynomial(f: Builder, coefficients: Sequence[float], xs: State) -> State:
     return sums
 
 
-ACTIVATIONS = {"gelu": _gelu, "tanh": _tanh, "relu": _relu}
+ACTIVATIONS = {
+    "gelu": _gelu,
+    "tanh": _tanh,
+    "relu": _relu,
+    "recorded_gelu": _recorded_gelu,
+    "sloped": _sloped,
+}

@@ -143,13 +143,15 @@ def _emit_stores(f: Builder, places: State, sums: State, columns: Value, vectors
 
 
 def _emit_activation(module: ir.Module, lanes: int, name: str) -> ir.Function:
-    """(first address, stop address), in place."""
-    f = Builder(module, name, 2, lanes)
-    start, stop = f.arguments
+    """(first address, stop address, first slope's address), in place."""
+    f = Builder(module, name, 3, lanes)
+    start, stop, first_slope = f.arguments
+    distance = f.sub(first_slope, start)
 
     def apply(count: int, address: Value) -> None:
         places = [f.at(address, index, 4 * lanes) for index in range(count)]
-        results = ACTIVATIONS[name](f, [f.read(place, f.vector) for place in places])
+        values = [f.read(place, f.vector) for place in places]
+        results = ACTIVATIONS[name](f, values, [f.add(place, distance) for place in places])
         for place, result in zip(places, results, strict=True):
             f.write(place, result)
 
@@ -190,7 +192,7 @@ def _emit_product(module: ir.Module, shape: Shape) -> ir.Function:
     end = f.at(fields["out"], fields["rows"], fields["out_stride"])
     for number, activation in enumerate(activations, 1):
         with f.if_then(f.icmp_signed("==", fields["activation"], WORD(number))):
-            f.call(activation, [fields["out"], end])
+            f.call(activation, [fields["out"], end, fields["start"]])
     f.ret_void()
     return f.function
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from data_gen.signature import Array
-from models.engine.cpu.layers import complex_parts, transform
+from models.engine.cpu.layers import Chain, complex_parts, transform
 from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Size, Term
 from models.engine.cpu.rows import MirroredRows, is_mirrored
 from models.engine.fusion import Margins, summing
@@ -20,6 +20,10 @@ SEGMENT = 1024
 """A longer row is split, so that its temporaries stay in one core's cache."""
 BAND = 4
 """Stencils use Winograd's F(4, 3) across rows: six products give four rows, in place of twelve."""
+
+
+Site = tuple[int, str]
+"""An activation: its block's number, or −1 for the lift and the projection, and its name."""
 
 
 class Tasks(NamedTuple):
@@ -109,7 +113,7 @@ class Planner:
 
     def _lift(self, tasks: Tasks, margins: Margins) -> list[Product]:
         x, out = self._given(INPUT, self.inputs, tasks), self._field(0, tasks)
-        products = self.network.lift.products(x, out, tasks.cells, self.spare)
+        products = self._chain(self.network.lift, (-1, "lift"), tasks, x, out)
         if margins:
             edges = self._between_margins(tasks, margins)
             before, after = (np.clip(edge - tasks.first, 0, tasks.cells) for edge in edges)
@@ -129,24 +133,46 @@ class Planner:
     ) -> list[Product]:
         """A block's chain. Its local part comes as `terms`, or ready made as `local`."""
         network, width, cells = self.network, self.width, tasks.cells
-        block, _, _, bias, gate, mlp, _ = network.packed[index]
         _, inverse = self._row_matrices(index)
         spectrum = spectrum.strided(width).at(tasks.row * self.waves)
         skip = (local, network.signs) if local else None
-        x, out = self._field(index, tasks), self._field(index + 1, tasks)
-        inner, outer = ("gelu" * on for on in (block.inner_activation, block.outer_activation))
-        first = Product(self.inner, cells, width, terms, bias, skip, inner)
+        first = Product(self.inner, cells, width, terms, network.packed[index].bias, skip)
         if self.mirrored and is_mirrored(inverse.T):
             products = self.mirrored.inverse(inverse, spectrum, first)
         else:
             term = (self.plan.constant(inverse).at(tasks.first), spectrum, self.waves)
             products = [replace(first, terms=[*terms, term])]
+        return products + self._pointwise(index, tasks) + self._onward(index + 1, tasks)
+
+    def _pointwise(self, index: int, tasks: Tasks) -> list[Product]:
+        """From the sum of a block's spectral and local parts, in `inner`, to its output."""
+        block, _, _, _, gate, mlp, _ = self.network.packed[index]
+        x, out = self._field(index, tasks), self._field(index + 1, tasks)
+        products = (
+            [self._activate((index, "inner"), tasks, self.inner)] if block.inner_activation else []
+        )
         if mlp:
-            last = {"skip": (x, gate), "activation": outer}
-            products += mlp.products(self.inner, out, cells, self.spare, **last)
+            products += self._chain(mlp, (index, "hidden"), tasks, self.inner, out, skip=(x, gate))
         else:
-            products.append(Product(out, cells, width, start=self.inner, activation=outer))
-        return products + self._onward(index + 1, tasks)
+            products.append(Product(out, tasks.cells, self.width, start=self.inner))
+        if block.outer_activation:
+            products.append(self._activate((index, "outer"), tasks, out))
+        return products
+
+    def _chain(
+        self, chain: Chain, site: Site, tasks: Tasks, x: Matrix, out: Matrix, **last: object
+    ) -> list[Product]:
+        *hidden, final = chain.products(x, out, tasks.cells, self.spare, **last)
+        if not hidden:
+            return [final]
+        return [
+            replace(hidden[0], activation=""),
+            self._activate(site, tasks, hidden[0].out),
+            final,
+        ]
+
+    def _activate(self, site: Site, tasks: Tasks, x: Matrix) -> Product:
+        return Product(x, tasks.cells, 0, activation="gelu")
 
     def _onward(self, index: int, tasks: Tasks) -> list[Product]:
         """For a fresh segment: block `index`'s transform and halo, or else the projection."""
@@ -154,7 +180,8 @@ class Planner:
         if index == len(network.packed):
             columns = network.out_channels
             out = self._given(OUTPUT, columns, tasks)
-            return network.projection.products(x, out, tasks.cells, self.spare, columns=columns)
+            site = (-1, "projection")
+            return self._chain(network.projection, site, tasks, x, out, columns=columns)
         forward, _ = self._row_matrices(index)
         out = self.spectra[0].at((tasks.row * self.splits + tasks.split) * self.waves)
         if self.mirrored and is_mirrored(forward):

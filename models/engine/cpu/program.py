@@ -75,7 +75,8 @@ class Product:
     """out = activation(start + gate * skip + Σ a @ b).
 
     Whole vectors are read, even from past the last column. The activation covers the rows' whole
-    stride, which must be whole vectors.
+    stride, which must be whole vectors. With no columns it alone is applied, to `out` as it is, and
+    `start` may then give the place of its slopes.
     """
 
     out: Matrix

@@ -36,7 +36,7 @@ class MirroredRows:
         ]
 
     def inverse(self, matrix: torch.Tensor, spectrum: Matrix, local: Product) -> list[Product]:
-        """`local`, which has one term and no skip, with the inverse transform added to it."""
+        """`local`, which is one term and a bias, with the inverse transform added to it."""
         modes, lower, width = matrix.shape[1] // 2, self.half + 1, self.width
         waves, upper, ((x, weight, depth),) = (
             self.plan.constant(matrix),
@@ -56,7 +56,6 @@ class MirroredRows:
                     [(x.at(first), weight, depth)],
                     cosines,
                     (sines, self.signs.at(sign)),
-                    local.activation,
                 )
                 for first, rows, cosines, sines, sign in halves
             ),
