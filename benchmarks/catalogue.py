@@ -9,9 +9,11 @@ HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 SPEED = (
     "operators",
+    "shapes",
     "shipped",
     "error_cost",
     "serving",
+    "calls",
     "files",
     "startup",
     "navier_stokes_data",

@@ -12,7 +12,7 @@ times at batch 1 and 12 times at full batches. A model gets float16 only under t
 """
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,10 +33,12 @@ class Case(NamedTuple):
     grid: tuple[int, ...]
     batch: int
     width: int = 32
+    n_modes: int = 0
+    """By default, the usual number for its dimensions."""
 
     @property
     def modes(self) -> tuple[int, ...]:
-        return {1: (32,), 2: (24, 24), 3: (12, 12, 12)}[len(self.grid)]
+        return (self.n_modes or {1: 32, 2: 24, 3: 12}[len(self.grid)],) * len(self.grid)
 
 
 def _both(grid: tuple[int, ...], batch: int, width: int = 32) -> list[Case]:
@@ -69,13 +71,9 @@ CASES = {
 def measure(run: Run) -> Iterator[Row]:
     kind = run.device.type
     cases, precisions = CASES[kind], PRECISIONS[kind]
-    models = {(case.modes, case.width): case for case in cases}.values()
-    compile_in_parallel(
-        [partial(_build, c, p, run) for c in models for p in precisions], run.device
-    )
-    limits, rows = Limits.measure(run.device, run.seconds / 40), []
+    limits, rows = prepare(cases, run), []
     for case in cases:
-        rows.append(_compare(case, limits, run, 0.8 * run.seconds / len(cases)))
+        rows.append(compare(case, limits, run, 0.8 * run.seconds / len(cases)))
         yield rows[-1]
     groups = {"All": rows}
     if kind == "cuda":
@@ -91,6 +89,14 @@ def measure(run: Run) -> Iterator[Row]:
     yield {"Large product (GFLOP/s)": limits.flops / 1e9, **bandwidth}
 
 
+def prepare(cases: Sequence[Case], run: Run) -> Limits:
+    """Compile a GPU's kernels for these cases, and measure what the hardware can do."""
+    models = {(case.modes, case.width): case for case in cases}.values()
+    builds = [partial(_build, c, p, run) for c in models for p in PRECISIONS[run.device.type]]
+    compile_in_parallel(builds, run.device)
+    return Limits.measure(run.device, run.seconds / 40)
+
+
 def _build(case: Case, precision: str, run: Run) -> Engine:
     return Engine(
         surrogate_of(peer_model(case.modes, case.width), case.grid), run.device, precision
@@ -101,7 +107,7 @@ def _column(heading: str, precision: str) -> str:
     return heading if precision == "float32" else f"{heading}, {precision}"
 
 
-def _compare(case: Case, limits: Limits, run: Run, seconds: float) -> Row:
+def compare(case: Case, limits: Limits, run: Run, seconds: float) -> Row:
     peer, x = peer_model(case.modes, case.width), torch.randn(case.batch, *case.grid)
     surrogate = surrogate_of(peer, case.grid)
     # The peer's answer on a GPU differs from its own on a CPU, which is the one to match.

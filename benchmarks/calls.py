@@ -1,0 +1,70 @@
+"""One call at a time
+
+What a sampler or an optimiser waits for: milliseconds for a model's example, with its error bound.
+*In process* is `Predictor.predict`; *HTTP* is an npz request on an open socket; the rest go through
+the Python client. A derivative's time includes the prediction that decides whether to trust it.
+*Autograd* is the same gradient from the plain model, in process and with no such prediction.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from urllib.parse import urlsplit
+
+import fieldcast_client
+from fieldcast_client.arrays import NPZ, encode
+
+from benchmarks.clients import Client, Target
+from benchmarks.harness import Row, Run, median_seconds
+from benchmarks.traffic import running_server
+from data_gen.validation import check_batch
+from models.bundle import SHIPPED, Bundle
+from models.derivatives import differentiate
+from models.metrics import relative_errors
+from models.predictor import Predictor
+
+SECONDS = {"cpu": 60, "cuda": 30}
+MODELS = (
+    "burgers-fno",
+    "darcy-fno",
+    "darcy-xd",
+    "navier-stokes-fno",
+    "navier-stokes-hybrid",
+    "convection-hyper-lr-pinn",
+)
+
+
+def measure(run: Run) -> Iterator[Row]:
+    with (
+        running_server(run.folder, f"--device={run.device}") as server,
+        fieldcast_client.Client(server.url) as client,
+    ):
+        for name in MODELS:
+            with Client(urlsplit(server.url).port or 0) as bare:
+                times = _times(client.model(name), bare, run)
+            yield {"Model": name} | {column: 1e3 * seconds for column, seconds in times.items()}
+
+
+def _times(remote: fieldcast_client.Model, bare: Client, run: Run) -> dict[str, float]:
+    predictor = Predictor(Bundle.load(SHIPPED / remote.name), run.device)
+    inputs, first = predictor.example(), predictor.signature.inputs[0].name
+    batch = check_batch(predictor.signature, inputs)
+    outputs = predictor.predict(batch).outputs
+    cotangents = {name: value[0] for name, value in outputs.items()}
+
+    def autograd() -> dict:
+        return next(differentiate(predictor.engine.surrogate, batch, 2**34, outputs))
+
+    gradient = {first: remote.vjp(inputs, cotangents)[first].reshape(1, -1)}
+    # A rollout amplifies rounding, and its gradient more so.
+    if not (miss := relative_errors(gradient, {first: autograd()[first].reshape(1, -1)})[0]) < 1e-3:
+        raise AssertionError(f"{remote.name}'s gradient differs from autograd's by {miss:.2g}")
+    request = Target([], f"/v1/models/{remote.name}/predict", NPZ, encode(inputs)).request
+    sides = {
+        "In process": partial(predictor.predict, batch),
+        "HTTP": partial(bare.post, request),
+        "`predict`": partial(remote.predict, inputs),
+        "`vjp`": partial(remote.vjp, inputs, cotangents),
+        "`jvp`": partial(remote.jvp, inputs, {first: inputs[first]}),
+        "Autograd": autograd,
+    }
+    return median_seconds(sides, 0.7 * run.seconds / len(MODELS), run.device)
