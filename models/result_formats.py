@@ -11,6 +11,7 @@ from typing import IO
 
 import h5py
 import numpy as np
+import orjson
 from numpy.lib import format as npy
 
 from data_gen.errors import InputError
@@ -95,7 +96,9 @@ def _npz(file: IO[bytes], source: h5py.File, outputs: Sequence[str]) -> None:
 def _csv(file: IO[bytes], source: h5py.File, outputs: Sequence[str]) -> None:
     if source[outputs[0]].shape != source["source"].shape:
         for block in _blocks(source[outputs[0]]):
-            np.savetxt(file, block, "%.9g", ",")
+            # JSON's numbers are the shortest that read back exactly, and ten times faster to write.
+            rows = orjson.dumps(block.reshape(len(block), -1), option=orjson.OPT_SERIALIZE_NUMPY)
+            file.write(rows[2:-2].replace(b"],[", b"\n").replace(b"null", b"nan") + b"\n")
         return
     names = (*outputs, *_MARKS[:2])
     text = io.TextIOWrapper(file, "utf-8", newline="")

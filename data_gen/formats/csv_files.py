@@ -14,9 +14,11 @@ from data_gen.errors import FormatError, LimitError
 from data_gen.formats.contents import Contents, Stored, in_memory
 from data_gen.formats.numpy_files import LONE
 from data_gen.formats.storage import PIECE_BYTES, Bytes, Opened, check_count, strided
+from data_gen.signature import Array
 
 MAX_LINE = 2**22
 _HEAD_LINES = 64
+_BLOCK_CHARACTERS = 2**18
 _DELIMITERS = "\t;|, "
 _UNITS = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
 # 1,234 is a thousand to some and about one to others.
@@ -28,6 +30,7 @@ _COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]{3,7}[!?]))")
 _DAMAGED = re.compile(r"^(n/?a|null|none|[-?]+)$|^#|^\W*\d|\d[.,]\d+$", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?\d{1,3}([ \xa0\u202f',.])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 
+Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
 
@@ -37,14 +40,14 @@ def read_csv(opened: Opened) -> Contents:
             lines = _lines(file)
             head = list(itertools.islice(lines, _HEAD_LINES))
             delimiter = _delimiter([line for _, line in head])
-            return _table(opened, _rows(itertools.chain(head, lines), delimiter), delimiter)
+            return _table(opened, itertools.chain(head, lines), delimiter)
     except UnicodeDecodeError:
         raise FormatError(
             "Not HDF5, NumPy, MATLAB, PyTorch, NetCDF or UTF-8 text. Save a table as CSV UTF-8."
         ) from None
 
 
-def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
+def _lines(file: IO[str]) -> Iterator[Line]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
         if len(line) >= MAX_LINE:
             raise LimitError(f"line {number}", "a longer line", f"under {MAX_LINE:,} characters")
@@ -62,7 +65,7 @@ def _delimiter(lines: list[str]) -> str:
     return ","
 
 
-def _rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
+def _rows(lines: Iterable[Line], delimiter: str) -> Iterator[Row]:
     for number, line in lines:
         # NumPy and MATLAB write a header as a comment.
         comment = _COMMENT.match(line)
@@ -101,6 +104,17 @@ class _Numbers:
             values.append(value)
         return values
 
+    def parse_plain(self, lines: list[Line], width: int) -> Array | None:
+        """Many lines at once, if they hold nothing but full rows of ordinary numbers."""
+        if "." not in self.certain:
+            return None
+        delimiter = None if self.delimiter == " " else self.delimiter
+        with contextlib.suppress(ValueError):
+            texts = [text for _, text in lines]
+            values = np.loadtxt(texts, delimiter=delimiter, comments=None, ndmin=2)
+            return values if values.shape == (len(lines), width) else None
+        return None
+
     def finish(self) -> None:
         for mark, place in self.doubtful.items():
             usual = mark == "." and self.delimiter != ";" and "," not in self.certain
@@ -124,12 +138,36 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _table(opened: Opened, rows: Iterator[Row], delimiter: str) -> Contents:
-    heading, first = _header(rows)
+def _blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    block, size = list[Line](), 0
+    for line in lines:
+        block.append(line)
+        size += len(line[1])
+        if size >= _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def _table(opened: Opened, lines: Iterator[Line], delimiter: str) -> Contents:
+    heading, first = _header(_rows(lines, delimiter))
     header = heading[1] if heading else []
     width, text = len(header or first[1]), _text_columns(header, first[1])
-    numbers, scratch, count = _Numbers(delimiter), opened.scratch(), 0
-    data = (row for row in itertools.chain([first], rows) if row[0] > 0 and row[1] != header)
+    numbers, scratch = _Numbers(delimiter), opened.scratch()
+
+    def other_rows() -> Iterator[Row]:
+        """Stores the plain blocks as it comes to them, and gives the rest a row at a time."""
+        yield first
+        # A lone column's blank lines, and a header of numbers, can be told only row by row.
+        bulk = width > 1 and not text and (not header or _number(header[0]) is None)
+        for block in _blocks(lines):
+            if bulk and (values := numbers.parse_plain(block, width)) is not None:
+                scratch.write(values.data)
+            else:
+                yield from _rows(block, delimiter)
+
+    data = (row for row in other_rows() if row[0] > 0 and row[1] != header)
     for line, cells in data if width > 1 else _gapless(data, heading[0] if heading else 0):
         if len(cells) != width:
             raise FormatError(f"line {line}: got {len(cells)} values; expected {width}.")
@@ -138,9 +176,9 @@ def _table(opened: Opened, rows: Iterator[Row], delimiter: str) -> Contents:
                 raise _not_a_number(first[0], column, first[1][column])
         cells = ["0" if i in text else cell for i, cell in enumerate(cells)] if text else cells
         scratch.write(np.array(numbers.parse(line, cells)).data)
-        count += 1
     numbers.finish()
     source, dtype = Bytes(scratch), np.dtype(np.float64)
+    count = scratch.tell() // (width * dtype.itemsize)
 
     def part(column: int, shape: list[int]) -> Stored:
         return strided(lambda: source, 8 * column, dtype, shape, [width, 1][: len(shape)])

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError, FormatError
+from data_gen.formats import csv_files
 from data_gen.formats.csv_files import read_csv
 from data_gen.formats.storage import Opened, reading
 
@@ -41,6 +42,29 @@ def parse(tmp_path_factory):
 )
 def test_a_table_as_people_save_it(text, parse):
     assert parse(text) == TABLE
+
+
+ODD_LINES = ["a|b", "# note", "1|2|3", "1", "1|", "1_0|2", "0x1|2", '"3"|−4', "1D2|inf", "2|1,5"]
+
+
+@given(
+    lines=st.lists(st.sampled_from(["0.25|-1e3", " 7 |8", *ODD_LINES]), max_size=5),
+    delimiter=st.sampled_from(",;\t "),
+    block=st.sampled_from([1, 12, 1000]),
+)
+def test_blocks_of_plain_lines_read_as_they_do_row_by_row(parse, lines, delimiter, block):
+    text = "\n".join(["a|b", "1.5|2", *lines, *["3.5|4"] * 9]).replace("|", delimiter)
+
+    def outcome(*replaced):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(*replaced)
+            try:
+                return parse(text)
+            except FormatError as error:
+                return str(error)
+
+    by_rows = outcome(csv_files._Numbers, "parse_plain", lambda *_: None)
+    assert outcome(csv_files, "_BLOCK_CHARACTERS", block) == by_rows
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,17 @@ def test_numbers_per_sample_make_a_table_whose_names_stay_text(tmp_path):
     assert lines == ["'=drag,source,error_bound", "0.1,solver,0.5", "2.0,surrogate,0.25"]
 
 
+@pytest.mark.parametrize("samples", [(), (1,), (3,)])
+def test_a_csv_gives_back_every_bit_and_a_refusals_nan(tmp_path, samples):
+    rng = np.random.default_rng(0)
+    u = np.float32(rng.normal(size=(*samples, 50)) * 10.0 ** rng.integers(-37, 37, 50))
+    u[..., 7] = np.nan
+    with h5py.File(tmp_path / "result", "w") as file:
+        file.update(u=u, source=np.zeros(samples))
+    deliver(tmp_path / "result", tmp_path / "u.csv", ["u"])
+    np.testing.assert_array_equal(np.loadtxt("u.csv", np.float32, delimiter=","), u.squeeze())
+
+
 def test_inspect_prints_a_models_card(tmp_path):
     card = json.loads(fieldcast("inspect", "burgers-fno").stdout)
     assert card["tolerance"] > 0 and card["signature"]["inputs"][0]["name"] == "u0"
