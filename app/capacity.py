@@ -132,9 +132,9 @@ def on_passing_thread(work: Callable[[], T]) -> T:
 class Pool:
     """Threads for one kind of slow work, and a cap on the requests that may wait for them."""
 
-    def __init__(self, name: str, threads: int, places: int, uses_torch: bool = True) -> None:
+    def __init__(self, name: str, threads: int, places: int, passing: bool = False) -> None:
         self.name = name
-        self.uses_torch = uses_torch
+        self.passing = passing
         self.places = places
         self.taken = 0
         self._threads = ThreadPoolExecutor(threads, name)
@@ -155,7 +155,7 @@ class Pool:
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Cancelling this drops work that has not begun."""
         work = partial(function, *arguments)
-        work = partial(on_passing_thread, work) if self.uses_torch else work
+        work = partial(on_passing_thread, work) if self.passing else work
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from app import batching
-from app.capacity import Extent, Pool
+from app.capacity import Extent
 from app.served import PASS_SECONDS, Pace
 
 
@@ -153,12 +153,11 @@ def test_passes_grow_until_they_repay_a_fixed_cost(fixed_cost, least, most):
     assert least <= count <= most
 
 
-def test_slow_work_leaves_no_thread_that_has_used_torch():
-    pool = Pool("solver", 1, places=1)
+def test_slow_work_leaves_no_thread_that_has_used_torch(api):
+    pool = api.service.solvers
     assert not asyncio.run(pool.run(threading.current_thread)).is_alive()
     with pytest.raises(ZeroDivisionError):
         asyncio.run(pool.run(divmod, 1, 0))
-    pool.close()
 
 
 def test_a_slow_solver_does_not_hold_up_the_surrogate(start, clients, held):
