@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from app.cli.loading import lasting_imports
 from app.cli.options import split_names
 from data_gen.errors import InputError
 
@@ -56,7 +57,8 @@ def with_layout(command: Command | None = None, *, steps: bool = True) -> Any:
 
 
 def _layout(flags: dict[str, Any]) -> "Layout":
-    from data_gen.formats import Layout
+    with lasting_imports():
+        from data_gen.formats import Layout
 
     values = []
     for entry in flags["value"] or ():

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 @contextmanager
 def lasting_imports() -> Iterator[None]:
     """They stay for good. Searching them would slow the start and the exit, and pause requests."""
-    if "torch" in sys.modules:  # Another program's process, whose garbage must not be frozen.
-        yield
-        return
+    known = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        # A process that runs many commands would otherwise keep each one's garbage.
+        if len(sys.modules) > known:
+            gc.freeze()
         gc.enable()
