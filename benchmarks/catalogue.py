@@ -10,6 +10,7 @@ RESULTS = HERE / "results"
 SPEED = (
     "operators",
     "shapes",
+    "options",
     "shipped",
     "error_cost",
     "serving",

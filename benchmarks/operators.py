@@ -107,13 +107,13 @@ def _column(heading: str, precision: str) -> str:
     return heading if precision == "float32" else f"{heading}, {precision}"
 
 
-def compare(case: Case, limits: Limits, run: Run, seconds: float) -> Row:
-    peer, x = peer_model(case.modes, case.width), torch.randn(case.batch, *case.grid)
+def compare(case: Case, limits: Limits, run: Run, seconds: float, **options: Any) -> Row:
+    peer, x = peer_model(case.modes, case.width, **options), torch.randn(case.batch, *case.grid)
     surrogate = surrogate_of(peer, case.grid)
     # The peer's answer on a GPU differs from its own on a CPU, which is the one to match.
     expected, inputs = peer(x[-1:, None])[0, 0], {"x": x.to(run.device)}
     # Once run, a peer keeps its coordinates on that device, so this is a fresh one.
-    peer = peer_model(case.modes, case.width).to(run.device)
+    peer = peer_model(case.modes, case.width, **options).to(run.device)
     sides = {"peer": _best_split(peer, inputs["x"][:, None], run.device)}
     for precision in PRECISIONS[run.device.type]:
         sides[precision] = partial(Engine(surrogate, run.device, precision).run, inputs)
@@ -130,6 +130,11 @@ def compare(case: Case, limits: Limits, run: Run, seconds: float) -> Row:
         row[_column("Ratio", precision)] = times["peer"] / times[precision]
         row[_column("Share", precision)] = f"{limits.floor(work, precision) / times[precision]:.0%}"
     return row
+
+
+def timings(row: Row) -> Row:
+    """Without the share, whose least time counts no FFT and no norm."""
+    return {column: value for column, value in row.items() if not column.startswith("Share")}
 
 
 def _best_split(peer: Any, x: torch.Tensor, device: torch.device) -> Callable[[], Any]:

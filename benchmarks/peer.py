@@ -7,9 +7,9 @@ import torch
 from neuralop.models import FNO
 
 
-def peer_model(modes: tuple[int, ...] = (24, 24), width: int = 32) -> Any:
+def peer_model(modes: tuple[int, ...] = (24, 24), width: int = 32, **options: Any) -> Any:
     torch.manual_seed(0)
-    model = FNO(n_modes=modes, in_channels=1, out_channels=1, hidden_channels=width)
+    model = FNO(n_modes=modes, in_channels=1, out_channels=1, hidden_channels=width, **options)
     return model.eval().requires_grad_(False)
 
 

@@ -8,7 +8,7 @@ by folding; planes do not.
 from collections.abc import Iterator
 
 from benchmarks.harness import Row, Run
-from benchmarks.operators import Case, compare, prepare
+from benchmarks.operators import Case, compare, prepare, timings
 
 SECONDS = {"cpu": 50, "cuda": 10}
 CASES = [
@@ -29,7 +29,5 @@ CASES = [
 def measure(run: Run) -> Iterator[Row]:
     limits = prepare(CASES, run)
     for case in CASES:
-        row = compare(case, limits, run, 0.5 * run.seconds / len(CASES))
-        # The least time is counted in matrix products, which an FFT does not have.
-        times = {column: value for column, value in row.items() if not column.startswith("Share")}
+        times = timings(compare(case, limits, run, 0.5 * run.seconds / len(CASES)))
         yield {"Grid": times["Grid"], "Modes": case.n_modes} | times

@@ -74,9 +74,10 @@ def _is_known(module: nn.Module, others: tuple[type, ...]) -> bool:
     if isinstance(module, SpectralConv):
         methods = ("forward", "across_rows", "mix")
         return all(getattr(type(module), m) is getattr(SpectralConv, m) for m in methods)
-    if type(module) is MLP:
-        return len(module.layers) <= 2
+    if isinstance(module, MLP) and len(module.layers) > 2:
+        return False
     return type(module) in (
+        MLP,
         FourierNetwork,
         FourierBlock,
         Stencil,

@@ -11,6 +11,7 @@ from torch import nn
 from data_gen.tensors import Tensors
 from models.architectures.layers import FourierNetwork
 from models.architectures.xd_operation import FixedOperation
+from models.engine.cpu.imported import VectorImported
 from models.engine.cpu.kernels import machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.linearised import LinearisedNetwork
@@ -103,7 +104,7 @@ def _may_generate_code() -> bool:
 
 
 def _for_cpu(module: nn.Module) -> nn.Module | None:
-    for kind in (VectorNetwork, VectorXD, VectorLowRank, VectorMLP):
+    for kind in (VectorNetwork, VectorImported, VectorXD, VectorLowRank, VectorMLP):
         if kind.accepts(module):
             return kind(module, machine())  # type: ignore[arg-type]
     return None

@@ -8,11 +8,14 @@ from torch import nn
 from torch.nn import functional as F
 
 from data_gen.equations.convection import Convection
+from data_gen.signature import Axis, Signature, Variable
 from models.architectures.hyper_lr_pinn import HyperNetwork, TunedNetwork
 from models.architectures.layers import MLP
+from models.architectures.neuraloperator import NeuralOperator
 from models.architectures.xd import XD
 from models.engine import Engine
 from models.engine.cpu import folding, layers, network, planner, program, xd_network
+from models.engine.cpu.imported import VectorImported
 from models.engine.cpu.kernels import Shape, machine
 from models.engine.cpu.layers import VectorMLP
 from models.engine.cpu.linearised import LinearisedNetwork
@@ -79,6 +82,68 @@ def test_any_networks_first_derivatives_match(make_network, shape, case, segment
     expected = derivatives(plain.double(), *(t.detach().double() for t in (x, cotangent, tangent)))
     for ours, exact in zip(found, expected, strict=True):
         assert (ours - exact).norm() < 1e-5 * exact.norm()
+
+
+def library_network(modes, **options):
+    torch.manual_seed(0)
+    settings = NeuralOperator(modes=modes, stored_modes=modes, lift=(9,), **options)
+    names = tuple("xyz"[: len(modes)])
+    signature = Signature(
+        axes=tuple(Axis(name=name, size=8) for name in names),
+        inputs=(Variable(name="a", axes=names),),
+        outputs=(Variable(name="u", axes=names),),
+    )
+    plain = settings.build(signature, None).network.eval().requires_grad_(False)
+    for name, weight in plain.named_parameters():
+        if "norms" in name or name.endswith("bias"):
+            weight += 0.3 * torch.randn_like(weight)
+    return plain
+
+
+@st.composite
+def library_cases(draw):
+    rank = draw(st.integers(1, 3))
+    options = {
+        "modes": draw(st.tuples(*[st.integers(1, 5)] * rank)),
+        "width": draw(st.sampled_from([3, 16, 20, 50])),
+        "layers": draw(st.integers(1, 3)),
+        "mlp": draw(st.sampled_from([None, (), (7,)])),
+        "projection": draw(st.sampled_from([(), (20,)])),
+        "padding": draw(st.sampled_from([(), ((0.2, 0.5),) * rank])),
+        "activation": draw(st.sampled_from(["gelu", "relu", "leaky_relu", "silu", "tanh"])),
+        "norm": draw(st.sampled_from([None, "instance_norm", "group_norm", "batch_norm"])),
+        "stabilizer": draw(st.booleans()),
+        "preactivation": draw(st.booleans()),
+        "linear_mlp_skip": True,
+    }
+    return options, (
+        draw(st.integers(1, 3)),
+        *draw(st.tuples(*[st.integers(6, 36 // rank)] * rank)),
+    )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@settings(max_examples=30)
+@given(case=library_cases(), segment=st.sampled_from([5, 512]))
+def test_any_of_the_librarys_options_match(miss, shape, case, segment):
+    plain, x = library_network(**case[0]), torch.randn(*case[1], 1)
+    assert VectorImported.accepts(plain)
+    fused = VectorImported(plain, machine(SHAPES[shape]))
+    program._workspace(2**23).view(torch.float32).fill_(torch.nan)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planner, "SEGMENT", segment)
+        assert miss(fused(x), plain, x) < max(1e-5, 3 * miss(plain(x), plain, x))
+
+
+@pytest.mark.parametrize("grid", [(4096,), (4099,), (40, 1000), (70, 70, 4)], ids=str)
+@pytest.mark.parametrize(
+    ("norm", "spread"), [("instance_norm", 1), *(("group_norm", s) for s in (1, 1e-3, 0))]
+)
+def test_norms_round_no_worse_than_torchs_on_large_or_flat_fields(miss, norm, grid, spread):
+    plain = library_network((4,) * len(grid), width=8, layers=2, mlp=(4,), norm=norm)
+    x = 3 + spread * torch.randn(2, *grid, 1)
+    fused = VectorImported(plain, machine())
+    assert miss(fused(x), plain, x) < max(1e-5, 3 * miss(plain(x), plain, x))
 
 
 @given(

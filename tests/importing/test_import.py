@@ -85,16 +85,23 @@ def test_matches_the_library_on_even_grids_and_on_its_odd_training_grid(saved, o
 
 @pytest.mark.parametrize(
     "options",
-    [{"domain_padding": 0.125}, {"use_channel_mlp": False}, {"non_linearity": F.relu}],
-    ids=["padded", "no mlp", "relu"],
+    [
+        {"domain_padding": 0.125},
+        {"use_channel_mlp": False},
+        {"norm": "group_norm", "domain_padding": 0.125},
+        {"norm": "instance_norm", "preactivation": True, "stabilizer": "tanh"},
+        {"norm": "batch_norm", "channel_mlp_skip": "linear"},
+        *({"non_linearity": f} for f in (F.relu, F.leaky_relu, F.silu, torch.tanh, F.mish)),
+    ],
+    ids="-".join,
 )
 def test_the_engine_gives_the_library_s_answer(saved, options):
     model, folder = saved(**options)
-    surrogate = imported(folder, (9, 12)).surrogate
-    assert FusedNetwork.accepts(surrogate.network) == ("non_linearity" not in options)
+    engine = Engine(imported(folder, (9, 12)).surrogate, "cpu")
+    fused = isinstance(engine._fast.network, FusedNetwork)
+    assert fused == (options.get("non_linearity") is not F.mish)
     x = torch.randn(3, 1, 9, 12)
-    ours = Engine(surrogate, "cpu").predict({"x": x[:, 0].numpy()})["y"]
-    assert error(ours, model(x).detach()) < 1e-5
+    assert error(engine.predict({"x": x[:, 0].numpy()})["y"], model(x).detach()) < 1e-5
 
 
 def test_arguments_passed_by_position_win_over_the_recorded_defaults(saved):

@@ -20,6 +20,7 @@ TANH_LIMIT = 8.5
 TANH_NUMERATOR = (1.4269054015e-08, 2.1250921227e-05, 0.0035340194338, 0.13413240683, 1.0)
 TANH_DENOMINATOR = (8.1450530536e-07, 0.00033488526311, 0.026022723132, 0.46746563414, 1.0)
 """tanh(x) / x, as polynomials in x²."""
+LEAK = 0.01
 
 
 def _gelu(f: Builder, xs: State, slopes: State) -> State:
@@ -60,6 +61,20 @@ def _relu(f: Builder, xs: State, slopes: State) -> State:
     return [_bound(f, x, "<", 0) for x in xs]
 
 
+def _leaky_relu(f: Builder, xs: State, slopes: State) -> State:
+    zero, leak = _constant(f, 0), _constant(f, LEAK)
+    return [f.select(f.fcmp_ordered("<", x, zero), f.fmul(x, leak), x) for x in xs]
+
+
+def _silu(f: Builder, xs: State, slopes: State) -> State:
+    halves = [f.fmul(x, _constant(f, 0.5)) for x in xs]
+    return list(map(f.fma, halves, _tanh(f, halves, slopes), halves))
+
+
+def _rsqrt(f: Builder, xs: State, slopes: State) -> State:
+    return [f.fdiv(_constant(f, 1), f.intrinsic("sqrt.{vector}", f.vector, x)) for x in xs]
+
+
 def _sizes(f: Builder, xs: State) -> State:
     return [_bound(f, f.intrinsic("fabs.{vector}", f.vector, x), ">", GELU_LIMIT) for x in xs]
 
@@ -84,6 +99,9 @@ ACTIVATIONS = {
     "gelu": _gelu,
     "tanh": _tanh,
     "relu": _relu,
+    "leaky_relu": _leaky_relu,
+    "silu": _silu,
+    "rsqrt": _rsqrt,
     "recorded_gelu": _recorded_gelu,
     "sloped": _sloped,
 }

@@ -46,6 +46,8 @@ class _Block(NamedTuple):
 
 
 class VectorNetwork(FusedNetwork, Programmed):
+    planners: tuple[type[Planner], type[FoldedPlanner]] = Planner, FoldedPlanner
+
     def __init__(self, network: FourierNetwork, machine: Machine) -> None:
         super().__init__(network)
         self.plain = network.forward
@@ -71,10 +73,10 @@ class VectorNetwork(FusedNetwork, Programmed):
         return self.execute(x, x.new_empty(*x.shape[:-1], self.out_channels), detail=margins)
 
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan:
-        kept = self._foldable(shape[1])
+        kept, (planner, folded) = self._foldable(shape[1]), self.planners
         if length := kept and row_length(shape[1], kept):
-            return FoldedPlanner(self, shape, kept, length).build(cast(Margins, detail))
-        return Planner(self, shape, self.modes).build(cast(Margins, detail))
+            return folded(self, shape, kept, length).build(cast(Margins, detail))
+        return planner(self, shape, self.modes).build(cast(Margins, detail))
 
     def _foldable(self, size: int) -> int:
         """The modes that every block keeps of a periodic line, if none has a stencil; else 0."""

@@ -132,17 +132,20 @@ class Planner:
         local: Matrix | None = None,
     ) -> list[Product]:
         """A block's chain. Its local part comes as `terms`, or ready made as `local`."""
-        network, width, cells = self.network, self.width, tasks.cells
-        _, inverse = self._row_matrices(index)
-        spectrum = spectrum.strided(width).at(tasks.row * self.waves)
-        skip = (local, network.signs) if local else None
-        first = Product(self.inner, cells, width, terms, network.packed[index].bias, skip)
-        if self.mirrored and is_mirrored(inverse.T):
-            products = self.mirrored.inverse(inverse, spectrum, first)
-        else:
-            term = (self.plan.constant(inverse).at(tasks.first), spectrum, self.waves)
-            products = [replace(first, terms=[*terms, term])]
+        bias = self.network.packed[index].bias
+        skip = (local, self.network.signs) if local else None
+        first = Product(self.inner, tasks.cells, self.width, terms, bias, skip)
+        products = self._inverse(index, tasks, spectrum, first)
         return products + self._pointwise(index, tasks) + self._onward(index + 1, tasks)
+
+    def _inverse(self, index: int, tasks: Tasks, spectrum: Matrix, local: Product) -> list[Product]:
+        """`local`, with each row's inverse transform added to it."""
+        _, inverse = self._row_matrices(index)
+        spectrum = spectrum.strided(self.width).at(tasks.row * self.waves)
+        if self.mirrored and is_mirrored(inverse.T):
+            return self.mirrored.inverse(inverse, spectrum, local)
+        term = (self.plan.constant(inverse).at(tasks.first), spectrum, self.waves)
+        return [replace(local, terms=[*local.terms, term])]
 
     def _pointwise(self, index: int, tasks: Tasks) -> list[Product]:
         """From the sum of a block's spectral and local parts, in `inner`, to its output."""
@@ -176,12 +179,16 @@ class Planner:
 
     def _onward(self, index: int, tasks: Tasks) -> list[Product]:
         """For a fresh segment: block `index`'s transform and halo, or else the projection."""
-        network, x, present = self.network, self._field(index, tasks), tasks.cells > 0
-        if index == len(network.packed):
-            columns = network.out_channels
-            out = self._given(OUTPUT, columns, tasks)
-            site = (-1, "projection")
-            return self._chain(network.projection, site, tasks, x, out, columns=columns)
+        x, last = self._field(index, tasks), index == len(self.network.packed)
+        return self._project(tasks, x) if last else self._transform(index, tasks, x)
+
+    def _project(self, tasks: Tasks, x: Matrix) -> list[Product]:
+        columns, site = self.network.out_channels, (-1, "projection")
+        out = self._given(OUTPUT, columns, tasks)
+        return self._chain(self.network.projection, site, tasks, x, out, columns=columns)
+
+    def _transform(self, index: int, tasks: Tasks, x: Matrix) -> list[Product]:
+        network, present = self.network, tasks.cells > 0
         forward, _ = self._row_matrices(index)
         out = self.spectra[0].at((tasks.row * self.splits + tasks.split) * self.waves)
         if self.mirrored and is_mirrored(forward):

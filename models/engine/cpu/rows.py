@@ -36,13 +36,9 @@ class MirroredRows:
         ]
 
     def inverse(self, matrix: torch.Tensor, spectrum: Matrix, local: Product) -> list[Product]:
-        """`local`, which is one term and a bias, with the inverse transform added to it."""
+        """`local`, which is pointwise terms and a bias, with the inverse transform added to it."""
         modes, lower, width = matrix.shape[1] // 2, self.half + 1, self.width
-        waves, upper, ((x, weight, depth),) = (
-            self.plan.constant(matrix),
-            self.size - lower,
-            local.terms,
-        )
+        waves, upper = self.plan.constant(matrix), self.size - lower
         even, odd = (part.at(upper).strided(-width) for part in (self.even, self.odd))
         halves = [(0, lower, self.even, self.odd, 0), (lower, upper, even, odd, 1)]
         return [
@@ -53,7 +49,7 @@ class MirroredRows:
                     local.out.at(first),
                     rows,
                     width,
-                    [(x.at(first), weight, depth)],
+                    [(x.at(first), weight, depth) for x, weight, depth in local.terms],
                     cosines,
                     (sines, self.signs.at(sign)),
                 )
