@@ -14,7 +14,7 @@ from models.architectures.layers import MLP
 from models.architectures.neuraloperator import NeuralOperator
 from models.architectures.xd import XD
 from models.engine import Engine
-from models.engine.cpu import folding, layers, network, planner, program, xd_network
+from models.engine.cpu import columns, folding, layers, network, planner, program, xd_network
 from models.engine.cpu.imported import VectorImported
 from models.engine.cpu.kernels import Shape, machine
 from models.engine.cpu.layers import VectorMLP
@@ -173,6 +173,13 @@ def test_many_modes_on_a_long_line_need_no_large_matrix(make_network, miss, size
     assert miss(fused(x), plain, x) < 1e-5
     assert bool(folding.row_length(size, 500)) == bool(fused._programs) == folded
     assert all(each.nbytes < 500 * size for each in fused._programs.values())
+
+
+@pytest.mark.parametrize(("modes", "shared"), [(6, 4), (7, 4), (2, 2), (40, 40)])
+def test_opposite_modes_share_their_waves_where_the_grid_holds_both(make_network, modes, shared):
+    spectral = make_network("paper", 4, (modes, 3)).blocks[0].spectral
+    forward, inverse = spectral.matrices((20, 8), torch.device("cpu"), torch.float32)[0]
+    assert columns._unpaired(forward) == columns._unpaired(inverse.T) == shared
 
 
 @pytest.mark.parametrize("pool", ["torch's", "Python's"])

@@ -109,6 +109,7 @@ class _FoldedImportedPlanner(_ImportedPlanner, FoldedPlanner):
 
 class VectorImported(VectorNetwork):
     planners = _ImportedPlanner, _FoldedImportedPlanner
+    merges = False
 
     def __init__(self, network: FourierNetwork, machine: Machine) -> None:
         blocks = cast(list[PlainBlock], list(network.blocks))

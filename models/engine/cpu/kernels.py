@@ -165,8 +165,9 @@ def _emit_activation(module: ir.Module, lanes: int, name: str) -> ir.Function:
 
 def _emit_product(module: ir.Module, shape: Shape) -> ir.Function:
     """(instruction): covers the result with strips of the largest tiles that fit."""
-    lanes, heights = shape.lanes, [rows for rows in (8, 4, 2, 1) if rows <= shape.rows]
-    tiles = {(r, v): _emit_tiles(module, lanes, r, v) for r in heights for v in (1, 2, 3)}
+    lanes = shape.lanes
+    heights = {v: [r for r in (8, 4, 2, 1) if r * v <= 3 * shape.rows] for v in (1, 2, 3)}
+    tiles = {(r, v): _emit_tiles(module, lanes, r, v) for v in heights for r in heights[v]}
     activations = [_emit_activation(module, lanes, name) for name in ACTIVATIONS]
     f = Builder(module, "product", 1, lanes)
     (instruction,) = f.arguments
@@ -181,7 +182,7 @@ def _emit_product(module: ir.Module, shape: Shape) -> ir.Function:
         for vectors in (1, 2, 3):
             with f.if_then(f.icmp_signed("==", width, WORD(vectors))):
                 first = WORD(0)
-                for rows in heights:
+                for rows in heights[vectors]:
                     stop = f.and_(fields["rows"], WORD(-rows))
                     with f.if_then(f.icmp_signed("<", first, stop)):
                         f.call(tiles[rows, vectors], [instruction, first, stop, column])

@@ -21,8 +21,6 @@ MAX_BYTES = 2**24
 """What one module keeps of its programs."""
 TILE = 96
 """The cells that a task of pointwise layers takes."""
-STRIP = 96
-"""The columns that a task of a transform takes."""
 
 
 class Programmed(ABC):
@@ -127,17 +125,6 @@ class VectorMLP(nn.Module, Programmed):
             (len(first), self.chain.products(x, y, cells, spare, columns=self.outputs))
         )
         return plan
-
-
-def transform(
-    plan: Plan, matrix: Matrix, shape: tuple[int, int], x: Matrix, y: Matrix, groups: int
-) -> None:
-    """y[group] = matrix @ x[group], where both have `x.stride` columns."""
-    (height, depth), columns = shape, x.stride
-    group, column, strip = grouped_tiles(groups, columns, STRIP)
-    term = (matrix, x.at(group * depth, column), depth)
-    product = Product(y.at(group * height, column), height, strip, [term])
-    plan.phases.append((len(group), [product]))
 
 
 def complex_parts(

@@ -28,6 +28,7 @@ class _Taped(VectorNetwork):
     """Its programs take a tape too, which holds each row's slopes, one site after another."""
 
     activation: str
+    merges = False
 
     @functools.cached_property
     def sites(self) -> tuple[dict[Site, int], int]:

@@ -1,11 +1,13 @@
 """A Fourier network as a program for the vector machine."""
 
+import copy
 from collections.abc import Hashable
 from typing import NamedTuple, cast
 
 import torch
+from torch import nn
 
-from models.architectures.layers import FourierBlock, FourierNetwork
+from models.architectures.layers import FourierBlock, FourierNetwork, Stencil
 from models.architectures.spectral import FFT_MODES
 from models.engine.cpu.folding import FoldedPlanner, row_length
 from models.engine.cpu.kernels import Machine
@@ -43,10 +45,14 @@ class _Block(NamedTuple):
     gate: Matrix
     mlp: Chain | None
     mix: Matrix
+    inner: int
+    """The width of the sum of its spectral and local parts."""
 
 
 class VectorNetwork(FusedNetwork, Programmed):
     planners: tuple[type[Planner], type[FoldedPlanner]] = Planner, FoldedPlanner
+    merges = True
+    """Whether layers with nothing between them may become one; see `_merged`."""
 
     def __init__(self, network: FourierNetwork, machine: Machine) -> None:
         super().__init__(network)
@@ -59,7 +65,7 @@ class VectorNetwork(FusedNetwork, Programmed):
         self.signs = signs_of(self.width)
         inputs, self.taps, outputs = _winograd()
         self.spread, self.gather = (Matrix.of(m.float().contiguous()) for m in (inputs, outputs))
-        self.packed = [self._pack(block) for block in self.blocks]
+        self.packed = [self._pack(_merged(b) if self.merges else b) for b in self.blocks]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if len(self.modes) == 1 and self.modes[0] > FFT_MODES:
@@ -100,4 +106,22 @@ class VectorNetwork(FusedNetwork, Programmed):
             self.signs if block.gate is None else Matrix.of(padded(block.gate, width)),
             Chain(layers_of(block.mlp), self.machine.shape.lanes) if block.mlp else None,
             Matrix.of(mix),
+            round_up(len(block.local.weight), self.machine.shape.lanes),
         )
+
+
+def _merged(block: FourierBlock) -> FourierBlock:
+    """With no activation before it, an MLP's narrow first layer joins the weights that feed it."""
+    layers = layers_of(block.mlp)
+    narrows = len(layers) == 2 and layers[0].out_features < layers[0].in_features
+    if block.inner_activation or not narrows or isinstance(block.local, Stencil):
+        return block
+    first, block = layers[0].weight.double(), copy.deepcopy(block)
+    assert block.mlp is not None
+    del block.mlp.layers[0]
+    block.inner_activation = True
+    block.spectral.weight = nn.Parameter((block.spectral.weight.double() @ first.T).float())
+    bias = first @ bias_of(block.local).double() + bias_of(layers[0])
+    block.local.weight = nn.Parameter((first @ block.local.weight.double()).float())
+    block.local.bias = nn.Parameter(bias.float())
+    return block

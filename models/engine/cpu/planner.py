@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from data_gen.signature import Array
-from models.engine.cpu.layers import Chain, complex_parts, transform
+from models.engine.cpu.columns import Columns
+from models.engine.cpu.layers import Chain, complex_parts
 from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product, Size, Term
 from models.engine.cpu.rows import MirroredRows, is_mirrored
 from models.engine.fusion import Margins, summing
@@ -59,6 +60,7 @@ class Planner:
         self.spare = plan.scratch(self.segment, max(chain.widest for chain in chains))
         self.inner, self.last = (plan.scratch(self.segment, width) for _ in range(2))
         self.mixed = plan.scratch(2 * self.samples, 2 * width)
+        self.columns = Columns(plan, max(modes[:-1], default=0))
         lines = (3 * (BAND + 2) if len(self.grid) == 3 else BAND + 2, BAND + 2, BAND)
         self.lines = [plan.scratch(n * self.halo, (self.segment + 2) * width) for n in lines]
         # The mirror needs a whole row in every task, which a segment or a band may not have.
@@ -132,9 +134,9 @@ class Planner:
         local: Matrix | None = None,
     ) -> list[Product]:
         """A block's chain. Its local part comes as `terms`, or ready made as `local`."""
-        bias = self.network.packed[index].bias
+        bias, width = self.network.packed[index].bias, self.network.packed[index].inner
         skip = (local, self.network.signs) if local else None
-        first = Product(self.inner, tasks.cells, self.width, terms, bias, skip)
+        first = Product(self.inner.strided(width), tasks.cells, width, terms, bias, skip)
         products = self._inverse(index, tasks, spectrum, first)
         return products + self._pointwise(index, tasks) + self._onward(index + 1, tasks)
 
@@ -149,15 +151,16 @@ class Planner:
 
     def _pointwise(self, index: int, tasks: Tasks) -> list[Product]:
         """From the sum of a block's spectral and local parts, in `inner`, to its output."""
-        block, _, _, _, gate, mlp, _ = self.network.packed[index]
+        block, _, _, _, gate, mlp, _, width = self.network.packed[index]
         x, out = self._field(index, tasks), self._field(index + 1, tasks)
+        inner = self.inner.strided(width)
         products = (
-            [self._activate((index, "inner"), tasks, self.inner)] if block.inner_activation else []
+            [self._activate((index, "inner"), tasks, inner)] if block.inner_activation else []
         )
         if mlp:
-            products += self._chain(mlp, (index, "hidden"), tasks, self.inner, out, skip=(x, gate))
+            products += self._chain(mlp, (index, "hidden"), tasks, inner, out, skip=(x, gate))
         else:
-            products.append(Product(out, tasks.cells, self.width, start=self.inner))
+            products.append(Product(out, tasks.cells, self.width, start=inner))
         if block.outer_activation:
             products.append(self._activate((index, "outer"), tasks, out))
         return products
@@ -270,27 +273,22 @@ class Planner:
         places = iter(self.spectra[1:] * 3)
         x = self.spectra[0]
 
-        def along(axis: int, matrix: torch.Tensor, x: Matrix) -> Matrix:
-            columns, y = self.width * math.prod(modes[axis + 1 :]), next(places)
+        def along(axis: int, x: Matrix) -> tuple[Matrix, Matrix, int]:
+            columns = self.width * math.prod(modes[axis + 1 :])
             groups = self.samples * math.prod(self.grid[: max(0, axis)])
-            shape = (matrix.shape[0], matrix.shape[1])
-            transform(
-                self.plan,
-                self.plan.constant(matrix),
-                shape,
-                x.strided(columns),
-                y.strided(columns),
-                groups,
-            )
-            return y
+            return x.strided(columns), next(places).strided(columns), groups
 
         if not outer and splits > 1:
-            x = along(-1, summing(torch.eye(2), splits).contiguous(), x)
+            source, x, groups = along(-1, x)
+            self.columns.dense(summing(torch.eye(2), splits), source, x, groups)
         for axis in reversed(range(len(outer))):
-            x, splits = along(axis, summing(outer[axis][0], splits).contiguous(), x), 1
+            source, x, groups = along(axis, x)
+            self.columns.fourier(summing(outer[axis][0], splits), source, x, groups, inverse=False)
+            splits = 1
         x = self._mix(index, x, next(places), np.arange(math.prod(modes)))
         for axis, (_, inverse) in enumerate(outer):
-            x = along(axis, inverse, x)
+            source, x, groups = along(axis, x)
+            self.columns.fourier(inverse, source, x, groups, inverse=True)
         return x
 
     def _mix(self, index: int, x: Matrix, y: Matrix, weights: Array) -> Matrix:

@@ -37,9 +37,9 @@ class MirroredRows:
 
     def inverse(self, matrix: torch.Tensor, spectrum: Matrix, local: Product) -> list[Product]:
         """`local`, which is pointwise terms and a bias, with the inverse transform added to it."""
-        modes, lower, width = matrix.shape[1] // 2, self.half + 1, self.width
+        modes, lower, width = matrix.shape[1] // 2, self.half + 1, local.columns
         waves, upper = self.plan.constant(matrix), self.size - lower
-        even, odd = (part.at(upper).strided(-width) for part in (self.even, self.odd))
+        even, odd = (part.at(upper).strided(-self.width) for part in (self.even, self.odd))
         halves = [(0, lower, self.even, self.odd, 0), (lower, upper, even, odd, 1)]
         return [
             Product(self.even, lower, width, [(waves, spectrum, modes)], local.start),
