@@ -1,4 +1,4 @@
-"""Names the hardware on which something was measured."""
+"""Names the hardware in use, and says what it can do."""
 
 import platform
 
@@ -9,3 +9,8 @@ def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+
+
+def has_tensor_cores(device: torch.device) -> bool:
+    """As far as Triton goes. On a T4 or a V100 its products are scalar, and spill kilobytes."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)

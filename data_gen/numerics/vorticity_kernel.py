@@ -5,6 +5,7 @@ lane holds wavenumbers k and −k, which the Hartley form mixes. `vorticity.py` 
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import triton
@@ -28,7 +29,8 @@ def take_steps(
     u = state.clone(memory_format=torch.contiguous_format)
     padded = torch.zeros(shape, dtype=torch.complex64, device=u.device)
     size = u.shape[1]
-    launch = _stage[len(u), triton.cdiv(size * size // 2 + 1, BLOCK)]
+    programs = len(u), triton.cdiv(size * size // 2 + 1, BLOCK)
+    launch = partial(_stage[programs], enable_fp_fusion=True)
     fixed = (
         torch.view_as_real(padded),
         *(torch.view_as_real(multiplier) for multiplier in multipliers),

@@ -104,5 +104,6 @@ def _launch(spectrum: torch.Tensor) -> tuple[int, int, dict]:
         "WIDTH": width,
         "PADDED": padded,
         "num_warps": max(1, padded // 16),
+        "enable_fp_fusion": True,
     }
     return batch, triton.cdiv(batch, rows), options

@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from data_gen.numerics.constants import constant
 from models.architectures import butterfly
 from models.architectures.convolution import padded_size, random_filter
+from models.hardware import has_tensor_cores
 
 DENSE_POINTS = 32
 """A longer line is transformed by two factors. On a plane, the other axis repays a dense one."""
@@ -223,7 +224,7 @@ def _mix(spectrum: torch.Tensor, kernel: Iterator[torch.Tensor]) -> torch.Tensor
 
 def _on_tensor_cores(x: torch.Tensor) -> bool:
     """Without them the Triton kernels run out of registers."""
-    return x.is_cuda and (
+    return has_tensor_cores(x.device) and (
         x.dtype == torch.float16 or torch.backends.cuda.matmul.fp32_precision == "tf32"
     )
 

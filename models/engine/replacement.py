@@ -21,6 +21,7 @@ from models.engine.cpu.xd_network import VectorXD
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
 from models.grid_surrogate import GridSurrogate
+from models.hardware import has_tensor_cores
 from models.surrogate import Surrogate
 
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
@@ -34,9 +35,9 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
     """A copy for inference that shares the weights. What no kernel knows stays as it is."""
     with torch.no_grad():
         fast = _replace(_sharing_weights(surrogate), _folded)
-        if device.type == "cuda":
+        if has_tensor_cores(device):
             fast = _replace(fast, lambda module: _for_gpu(module, precision))
-        elif _may_generate_code():
+        elif device.type == "cpu" and _may_generate_code():
             fast = _replace(fast, _for_cpu)
         if precision == "float16":
             fast = _replace(fast, _halved)

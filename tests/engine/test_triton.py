@@ -1,13 +1,20 @@
 """The Triton kernels against the plain blocks: on a GPU if there is one, else interpreted."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
 
 from data_gen.dataset import MemoryDataset
+from models.architectures.layers import FourierNetwork
 from models.engine import Engine
 from models.engine.fusion import FusedNetwork
 from models.engine.precision import lowest_safe_precision
+from models.engine.replacement import accelerate
 
 network = pytest.importorskip("models.engine.gpu.network", exc_type=ImportError)
 
@@ -67,6 +74,24 @@ def test_unknown_options_are_left_to_the_plain_network(make_network):
     odd = make_network("residual", 8, (3,))
     odd.blocks[1].local = nn.Sequential(odd.blocks[1].local, nn.Tanh())
     assert not network.TritonNetwork.accepts(odd)
+
+
+def test_every_kernel_compiles_for_a_gpu(tmp_path):
+    """The interpreter accepts code that the compiler does not."""
+    script = Path(__file__).with_name("compile_kernels.py")
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    engine = {"rows_kernel", "transform_kernel", "mix_kernel"}
+    assert set(done.stdout.split()) == engine | {"_apply", "_outer", "_stage"}
+
+
+@pytest.mark.parametrize(("capability", "fused"), [((7, 5), False), ((8, 0), True)])
+def test_older_gpus_keep_the_plain_network(make_fno, monkeypatch, capability, fused):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(network.TritonNetwork, "prepare", lambda self: self)
+    fast = accelerate(make_fno(), torch.device("cuda"), "float32")
+    assert type(fast.network) is (network.TritonNetwork if fused else FourierNetwork)
 
 
 @pytest.mark.cuda

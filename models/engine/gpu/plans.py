@@ -86,4 +86,5 @@ class Launch(NamedTuple):
 
     def start(self) -> None:
         plan = type(self.plan)(*map(tl.constexpr, self.plan))
-        self.kernel[(self.programs,)](*self.arguments, plan, **self.options)
+        # From Triton 3.10, multiplications and additions are fused only on request.
+        self.kernel[(self.programs,)](*self.arguments, plan, enable_fp_fusion=True, **self.options)
