@@ -3,6 +3,7 @@
 `Engine.predict`, from NumPy arrays to NumPy arrays and without the error bound, on each model's
 own example and at the precision on its card. A Navier-Stokes sample is ten frames, and a PINN's is
 its default grid of points. *Plain* is the same model as ordinary torch modules, on the same batch.
+The hybrid gains least, as most of its time goes to its solver's FFTs.
 """
 
 import math
