@@ -76,9 +76,9 @@ class Statistics:
             # A norm would magnify the first sum's rounding where a channel is nearly constant.
             *self._average(spare, rows, shares, drift),
             Product(mean, 1, width, start=mean, skip=(drift, self.plus)),
-            Product(spare, rows, 0, start=spare, activation="sloped"),
+            _squared(spare, rows),
             *self._average(spare, rows, shares, variance),
-            Product(drift, 1, 0, start=drift, activation="sloped"),
+            _squared(drift, 1),
             Product(variance, 1, width, start=variance, skip=(drift, self.minus)),
         ]
 
@@ -91,3 +91,8 @@ class Statistics:
             Product(self.runs.stepping(width), 1, width, [run], repeats=runs),
             Product(out, 1, width, [(self.ones, self.runs, runs), rest]),
         ]
+
+
+def _squared(x: Matrix, rows: Size) -> Product:
+    """In place, by taking each value as its own slope."""
+    return Product(x, rows, 0, start=x, activation="sloped")
