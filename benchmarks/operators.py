@@ -72,9 +72,10 @@ CASES = {
 def measure(run: Run) -> Iterator[Row]:
     kind = run.device.type
     cases, precisions = CASES[kind], PRECISIONS[kind]
-    limits, rows = prepare(cases, run), []
+    compile_kernels(cases, run)
+    limits, rows = Limits.measure(run.device, run.seconds / 40), []
     for case in cases:
-        rows.append(compare(case, limits, run, 0.8 * run.seconds / len(cases)))
+        rows.append(compare(case, run, 0.8 * run.seconds / len(cases), limits))
         yield rows[-1]
     groups = {"All": rows}
     if kind == "cuda":
@@ -90,12 +91,10 @@ def measure(run: Run) -> Iterator[Row]:
     yield {"Large product (GFLOP/s)": limits.flops / 1e9, **bandwidth}
 
 
-def prepare(cases: Sequence[Case], run: Run) -> Limits:
-    """Compile a GPU's kernels for these cases, and measure what the hardware can do."""
+def compile_kernels(cases: Sequence[Case], run: Run) -> None:
     models = {(case.modes, case.width): case for case in cases}.values()
     builds = [partial(_build, c, p, run) for c in models for p in PRECISIONS[run.device.type]]
     compile_in_parallel(builds, run.device)
-    return Limits.measure(run.device, run.seconds / 40)
 
 
 def _build(case: Case, precision: str, run: Run) -> Engine:
@@ -108,7 +107,10 @@ def _column(heading: str, precision: str) -> str:
     return heading if precision == "float32" else f"{heading}, {precision}"
 
 
-def compare(case: Case, limits: Limits, run: Run, seconds: float, **options: Any) -> Row:
+def compare(
+    case: Case, run: Run, seconds: float, limits: Limits | None = None, **options: Any
+) -> Row:
+    """`limits` add the share of the hardware's, whose least time counts no FFT and no norm."""
     peer, x = peer_model(case.modes, case.width, **options), torch.randn(case.batch, *case.grid)
     surrogate = surrogate_of(peer, case.grid)
     # The peer's answer on a GPU differs from its own on a CPU, which is the one to match.
@@ -123,19 +125,16 @@ def compare(case: Case, limits: Limits, run: Run, seconds: float, **options: Any
             miss = float((answer - expected).norm() / expected.norm())
             if not miss < TOLERANCES[precision]:
                 raise AssertionError(f"{case} in {precision} differs from the peer by {miss:.2g}")
-    times, work = median_seconds(sides, seconds, run.device), Work.of(surrogate, {"x": x})
+    times = median_seconds(sides, seconds, run.device)
     row: Row = {"Grid": "×".join(map(str, case.grid)), "Width": case.width, "Batch": case.batch}
     row["Peer (ms)"] = 1e3 * times["peer"]
     for precision in PRECISIONS[run.device.type]:
         row[_column("Engine (ms)", precision)] = 1e3 * times[precision]
         row[_column("Ratio", precision)] = times["peer"] / times[precision]
-        row[_column("Share", precision)] = f"{limits.floor(work, precision) / times[precision]:.0%}"
+        if limits:
+            floor = limits.floor(Work.of(surrogate, {"x": x}), precision)
+            row[_column("Share", precision)] = f"{floor / times[precision]:.0%}"
     return row
-
-
-def timings(row: Row) -> Row:
-    """Without the share, whose least time counts no FFT and no norm."""
-    return {column: value for column, value in row.items() if not column.startswith("Share")}
 
 
 def _best_split(peer: Any, x: torch.Tensor, device: torch.device) -> Callable[[], Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from torch.nn import functional as F
 
 from benchmarks.harness import Row, Run
-from benchmarks.operators import Case, compare, prepare, timings
+from benchmarks.operators import Case, compare, compile_kernels
 
 SECONDS = {"cpu": 40, "cuda": 10}
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -22,14 +22,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "SiLU, stabiliser": {"non_linearity": F.silu, "stabilizer": "tanh"},
     "ReLU": {"non_linearity": F.relu},
 }
-SHAPES = [((64, 64), 1), ((128, 128), 4)]
+CASES = [Case((64, 64), 1), Case((128, 128), 4)]
 
 
 def measure(run: Run) -> Iterator[Row]:
-    limits = prepare([Case(*shape) for shape in SHAPES], run)
-    seconds = 0.5 * run.seconds / (len(OPTIONS) * len(SHAPES))
+    compile_kernels(CASES, run)
+    seconds = 0.5 * run.seconds / (len(OPTIONS) * len(CASES))
     for name, options in OPTIONS.items():
-        for shape in SHAPES:
-            yield {"Options": name} | timings(
-                compare(Case(*shape), limits, run, seconds, **options)
-            )
+        for case in CASES:
+            yield {"Options": name} | compare(case, run, seconds, **options)

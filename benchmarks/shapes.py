@@ -8,7 +8,7 @@ by folding; planes do not.
 from collections.abc import Iterator
 
 from benchmarks.harness import Row, Run
-from benchmarks.operators import Case, compare, prepare, timings
+from benchmarks.operators import Case, compare, compile_kernels
 
 SECONDS = {"cpu": 50, "cuda": 10}
 CASES = [
@@ -27,7 +27,7 @@ CASES = [
 
 
 def measure(run: Run) -> Iterator[Row]:
-    limits = prepare(CASES, run)
+    compile_kernels(CASES, run)
     for case in CASES:
-        times = timings(compare(case, limits, run, 0.5 * run.seconds / len(CASES)))
+        times = compare(case, run, 0.5 * run.seconds / len(CASES))
         yield {"Grid": times["Grid"], "Modes": case.n_modes} | times

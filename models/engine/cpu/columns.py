@@ -17,10 +17,8 @@ class Columns:
         self.sums = [plan.scratch(2 * most_modes, STRIP) for _ in range(2)]
 
     def dense(self, matrix: torch.Tensor, x: Matrix, y: Matrix, groups: int) -> None:
-        (height, depth), (group, column, strip) = (
-            matrix.shape,
-            grouped_tiles(groups, x.stride, STRIP),
-        )
+        height, depth = matrix.shape
+        group, column, strip = grouped_tiles(groups, x.stride, STRIP)
         term = (self.plan.constant(matrix.contiguous()), x.at(group * depth, column), depth)
         product = Product(y.at(group * height, column), height, strip, [term])
         self.plan.phases.append((len(group), [product]))
