@@ -17,10 +17,10 @@ from benchmarks.clients import Client, Target
 from benchmarks.harness import Row, Run, median_seconds
 from benchmarks.traffic import running_server
 from data_gen.validation import check_batch
-from models.bundle import SHIPPED, Bundle
-from models.derivatives import differentiate
-from models.metrics import relative_errors
-from models.predictor import Predictor
+from models.bundles.bundle import SHIPPED, Bundle
+from models.inference.derivatives import differentiate
+from models.training.metrics import relative_errors
+from models.inference.predictor import Predictor
 
 SECONDS = {"cpu": 60, "cuda": 30}
 MODELS = (

@@ -25,11 +25,11 @@ from data_gen.equations.base import Equation
 from data_gen.errors import SolverError
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors
-from models.bundle import SHIPPED, Bundle, bundle_folders
+from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import pieces
-from models.metrics import relative_errors
-from models.recipes import recipes
-from models.recipes.base import Split
+from models.training.metrics import relative_errors
+from models.workflows.recipes import recipes
+from models.workflows.recipes.base import Split
 
 SECONDS = {"cpu": 80, "cuda": 14}
 RESOLUTIONS = {

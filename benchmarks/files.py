@@ -28,7 +28,7 @@ from benchmarks.peer import peer_bundle
 from benchmarks.startup import FIELDCAST
 from benchmarks.traffic import running_server
 from data_gen.signature import Array
-from models.bundle import Bundle
+from models.bundles.bundle import Bundle
 from models.engine import Engine
 
 SECONDS = {"cpu": 360, "cuda": 70}

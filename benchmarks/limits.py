@@ -11,7 +11,7 @@ from data_gen.tensors import Tensors
 from models.architectures.layers import MLP, FourierBlock
 from models.engine.cpu.kernels import machine
 from models.engine.cpu.layers import VectorMLP
-from models.surrogate import Surrogate
+from models.surrogates.base import Surrogate
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from benchmarks.harness import Row, Run, compile_in_parallel, median_seconds, se
 from benchmarks.limits import Limits, Work
 from benchmarks.peer import peer_model
 from models.engine import Engine
-from models.importing.convert import surrogate_of
+from models.workflows.importing.convert import surrogate_of
 
 SECONDS = {"cpu": 50, "cuda": 7}
 PRECISIONS = {"cpu": ("float32",), "cuda": ("float32", "float16")}

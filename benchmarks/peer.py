@@ -15,8 +15,8 @@ def peer_model(modes: tuple[int, ...] = (24, 24), width: int = 32, **options: An
 
 def peer_bundle(folder: Path) -> Path:
     """The default model as `fieldcast import` saves it, alone in a folder of models."""
-    from models.importing.checkpoint import read_checkpoint
-    from models.importing.convert import convert
+    from models.workflows.importing.checkpoint import read_checkpoint
+    from models.workflows.importing.convert import convert
 
     peer_model().save_checkpoint(folder / "checkpoint", "model")
     bundle = folder / "models" / "peer"

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.harness import Row, Run
-from models.architectures.hyper_lr_pinn import LowRankNetwork
-from models.bundle import Bundle, find_bundle
-from models.point_surrogate import PointSurrogate
+from models.architectures.pinn.hyper_lr import LowRankNetwork
+from models.bundles.bundle import Bundle, find_bundle
+from models.surrogates.points import PointSurrogate
 
 SECONDS = {"cpu": 1.0}
 

@@ -10,8 +10,8 @@ import typer
 
 from benchmarks.pinns import sweep
 from data_gen.tensors import pick_device
-from models.recipes.pinn import RECIPES
-from models.training.fit import Plan, fit_together
+from models.workflows.recipes.pinn import RECIPES
+from models.workflows.fit import Plan, fit_together
 from models.training.stage import Task
 from models.training.trainer import Budget
 

@@ -16,10 +16,10 @@ from data_gen.equations.point import PointEquation
 from data_gen.signature import Array
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import check_batch
-from models.bundle import Bundle, find_bundle
-from models.metrics import relative_errors
-from models.predictor import Predictor
-from models.recipes.pinn import RECIPES
+from models.bundles.bundle import Bundle, find_bundle
+from models.training.metrics import relative_errors
+from models.inference.predictor import Predictor
+from models.workflows.recipes.pinn import RECIPES
 
 SECONDS = {"cpu": 30.0, "cuda": 10.0}
 POINTS = 10**6

@@ -18,9 +18,9 @@ import torch
 from benchmarks.harness import Row, Run, median_seconds
 from benchmarks.peer import peer_bundle
 from data_gen.signature import Array
-from models.bundle import Bundle
+from models.bundles.bundle import Bundle
 from models.engine import Engine
-from models.exporting import export
+from models.workflows.exporting import export
 
 SECONDS = {"cpu": 90}
 SIZES = (64, 256)

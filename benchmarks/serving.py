@@ -32,7 +32,7 @@ from benchmarks.peer import peer_bundle
 from benchmarks.shipped import examples_of
 from benchmarks.traffic import npy, running_server
 from data_gen.signature import Array
-from models.bundle import SHIPPED, Bundle
+from models.bundles.bundle import SHIPPED, Bundle
 
 SECONDS = {"cpu": 70, "cuda": 12}
 CLIENTS = 16

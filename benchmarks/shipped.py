@@ -16,11 +16,11 @@ import torch
 from benchmarks.harness import Row, Run, compile_in_parallel, median_seconds
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
-from models.bundle import SHIPPED, Bundle, bundle_folders
+from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import Engine
 from models.engine.gpu.graphs import strict_float32
 from models.engine.pieces import budget, fitting
-from models.metrics import relative_errors
+from models.training.metrics import relative_errors
 
 SECONDS = {"cpu": 35, "cuda": 6}
 MANY_POINTS = 10**6

@@ -21,7 +21,7 @@ from benchmarks.clients import Target, ask
 from benchmarks.harness import Row, Run, median_seconds
 from benchmarks.peer import peer_bundle
 from benchmarks.traffic import npy, running_server
-from models.bundle import SHIPPED, bundle_folders
+from models.bundles.bundle import SHIPPED, bundle_folders
 
 SECONDS = {"cpu": 40}
 FIELDCAST = [sys.executable, "-c", "from app.cli.main import main; main()"]

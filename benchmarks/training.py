@@ -15,13 +15,13 @@ from collections.abc import Iterator
 import torch
 
 from benchmarks.harness import Row, Run
-from data_gen.dataset import Dataset
+from data_gen.datasets.dataset import Dataset
 from models.architectures.fno import FNO
 from models.engine import Engine
-from models.evaluation import evaluate
-from models.recipes.base import Split, as_dataset, solved
-from models.recipes.fno import DARCY
-from models.training.fit import Plan, fit
+from models.workflows.evaluate import evaluate
+from models.workflows.recipes.base import Split, as_dataset, solved
+from models.workflows.recipes.fno import DARCY
+from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
 

@@ -25,16 +25,16 @@ import torch
 from benchmarks.harness import Row, Run, median_seconds
 from benchmarks.shifts import HELD_OUT, TUNED, Shift
 from data_gen.equations.base import Equation
-from data_gen.generation import generate_dataset
+from data_gen.datasets.generation import generate_dataset
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import pick_device, to_arrays, to_tensors
 from data_gen.validation import Batch
-from models.bundle import SHIPPED, Bundle, bundle_folders
-from models.metrics import relative_errors
-from models.prediction import finite_samples
-from models.predictor import Policy, Predictor
-from models.solving import solve_batch
+from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
+from models.training.metrics import relative_errors
+from data_gen.arrays import finite_samples
+from models.inference.predictor import Policy, Predictor
+from models.inference.solving import solve_batch
 from models.trust.features import Features
 from models.trust.point_guard import point_errors
 from models.trust.reasons import grid_text

@@ -17,12 +17,12 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Row, Run, median_seconds
-from data_gen.dataset import MemoryDataset
+from data_gen.datasets.dataset import MemoryDataset
 from data_gen.signature import Axis, Signature, Variable
-from models.architectures.cnn import CNN
-from models.architectures.xd import XD
+from models.architectures.xd.cnn import CNN
+from models.architectures.xd.network import XD
 from models.engine import Engine
-from models.surrogate import Surrogate
+from models.surrogates.base import Surrogate
 from models.training.stage import Task
 from models.training.stepper import Stepper
 

@@ -20,8 +20,14 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """Reference solutions and public files, which are kept beside the checkout."""
+    """Public files, which are kept beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("../shared/data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """Solutions from independent solvers, and checkpoints with neuraloperator's own answers."""
+    return Path(__file__).with_name("data")

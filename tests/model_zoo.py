@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from data_gen.dataset import MemoryDataset
+from data_gen.datasets.dataset import MemoryDataset
 from data_gen.equations import EQUATIONS
-from data_gen.generation import generate_dataset
+from data_gen.datasets.generation import generate_dataset
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures import ARCHITECTURES
-from models.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle, Manifest, Named
 from models.trust.calibration import calibrate
 
 CPU = torch.device("cpu")

@@ -9,17 +9,17 @@ from urllib.parse import quote
 
 import numpy as np
 
-from app.capacity import measure
-from app.codecs import JSON, NDJSON, NPY, NPZ, Body
-from app.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
-from app.codecs.numpy_files import NPY_MAGIC, NPZ_MAGIC, read_npy, read_npz, write_npy, write_npz
+from app.runtime.capacity import measure
+from app.http.codecs import JSON, NDJSON, NPY, NPZ, Body
+from app.http.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
+from app.http.codecs.numpy_files import NPY_MAGIC, NPZ_MAGIC, read_npy, read_npz, write_npy, write_npz
 from app.errors import UnsupportedMedia
 from app.http.answers import Answer
 from app.http.call import Call
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch, check_batch
-from models.predictor import Prediction
+from models.inference.predictor import Prediction
 
 MAX_SAMPLES = 2**16
 # Rough costs, which only decide what is moved off the event loop.

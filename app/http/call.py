@@ -15,8 +15,8 @@ from starlette.types import Receive, Scope
 
 from app.errors import NotAcceptable, TimedOut, TooLarge, UnsupportedMedia
 from app.http.answers import STALL_SECONDS
-from app.served import Served
-from app.service import Service
+from app.runtime.served import Served
+from app.runtime.service import Service
 from app.settings import MB
 from data_gen.errors import FormatError, InputError
 from data_gen.settings import Settings

@@ -18,8 +18,8 @@ from starlette.types import ASGIApp, Lifespan, Message, Receive, Scope, Send
 from app.http.access import Access
 from app.http.answers import Answer, Problem
 from app.http.call import Call
-from app.logs import log, log_failure
-from app.service import Service
+from app.runtime.logs import log, log_failure
+from app.runtime.service import Service
 from data_gen.errors import FieldcastError
 
 CLIENT_LEFT = 499

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from app.http import schemas
 from app.http.answers import PROBLEM
 from app.http.endpoints import Content, Endpoint
-from app.served import Served
+from app.runtime.served import Served
 
 PER_MODEL = "/v1/models/{name}/predict"
 DESCRIPTION = (

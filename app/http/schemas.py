@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from app.codecs import JSON, NPY, NPZ
+from app.http.codecs import JSON, NPY, NPZ
 from app.http.endpoints import Content
 from data_gen.signature import Signature, Variable
 

@@ -14,13 +14,13 @@ from typing import Any
 from app.http.answers import Problem
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore
 from app.jobs.uploads import JobOptions
-from app.logs import log, log_failure
-from app.served import Served
-from app.service import Service
+from app.runtime.logs import log, log_failure
+from app.runtime.served import Served
+from app.runtime.service import Service
 from data_gen.errors import FieldcastError
 from data_gen.formats import FileDataset
-from models.batch_prediction import Cancelled, Summary, predict_file
-from models.predictor import Prediction
+from models.inference.batch_prediction import Cancelled, Summary, predict_file
+from models.inference.predictor import Prediction
 
 POLL_SECONDS = 0.25
 IDLE_SECONDS = 1

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from app.options import PolicyOptions
-from app.served import Served
+from app.http.options import PolicyOptions
+from app.runtime.served import Served
 from data_gen.errors import FormatError, InputError
 from data_gen.formats import FileDataset, Layout
 from data_gen.settings import Settings
-from models.batch_prediction import bundle_data
+from models.inference.batch_prediction import bundle_data
 
 _FLAG = re.compile(r"--(inputs|axes|ignore|start|steps|value)\b(?: (?=\S+=)|(?<=ignore) )?")
 

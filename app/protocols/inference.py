@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from app.codecs import JSON, NPZ, Parts
-from app.codecs.json_arrays import as_array, as_integers, member, read_json, write_json
+from app.http.codecs import JSON, NPZ, Parts
+from app.http.codecs.json_arrays import as_array, as_integers, member, read_json, write_json
 from app.errors import NotFound
 from app.http import schemas
 from app.http.answers import Answer, Problem
@@ -21,10 +21,10 @@ from app.http.arrays import (
 )
 from app.http.call import Call
 from app.http.endpoints import Endpoints
-from app.options import PolicyOptions
+from app.http.options import PolicyOptions
 from app.routes import health
-from app.served import Served
-from app.service import raise_refusals
+from app.runtime.served import Served
+from app.runtime.service import raise_refusals
 from data_gen.errors import FormatError, InputError
 from data_gen.signature import Array, Arrays, Signature, Variable
 from data_gen.validation import Batch

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from app.codecs import JSON
-from app.codecs.json_arrays import (
+from app.http.codecs import JSON
+from app.http.codecs.json_arrays import (
     Numbers,
     as_array,
     as_integers,
@@ -19,14 +19,14 @@ from app.http.answers import Answer, Problem
 from app.http.arrays import SECONDS_PER_BYTE, SECONDS_PER_NUMBER, admit_batch, prediction_headers
 from app.http.call import Call
 from app.http.endpoints import Content, Endpoints
-from app.options import PolicyOptions
-from app.served import Served
-from app.service import raise_refusals
+from app.http.options import PolicyOptions
+from app.runtime.served import Served
+from app.runtime.service import raise_refusals
 from data_gen.errors import InputError
 from data_gen.signature import Array, Arrays
 from data_gen.validation import MAX_AXIS, MIN_AXIS, Batch
-from models.derivatives import check_directions
-from models.predictor import Prediction
+from models.inference.derivatives import check_directions
+from models.inference.predictor import Prediction
 
 endpoints = Endpoints("UM-Bridge")
 ANY = schemas.json_of(schemas.OBJECT)

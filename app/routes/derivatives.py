@@ -1,6 +1,6 @@
 """Derivatives of a surrogate, applied to vectors."""
 
-from app.codecs import JSON, NPY, NPZ
+from app.http.codecs import JSON, NPY, NPZ
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import (
@@ -14,10 +14,10 @@ from app.http.arrays import (
 )
 from app.http.call import Call
 from app.http.endpoints import Content, Endpoints
-from app.options import ModelOptions
+from app.http.options import ModelOptions
 from data_gen.signature import Arrays
 from data_gen.validation import Batch
-from models.derivatives import check_directions
+from models.inference.derivatives import check_directions
 
 endpoints = Endpoints("derivatives")
 RESULT = schemas.record(

@@ -7,7 +7,7 @@ from app.http import schemas
 from app.http.answers import Answer
 from app.http.call import Call
 from app.http.endpoints import Endpoints
-from app.options import ExampleOptions
+from app.http.options import ExampleOptions
 from app.routes.models import answer_inputs
 from data_gen.equations import EQUATIONS
 from data_gen.equations.base import Equation

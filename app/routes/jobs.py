@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 from pydantic import Field
 from starlette.responses import FileResponse
 
-from app.codecs import JSON
+from app.http.codecs import JSON
 from app.errors import Conflict, NotFound, Overloaded, StorageFull
 from app.http import schemas
 from app.http.answers import Answer
@@ -27,7 +27,7 @@ from app.jobs.runner import JobRunner
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore, Status
 from app.jobs.uploads import JobOptions, LayoutOptions
 from app.routes.models import answer_inputs
-from app.served import Served
+from app.runtime.served import Served
 from data_gen.errors import InputError
 from data_gen.settings import Settings
 from data_gen.signature import Arrays

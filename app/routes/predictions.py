@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import Field
 
-from app.codecs import JSON, NDJSON, NPY, NPZ, Parts
-from app.codecs.json_arrays import write_json
+from app.http.codecs import JSON, NDJSON, NPY, NPZ, Parts
+from app.http.codecs.json_arrays import write_json
 from app.errors import NotAcceptable, NotFound, SolverFailed
 from app.http import schemas
 from app.http.answers import Answer, Problem
@@ -28,16 +28,16 @@ from app.http.arrays import (
 )
 from app.http.call import Call
 from app.http.endpoints import Endpoints
-from app.logs import log_failure
-from app.options import ModelOptions, SolveOptions
+from app.runtime.logs import log_failure
+from app.http.options import ModelOptions, SolveOptions
 from app.routes.equations import find_equation
-from app.served import Served
-from app.service import raise_refusals
+from app.runtime.served import Served
+from app.runtime.service import raise_refusals
 from data_gen.equations.base import Equation
 from data_gen.errors import FieldcastError, InputError
 from data_gen.signature import Arrays, Signature
 from data_gen.validation import Batch
-from models.predictor import Policy, Prediction
+from models.inference.predictor import Policy, Prediction
 
 endpoints = Endpoints("predict")
 BODY = schemas.arrays_of(schemas.INPUTS)

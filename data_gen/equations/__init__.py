@@ -1,6 +1,6 @@
 """Equations by name. A new one is one file and one row."""
 
-from data_gen.plugins import EquationRegistry
+from data_gen.equations.registry import EquationRegistry
 
 EQUATIONS = EquationRegistry(
     {

@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveFloat, model_validator
 
 from data_gen.equations.base import Equation
-from data_gen.random_fields import Generators, log_uniform
+from data_gen.numerics.random_fields import Generators, log_uniform
 from data_gen.signature import Variable
 from data_gen.tensors import Tensors
 

@@ -8,10 +8,10 @@ ARCHITECTURES: Registry[type[Architecture]] = Registry(
     {
         "fno": "models.architectures.fno:FNO",
         "hybrid": "models.architectures.hybrid:Hybrid",
-        "xd": "models.architectures.xd:XD",
-        "cnn": "models.architectures.cnn:CNN",
-        "hyper-lr-pinn": "models.architectures.hyper_lr_pinn:HyperLRPINN",
-        "pinn": "models.architectures.pinn:PINN",
+        "xd": "models.architectures.xd.network:XD",
+        "cnn": "models.architectures.xd.cnn:CNN",
+        "hyper-lr-pinn": "models.architectures.pinn.hyper_lr:HyperLRPINN",
+        "pinn": "models.architectures.pinn.plain:PINN",
         "neuraloperator": "models.architectures.neuraloperator:NeuralOperator",
     },
 )

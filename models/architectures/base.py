@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 from data_gen.equations.base import Equation
 from data_gen.settings import Settings
 from data_gen.signature import Signature
-from models.surrogate import Surrogate
+from models.surrogates.base import Surrogate
 from models.training.stage import Stage, Task
 
 

@@ -11,11 +11,11 @@ from data_gen.equations.base import Equation
 from data_gen.signature import Signature
 from models.architectures.layers import MLP, FourierBlock, FourierNetwork, Stencil
 from models.architectures.spectral import SpectralConv
-from models.grid_surrogate import GridSurrogate
-from models.surrogate import Surrogate
-from models.training.compiling import with_compiled_blocks
+from models.surrogates.grid import GridSurrogate
+from models.surrogates.base import Surrogate
+from models.architectures.compiling import with_compiled_blocks
 from models.training.stage import Stage, Task
-from models.training.supervised import Supervised
+from models.architectures.supervised import Supervised
 
 
 class FNO(Supervised):

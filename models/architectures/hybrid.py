@@ -10,7 +10,7 @@ from data_gen.errors import InputError
 from data_gen.signature import Signature, Variable
 from data_gen.tensors import Tensors
 from models.architectures.fno import FNO
-from models.grid_surrogate import GridSurrogate
+from models.surrogates.grid import GridSurrogate
 
 
 class Hybrid(FNO):

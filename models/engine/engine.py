@@ -15,7 +15,7 @@ from models.engine.gpu.graphs import Graphs
 from models.engine.gpu.transfers import Transfers
 from models.engine.pieces import Function
 from models.engine.replacement import PRECISIONS, accelerate, capturable, graph_parts, precision_of
-from models.surrogate import Surrogate
+from models.surrogates.base import Surrogate
 
 
 class Engine:

@@ -10,7 +10,7 @@ from torch import nn
 
 from data_gen.tensors import Tensors
 from models.architectures.layers import FourierNetwork
-from models.architectures.xd_operation import FixedOperation
+from models.architectures.xd.operation import FixedOperation
 from models.engine.cpu.imported import VectorImported
 from models.engine.cpu.kernels import machine
 from models.engine.cpu.layers import VectorMLP
@@ -20,9 +20,9 @@ from models.engine.cpu.points import VectorLowRank
 from models.engine.cpu.xd_network import VectorXD
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
-from models.grid_surrogate import GridSurrogate
-from models.hardware import has_tensor_cores
-from models.surrogate import Surrogate
+from models.surrogates.grid import GridSurrogate
+from data_gen.hardware import has_tensor_cores
+from models.surrogates.base import Surrogate
 
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
 """What a GPU uses when it is allowed each. TF32 is no faster than its float32 kernels."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-from data_gen.dataset import Dataset
+from data_gen.datasets.dataset import Dataset
 from data_gen.equations.base import Equation
 from data_gen.tensors import Tensors
 

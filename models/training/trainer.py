@@ -13,7 +13,7 @@ import torch
 from safetensors import safe_open
 from torch import distributed, nn
 
-from models.bundle import write_atomically
+from data_gen.files import write_atomically
 from models.training.stage import Stage
 from models.training.stepper import Stepper
 

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from data_gen.dataset import Dataset, Subset
+from data_gen.datasets.dataset import Dataset, Subset
 from data_gen.errors import BundleError, InputError
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
-from models.bundle import Bundle
-from models.card import MAX_DEFAULT_TOLERANCE
+from models.bundles.bundle import Bundle
+from models.bundles.card import MAX_DEFAULT_TOLERANCE
 from models.engine import Engine
-from models.metrics import relative_errors, summarise
+from models.training.metrics import relative_errors, summarise
 from models.trust import conformal
-from models.trust.cost import measure_cost
+from models.workflows.cost import measure_cost
 from models.trust.features import fit_units
 from models.trust.grid_guard import GridGuard, running_errors
 from models.trust.guard import UNBOUNDED, Guard

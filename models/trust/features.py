@@ -10,7 +10,7 @@ import torch
 from data_gen.equations.base import Equation
 from data_gen.signature import Array, Arrays, Signature, Variable
 from data_gen.tensors import Tensors
-from models.scaling import Scaling
+from models.surrogates.scaling import Scaling
 from models.trust import summary
 from models.trust.guard import EVIDENCE
 from models.trust.ranges import is_field

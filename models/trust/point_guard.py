@@ -16,7 +16,7 @@ import numpy as np
 import scipy
 import torch
 
-from data_gen.dataset import Dataset
+from data_gen.datasets.dataset import Dataset
 from data_gen.signature import Array, Arrays, Axis
 from data_gen.tensors import Tensors
 from data_gen.validation import Batch

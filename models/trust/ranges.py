@@ -7,7 +7,7 @@ import numpy as np
 
 from data_gen.settings import Settings
 from data_gen.signature import Array, Arrays, Signature, Variable
-from models.scaling import LOGARITHM_RATIO
+from models.surrogates.scaling import LOGARITHM_RATIO
 
 OUTSIDE = 2.0
 """The novelty of a value just outside its range: enough to take any bound to 100%."""

@@ -5,10 +5,10 @@ import torch
 
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch
-from models.bundle import Manifest
+from models.bundles.bundle import Manifest
 from models.engine import Engine
-from models.prediction import finite_samples
-from models.scaling import Scaling
+from data_gen.arrays import finite_samples
+from models.surrogates.scaling import Scaling
 from models.trust.features import components
 from models.trust.guard import UNBOUNDED, Guard, Verdict
 from models.trust.ranges import Range, Ranges, is_field

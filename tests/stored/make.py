@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from app.codecs.numpy_files import write_npz
+from app.http.codecs.numpy_files import write_npz
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore
 from app.jobs.uploads import JobOptions
 from benchmarks.peer import peer_model
-from data_gen.dataset_writer import Request, write_dataset
+from data_gen.datasets.generated import Request, write_dataset
 from data_gen.equations import EQUATIONS
 from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
-from models.batch_prediction import Cancelled, bundle_data, predict_file
-from models.bundle import Bundle
-from models.importing.checkpoint import read_checkpoint
-from models.importing.convert import convert
-from models.predictor import Policy, Predictor
+from models.inference.batch_prediction import Cancelled, bundle_data, predict_file
+from models.bundles.bundle import Bundle
+from models.workflows.importing.checkpoint import read_checkpoint
+from models.workflows.importing.convert import convert
+from models.inference.predictor import Policy, Predictor
 from tests.model_zoo import CPU, FNO, SIGNATURES, from_data, from_equation
 
 LINE = EQUATIONS["burgers"](grid=32, solver_grid=64, viscosity_max=0.2)

@@ -10,14 +10,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from app.jobs import store
-from data_gen import dataset_writer
+from data_gen.datasets import generated as dataset_writer
 from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
-from models import bundle, result_file
+from models.bundles import bundle
+from models.inference import result_file
 from models.architectures import ARCHITECTURES
-from models.metrics import relative_errors
-from models.predictor import Predictor
-from tests.server.conftest import serving
+from models.training.metrics import relative_errors
+from models.inference.predictor import Predictor
+from tests.app.server.conftest import serving
 
 HERE = Path(__file__).parent
 

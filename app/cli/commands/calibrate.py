@@ -36,10 +36,10 @@ def command(
     with lasting_imports():
         from app.cli.progress import progress_bar
         from data_gen.errors import InputError
-        from models.batch_prediction import bundle_data
-        from models.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
-        from models.card import calibration_summary
-        from models.engine.precision import with_safe_precision
+        from models.inference.batch_prediction import bundle_data
+        from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
+        from models.bundles.card import calibration_summary
+        from models.workflows.precision import with_safe_precision
         from models.trust.calibration import calibrate, check_unseen
 
     source = find_bundle(model)

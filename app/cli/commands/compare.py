@@ -34,7 +34,7 @@ def command(
     """Compare CNN, FNO, XD and the PINNs on equal terms. Run it again to resume."""
     from app.cli.progress import progress_bar
     from data_gen.tensors import pick_device
-    from models.comparison.study import PARTS, Study
+    from models.workflows.comparison.study import PARTS, Study
 
     study = Study.parse({"small": small, "steps": steps, "minutes": minutes})
     with progress_bar("comparing") as report:

@@ -32,11 +32,11 @@ def command(
     """Measure the surrogate's relative L2 error. The solver never stands in for it here."""
     with lasting_imports():
         from app.cli.progress import progress_bar
-        from models.batch_prediction import bundle_data
-        from models.bundle import Bundle, find_bundle
+        from models.inference.batch_prediction import bundle_data
+        from models.bundles.bundle import Bundle, find_bundle
         from models.engine import Engine
-        from models.evaluation import draw_errors, evaluate
-        from models.metrics import summarise
+        from models.workflows.evaluate import draw_errors, evaluate
+        from models.training.metrics import summarise
 
     folder = find_bundle(model)
     bundle = Bundle.load(folder)

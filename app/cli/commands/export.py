@@ -20,9 +20,9 @@ def command(
 ) -> None:
     """Write a model for ONNX Runtime or torch. It takes one grid and any batch size."""
     with lasting_imports():
-        from models.bundle import Bundle, find_bundle
-        from models.exporting import export
-        from models.exporting.tracing import shape_of
+        from models.bundles.bundle import Bundle, find_bundle
+        from models.workflows.exporting import export
+        from models.workflows.exporting.tracing import shape_of
 
     exported = export(Bundle.load(find_bundle(model)), output, parse_grid("--grid", grid), steps)
     signature = exported.signature

@@ -22,9 +22,9 @@ def command(
 
     from app.cli.progress import progress_bar
     from data_gen.tensors import pick_device
-    from models.bundle import Bundle, find_bundle
-    from models.physics.finetune import finetune, specialise
-    from models.training.from_data import CHECKPOINTS
+    from models.bundles.bundle import Bundle, find_bundle
+    from models.workflows.finetune import finetune, specialise
+    from models.workflows.train import CHECKPOINTS
     from models.training.trainer import Budget
 
     source = find_bundle(model)

@@ -27,10 +27,10 @@ def command(
     """Solve an equation for random inputs. Repeat the command to resume it."""
     with lasting_imports():
         from app.cli.progress import progress_bar
-        from data_gen.cluster import pick_worker_device
-        from data_gen.dataset_writer import Request, write_dataset
+        from data_gen.datasets.cluster import pick_worker_device
+        from data_gen.datasets.generated import Request, write_dataset
         from data_gen.equations import EQUATIONS
-        from data_gen.plugins import FILES_VARIABLE
+        from data_gen.equations.registry import FILES_VARIABLE
 
     chosen = EQUATIONS.find(equation).parse(parse_assignments(assignments))
     request = Request(chosen, seed, samples, pick_worker_device(device, ray), ray)

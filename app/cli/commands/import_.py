@@ -27,9 +27,9 @@ def command(
 ) -> None:
     """Turn a neuraloperator checkpoint into a bundle. None of its code is run."""
     with lasting_imports():
-        from models.bundle import MANIFEST
-        from models.importing.checkpoint import read_checkpoint
-        from models.importing.convert import convert
+        from models.bundles.bundle import MANIFEST
+        from models.workflows.importing.checkpoint import read_checkpoint
+        from models.workflows.importing.convert import convert
 
     if (output / MANIFEST).exists() and not overwrite:
         raise BundleError(f"{output} holds a bundle. Choose another folder, or pass --overwrite.")

@@ -12,7 +12,7 @@ from data_gen.errors import FormatError, InputError
 
 if TYPE_CHECKING:
     from data_gen.formats import FileDataset, Layout
-    from data_gen.formats.contents import Contents
+    from data_gen.formats.readers.contents import Contents
 
 
 @with_layout
@@ -34,9 +34,9 @@ def command(
     """
     with lasting_imports():
         from data_gen.formats import Unnamed, open_dataset
-        from models.batch_prediction import bundle_data
-        from models.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders, find_bundle
-        from models.card import model_card
+        from models.inference.batch_prediction import bundle_data
+        from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders, find_bundle
+        from models.bundles.card import model_card
 
     if (file / MANIFEST).is_file() or (str(file) in bundle_folders(SHIPPED) and not file.exists()):
         typer.echo(json.dumps(model_card(Bundle.load(find_bundle(file))), indent=1))
@@ -66,7 +66,7 @@ def command(
 
 
 def _draw(data: "FileDataset", picture: Path) -> None:
-    from models.plots import draw_sample
+    from models.workflows.plots import draw_sample
 
     draw_sample(data.signature, {name: v[0] for name, v in data.read(0, 1).items()}, picture)
 

@@ -13,7 +13,7 @@ from data_gen.errors import FieldcastError, FormatError, InputError
 
 if TYPE_CHECKING:
     from data_gen.formats import Layout
-    from models.batch_prediction import Summary
+    from models.inference.batch_prediction import Summary
 
 
 class Fallback(StrEnum):
@@ -45,11 +45,11 @@ def command(
     """Predict every sample of a file, in constant memory. Repeat the command to resume it."""
     with lasting_imports():
         from app.cli.progress import progress_bar
-        from data_gen.cluster import pick_worker_device
-        from models.batch_prediction import OnCluster, Predict, bundle_data, discard, predict_file
-        from models.bundle import Bundle, find_bundle
-        from models.predictor import Policy, Predictor
-        from models.result_formats import check_target, deliver
+        from data_gen.datasets.cluster import pick_worker_device
+        from models.inference.batch_prediction import OnCluster, Predict, bundle_data, discard, predict_file
+        from models.bundles.bundle import Bundle, find_bundle
+        from models.inference.predictor import Policy, Predictor
+        from models.inference.result_formats import check_target, deliver
 
     bundle, policy = Bundle.load(find_bundle(model)), Policy(tolerance, fallback.value)
     ranks = {variable.name: len(variable.axes) for variable in bundle.signature.outputs}
@@ -87,7 +87,7 @@ def command(
 
 
 def _prepare(output: Path, source: Path, overwrite: bool) -> None:
-    from models.result_formats import holds_other_data
+    from models.inference.result_formats import holds_other_data
 
     if output.exists() and output.samefile(source):
         raise InputError("--output", "the input file", "another file")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import torch
 
     from data_gen.formats import Layout
-    from models.bundle import Bundle
+    from models.bundles.bundle import Bundle
     from models.training.trainer import Budget, Report
 
 
@@ -44,7 +44,7 @@ def command(
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     from app.cli.progress import progress_bar
     from data_gen.tensors import pick_device
-    from models.training.from_data import ranks
+    from models.workflows.train import ranks
     from models.training.trainer import Budget, leads
 
     if (data is None) == (recipe is None):
@@ -78,7 +78,7 @@ def _from_data(
     from data_gen.equations import EQUATIONS
     from data_gen.formats import open_dataset
     from models.architectures import ARCHITECTURES
-    from models.training.from_data import train_on_data, train_on_equation
+    from models.workflows.train import train_on_data, train_on_equation
 
     name, settings, budget, seed = job
     kind = ARCHITECTURES[name]
@@ -103,8 +103,8 @@ def _from_recipes(
 ) -> dict[Path, "Bundle"]:
     from dataclasses import replace
 
-    from models.recipes import recipes
-    from models.recipes.making import make
+    from models.workflows.recipes import recipes
+    from models.workflows.recipes.making import make
 
     known = recipes()
     chosen = {
@@ -120,7 +120,7 @@ def _from_recipes(
 
 
 def _summary(folder: Path, bundle: "Bundle") -> str:
-    from models.card import calibration_summary
+    from models.bundles.card import calibration_summary
 
     training, errors = bundle.manifest.training, bundle.manifest.errors
     line = f"Saved {folder}: {training['steps']:,} steps in {training['seconds']:g} s."

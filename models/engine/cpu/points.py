@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import torch
 from torch import nn
 
-from models.architectures.hyper_lr_pinn import LowRankNetwork
+from models.architectures.pinn.hyper_lr import LowRankNetwork
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.layers import TILE, Programmed, grouped_tiles, packed
 from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product

@@ -14,12 +14,12 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from models.architectures import butterfly
-from models.architectures.cnn import Block
-from models.architectures.convolution import padded_size
+from models.architectures.xd import butterfly
+from models.architectures.xd.cnn import Block
+from models.architectures.xd.convolution import padded_size
 from models.architectures.layers import MLP
-from models.architectures.xd import XDBackbone
-from models.architectures.xd_operation import FixedOperation, XDOperation, tap_shapes
+from models.architectures.xd.network import XDBackbone
+from models.architectures.xd.operation import FixedOperation, XDOperation, tap_shapes
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.layers import TILE, Chain, Programmed, grouped_tiles, packed, signs_of, tiles
 from models.engine.cpu.program import INPUT, OUTPUT, VECTOR, Matrix, Plan, Product, Size, Term

@@ -1,0 +1,1 @@
+"""The running service: its models, queues, memory and metrics."""

@@ -1,0 +1,1 @@
+"""Samples: reading, splitting, generating and writing them."""

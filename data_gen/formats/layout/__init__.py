@@ -1,0 +1,1 @@
+"""From named arrays to a signature, for training and for prediction alike."""

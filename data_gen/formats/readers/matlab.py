@@ -1,0 +1,100 @@
+"""MATLAB's v5 to v7 files. SciPy reads these only whole, and they may be larger than memory."""
+
+import functools
+import math
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from data_gen.formats.readers.contents import Contents, Index, Stored
+from data_gen.formats.readers.storage import Bytes, Opened, check_count, dense_strides, strided
+from data_gen.signature import Array
+
+_HEADER = 128
+_COMPRESSED = 15
+_NUMERIC_CLASSES = range(6, 16)
+_COMPLEX = 0x800
+_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}
+_TYPES |= {12: "i8", 13: "u8"}
+OTHER = "no dense array"
+
+
+def read_matlab(opened: Opened) -> Contents:
+    contents = Contents("MATLAB v5")
+    endian = "<" if opened.bytes.read(_HEADER - 2, 2) == b"IM" else ">"
+    position, unpacked, count = _HEADER, 0, 0
+    while position < opened.size:
+        kind, length = struct.unpack(endian + "II", opened.bytes.read(position, 8))
+        # Reading a variable's last byte shows at once that a file was cut short.
+        opened.bytes.read(position + 7 + length, 1)
+        if kind == _COMPRESSED:
+            head = next(_inflated(opened.bytes, position + 8, length, 1024))
+            size = 8 + struct.unpack_from(endian + "I", head, 4)[0]
+            blocks = functools.partial(_inflated, opened.bytes, position + 8, length, size)
+            source, start = opened.unpacked(blocks), 0
+        else:
+            size = 8 + length
+            head = opened.bytes.read(position, min(size, 1024))
+            source, start = lambda: opened.bytes, position
+        unpacked, count = unpacked + size, count + 1
+        opened.check_unpacked(unpacked)
+        check_count(count)
+        _add_matrix(contents, head, endian, source, start)
+        position += 8 + length
+    return contents
+
+
+def _inflated(file: Bytes, start: int, length: int, size: int) -> Iterator[bytes]:
+    """At most `size` bytes of a zlib stream."""
+    stream = zlib.decompressobj()
+    for offset in range(0, length, 2**14):
+        block = stream.decompress(file.read(start + offset, min(2**14, length - offset)), size)
+        yield block
+        size -= len(block)
+        if size <= 0:
+            return
+
+
+def _element(content: bytes, position: int, endian: str) -> tuple[int, int, int, int]:
+    """An element's type, where its data starts, its length, and where the next element starts."""
+    kind, length = struct.unpack_from(endian + "II", content, position)
+    if kind >> 16:  # Up to four bytes are packed into the tag itself.
+        return kind & 0xFFFF, position + 4, kind >> 16, position + 8
+    return kind, position + 8, length, position + 8 + -(-length // 8) * 8
+
+
+def _add_matrix(
+    contents: Contents, head: bytes, endian: str, source: Callable[[], Bytes], start: int
+) -> None:
+    parts, position = [], 8
+    for _ in range(3):
+        _, first, length, position = _element(head, position, endian)
+        parts.append(head[first : first + length])
+    flags = struct.unpack_from(endian + "I", parts[0])[0]
+    name = parts[2].decode("latin-1")
+    if not name:  # MATLAB's own workspace for objects.
+        return
+    if flags & 0xFF not in _NUMERIC_CLASSES:
+        contents.unreadable[name] = OTHER
+        return
+    shape = [int(size) for size in np.frombuffer(parts[1], endian + "u4")]
+
+    def numbers(kind: int, first: int, length: int) -> Stored:
+        dtype = np.dtype(endian + _TYPES[kind])
+        if length != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"{name} has the wrong number of values")
+        return strided(source, start + first, dtype, shape, dense_strides(shape, fortran=True))
+
+    kind, first, length, following = _element(head, position, endian)
+    real = numbers(kind, first, length)
+
+    def read_complex(index: Index) -> Array:
+        kind, first, length, _ = _element(source().read(start + following, 8), 0, endian)
+        return real.read(index) + 1j * numbers(kind, following + first, length).read(index)
+
+    # MATLAB stores whole doubles in the smallest integer type that holds them.
+    dtype, read = (np.complex128, read_complex) if flags & _COMPLEX else (real.dtype, real.read)
+    contents.add(name, replace(real, dtype=np.dtype(dtype), read=read))

@@ -1,0 +1,1 @@
+"""XD-operations, and the convolutional backbone that they are put in."""

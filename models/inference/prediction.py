@@ -1,0 +1,81 @@
+"""An answer with its source and error bound, and what to do when the bound is too high."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from data_gen.errors import InputError
+from data_gen.signature import Array, Arrays
+
+Fallback = Literal["solver", "refuse", "none"]
+SOURCE = np.dtype("U9")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What to do with a sample whose bound is over the tolerance."""
+
+    tolerance: float | None = None
+    """None is the model's own default."""
+    fallback: Fallback = "solver"
+    """`solver` refuses too where the model has none, or the solve is past its cap."""
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise InputError("tolerance", f"{self.tolerance:g}", "a relative error, such as 0.01")
+        if self.fallback not in ("solver", "refuse", "none"):
+            expected = "one of " + ", ".join(get_args(Fallback))
+            raise InputError("fallback", repr(self.fallback), expected)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Every member has one entry per sample."""
+
+    outputs: Arrays
+    """float32. A refused sample's are NaN."""
+    source: Array
+    """`surrogate`, `solver` or `refused`, as fixed-width text."""
+    error_bound: Array
+    """float32. NaN where there is none: an uncalibrated model, or a refusal."""
+    reasons: list[str]
+    """Why the surrogate's answer was not trusted; empty where it was."""
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, samples: slice) -> "Prediction":
+        outputs = {name: value[samples] for name, value in self.outputs.items()}
+        return Prediction(
+            outputs, self.source[samples], self.error_bound[samples], self.reasons[samples]
+        )
+
+    @classmethod
+    def refusals(cls, shapes: dict[str, tuple[int, ...]], reasons: list[str]) -> "Prediction":
+        """One refusal per reason, for outputs with these shapes a sample."""
+        count = len(reasons)
+        outputs = {n: np.full((count, *shape), np.nan, np.float32) for n, shape in shapes.items()}
+        bounds = np.full(count, np.nan, np.float32)
+        return cls(outputs, np.full(count, "refused", SOURCE), bounds, reasons)
+
+    def updated(self, samples: Array, other: "Prediction") -> "Prediction":
+        """A copy in which the samples at these indices are those of `other`."""
+
+        def merged(ours: Array, theirs: Array) -> Array:
+            ours = ours.copy()
+            ours[samples] = theirs
+            return ours
+
+        reasons = self.reasons.copy()
+        for index, reason in zip(samples, other.reasons, strict=True):
+            reasons[index] = reason
+        return Prediction(
+            {name: merged(value, other.outputs[name]) for name, value in self.outputs.items()},
+            merged(self.source, other.source),
+            merged(self.error_bound, other.error_bound),
+            reasons,
+        )
+
+

@@ -1,1 +1,0 @@
-"""Learning from an equation alone: derivatives, exact constraints, losses and experiments."""

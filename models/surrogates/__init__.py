@@ -1,0 +1,1 @@
+"""What surrounds a network: scaling, grids, query points and rollouts."""

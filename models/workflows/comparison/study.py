@@ -1,0 +1,90 @@
+"""The whole comparison in one folder, which a later call with the same settings continues."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from data_gen.errors import InputError
+from data_gen.settings import Settings
+from data_gen.files import write_atomically
+from models.workflows.comparison import grids
+from models.workflows.comparison.problems import PROBLEMS, Problem, shrunk
+from models.training.trainer import Budget, Report
+
+FORMAT_VERSION = 1
+SETTINGS = "comparison.json"
+TABLES = "results.md"
+PINNS = "pinn"
+PARTS = (*PROBLEMS, PINNS)
+PINN_SECONDS = {"small": 5.0, "full": 120.0}
+
+
+class Study(Settings):
+    """What must be the same for results to stand in one table."""
+
+    small: bool = False
+    steps: PositiveInt | None = None
+    """Replaces each grid problem's own number."""
+    minutes: PositiveFloat | None = None
+    """A cap on each training run."""
+
+    def problem(self, name: str) -> Problem:
+        return shrunk(PROBLEMS[name]) if self.small else PROBLEMS[name]
+
+    def run(
+        self,
+        folder: Path,
+        device: torch.device,
+        parts: Sequence[str] = PARTS,
+        public: Path | None = None,
+        report: Report | None = None,
+    ) -> str:
+        """Do what `folder` lacks of `parts`, and return the tables of all that it then holds."""
+        for part in parts:
+            if part not in PARTS:
+                raise InputError("--only", repr(part), "some of " + ", ".join(PARTS))
+        self._claim(folder)
+        say = report or (lambda *_: None)
+        seconds = self.minutes and 60 * self.minutes
+        for part in parts:
+            if part == PINNS:
+                from models.workflows.comparison import pinn_experiments as experiments
+
+                experiments.run(
+                    folder / PINNS,
+                    seconds=seconds or PINN_SECONDS["small" if self.small else "full"],
+                    small=self.small,
+                    public=public,
+                    report=lambda done, note: say(done, note, "PINNs"),
+                )
+            else:
+                problem = self.problem(part)
+                budget = Budget(self.steps or problem.steps, seconds)
+                grids.run(problem, folder / f"{part}.json", device, budget, say)
+            write_atomically(folder / TABLES, self.tables(folder).encode())
+        return self.tables(folder)
+
+    def tables(self, folder: Path) -> str:
+        done = {name: grids.read(folder / f"{name}.json") for name in PROBLEMS}
+        tables = [grids.table(self.problem(name), rows) for name, rows in done.items() if rows]
+        if any("†" in table for table in tables):
+            tables.append("† Not checked against the paper.\n")
+        if (folder / PINNS).is_dir():
+            from models.workflows.comparison import pinn_experiments as experiments
+
+            tables.append(experiments.tables(folder / PINNS))
+        return "\n".join(tables)
+
+    def _claim(self, folder: Path) -> None:
+        path, record = folder / SETTINGS, {"format_version": FORMAT_VERSION, **self.model_dump()}
+        folder.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            if (before := json.loads(path.read_bytes())) != record:
+                got = f"a comparison made with {json.dumps(before)}"
+                raise InputError("--output", got, "the same settings, or another folder")
+        elif any(folder.iterdir()):
+            raise InputError("--output", "a folder with other files in it", "a new or empty one")
+        write_atomically(path, json.dumps(record).encode() + b"\n")

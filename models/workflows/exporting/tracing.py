@@ -1,0 +1,93 @@
+"""Records a surrogate as a graph of plain tensor operations."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import Dim, ExportedProgram
+
+from data_gen.numerics.constants import constant
+from data_gen.numerics.resampling import resample
+from data_gen.signature import Array, Arrays, Axis, Signature, Variable
+from data_gen.tensors import Tensors
+from models.surrogates.grid import GridSurrogate
+from models.surrogates.base import Surrogate
+
+# Sizes that no other axis is likely to have, so that the tracer keeps them apart.
+_TRACED_BATCH, _TRACED_POINTS = 3, 7
+
+Runner = Callable[[Arrays], Sequence[Array]]
+"""Runs an exported file's content."""
+
+
+def shape_of(variable: Variable, signature: Signature) -> list[int | str]:
+    """An exported tensor's sizes, with a name for each that is free."""
+    axes = map(signature.axis, variable.axes)
+    return ["batch", *("points" if axis.kind == "points" else axis.size for axis in axes)]
+
+
+def trace(surrogate: Surrogate, signature: Signature, examples: Arrays) -> ExportedProgram:
+    """For the signature's grid and number of steps, with any number of samples and points."""
+    module = _Whole(surrogate, signature)
+    batch, points = Dim("batch", min=1), Dim("points", min=1)
+    arguments, shapes = [], []
+    for variable in signature.inputs:
+        values = examples[variable.name].take(range(_TRACED_BATCH), 0, mode="wrap")
+        shape = {0: batch}
+        for dim, axis in enumerate(map(signature.axis, variable.axes), 1):
+            if axis.kind == "points":
+                values, shape[dim] = values.take(range(_TRACED_POINTS), dim, mode="wrap"), points
+        arguments.append(torch.from_numpy(values))
+        shapes.append(shape)
+    program = torch.export.export(module, tuple(arguments), dynamic_shapes=(tuple(shapes),))
+    # Tracebacks would put this machine's paths into a file that is meant to travel.
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    return program
+
+
+class _Whole(nn.Module):
+    """Takes and gives tensors in the signature's order; one output is given bare."""
+
+    def __init__(self, surrogate: Surrogate, signature: Signature) -> None:
+        super().__init__()
+        self.signature = signature
+        self.surrogate = _portable(copy.deepcopy(surrogate).eval())
+
+    def forward(self, *values: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
+        inputs = {v.name: value for v, value in zip(self.signature.inputs, values, strict=True)}
+        answer = self.surrogate(inputs, self.signature.default_steps)
+        outputs = tuple(answer[variable.name].contiguous() for variable in self.signature.outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _portable(module: Any) -> Any:
+    module = module.for_inference() if hasattr(module, "for_inference") else module
+    if isinstance(module, GridSurrogate):
+        # ONNX runtimes lack the inverse real FFT, but between fixed grids it is a matrix anyway.
+        module.on_grid = functools.partial(_on_grid, module.space)  # type: ignore[method-assign]
+    for name, child in list(module.named_children()):
+        setattr(module, name, _portable(child))
+    return module
+
+
+def _on_grid(
+    space: Sequence[Axis], values: Tensors, variables: Sequence[Variable], grid: tuple[int, ...]
+) -> Tensors:
+    values = dict(values)
+    for name in (v.name for v in variables if space[-1].name in v.axes):
+        for dim, axis, size in zip(range(-len(grid), 0), space, grid, strict=True):
+            if values[name].shape[dim] != size:
+                matrix = _resampling(axis, values[name].shape[dim], size)
+                values[name] = (values[name].transpose(dim, -1) @ matrix).transpose(dim, -1)
+    return values
+
+
+@constant
+def _resampling(axis: Axis, source: int, size: int) -> torch.Tensor:
+    nodes = torch.arange(source)
+    rows = ((block[:, None] == nodes).double() for block in nodes.split(128))
+    return torch.cat([resample(block, [axis], [size]).float() for block in rows])

@@ -1,0 +1,113 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from data_gen.errors import LimitError
+from data_gen.tensors import to_arrays, to_tensors
+from data_gen.validation import check_batch
+from models.bundles.bundle import Bundle
+from models.inference.derivatives import differentiate
+from models.engine.cpu.linearised import LinearisedNetwork
+
+STEP = 1e-4
+
+
+class Differences:
+    """Central differences of the plain model in float64."""
+
+    def __init__(self, bundle, inputs):
+        self.surrogate = copy.deepcopy(bundle.surrogate).double()
+        self.inputs = check_batch(bundle.signature, inputs).inputs
+
+    def at(self, *moves):
+        inputs = {name: value.astype(float) for name, value in self.inputs.items()}
+        for scale, direction in moves:
+            inputs |= {name: inputs[name] + scale * value for name, value in direction.items()}
+        with torch.no_grad():
+            return {k: v[0] for k, v in to_arrays(self.surrogate(to_tensors(inputs))).items()}
+
+    def slope(self, direction, *moves):
+        ahead, behind = self.at((STEP, direction), *moves), self.at((-STEP, direction), *moves)
+        return {name: (ahead[name] - behind[name]) / (2 * STEP) for name in ahead}
+
+
+def dot(left, right):
+    return sum(np.vdot(left[name], right[name]) for name in left)
+
+
+def like(arrays, seed):
+    rng = np.random.default_rng(seed)
+    return {name: rng.normal(size=np.shape(value)) for name, value in arrays.items()}
+
+
+@pytest.mark.parametrize("model", ["wave", "rock", "flow", "points", "pair"])
+def test_derivatives_of_fields_and_scalars_match_finite_differences(api, toys, model):
+    inputs = api.example(model)
+    differences = Differences(Bundle.load(toys / model), inputs)
+    along, across, weights = like(inputs, 1), like(inputs, 2), like(differences.at(), 3)
+
+    def ask(route, **directions):
+        return api.ask(model, inputs, route, **directions).raise_for_status().json()["outputs"]
+
+    slope = differences.slope(along)
+    for name, value in ask("jvp", tangents=along).items():
+        assert np.linalg.norm(value - slope[name]) < 1e-3 * np.linalg.norm(slope[name])
+    gradient = ask("vjp", cotangents=weights)
+    assert dot(along, gradient) == pytest.approx(dot(weights, slope), rel=5e-3)
+    ahead, behind = (differences.slope(along, (step, across)) for step in (STEP, -STEP))
+    curvature = (dot(weights, ahead) - dot(weights, behind)) / (2 * STEP)
+    action = ask("hvp", cotangents=weights, tangents=along)
+    assert dot(across, action) == pytest.approx(curvature, rel=2e-2, abs=1e-6)
+
+
+def test_a_batch_in_npz_sums_the_gradient_of_a_shared_scalar(api):
+    u0 = np.stack([api.example("wave", seed)["u0"] for seed in range(3)])
+    weights = like({"u": u0}, 0)["u"]
+    body = api.npz({"inputs.u0": u0, "inputs.nu": 0.1, "cotangents.u": weights})
+    together = api.load(api.post("/v1/models/wave/vjp", content=body))
+    apart = [
+        api.ask("wave", {"u0": one, "nu": 0.1}, "vjp", cotangents={"u": weight}).json()["outputs"]
+        for one, weight in zip(u0, weights, strict=True)
+    ]
+    np.testing.assert_allclose(together["u0"], [one["u0"] for one in apart], rtol=1e-4, atol=1e-6)
+    assert together["nu"] == pytest.approx(sum(one["nu"] for one in apart), rel=1e-3)
+
+
+def test_no_derivative_is_given_where_the_surrogate_is_not_trusted(api):
+    strange, weights = {"a": 1000 * api.example("rock")["a"]}, {"u": np.ones((9, 9))}
+    refused = api.ask("rock", strange, "vjp", cotangents=weights)
+    assert refused.json()["type"] == "urn:fieldcast:refused"
+    assert api.ask("rock", strange, "vjp", {"fallback": "none"}, cotangents=weights).is_success
+
+
+@pytest.mark.parametrize(
+    ("cotangents", "field"),
+    [({}, "cotangents"), ({"v": [1]}, "cotangents.v"), ({"u": [1, 2]}, "cotangents.u")],
+)
+def test_a_wrong_direction_is_named(api, cotangents, field):
+    answer = api.ask("wave", api.example("wave"), "vjp", cotangents=cotangents)
+    assert (answer.status_code, answer.json()["field"]) == (422, field)
+
+
+def test_a_batch_is_split_to_fit_the_memory_and_a_sample_that_cannot_fit_is_refused(api, toys):
+    bundle = Bundle.load(toys / "rock")
+    batch = check_batch(bundle.signature, {"a": np.stack([api.example("rock")["a"]] * 40)})
+    cotangents = {"u": np.ones((40, 9, 9), np.float32)}
+    roomy = list(differentiate(bundle.surrogate, batch, 2**30, cotangents))
+    tight = list(differentiate(bundle.surrogate, batch, 2**15, cotangents))
+    assert len(tight) > len(roomy)
+    joined = (np.concatenate([part["a"] for part in parts]) for parts in (tight, roomy))
+    np.testing.assert_allclose(*joined, rtol=1e-4, atol=1e-7)
+    with pytest.raises(LimitError, match="needs more memory"):
+        list(differentiate(bundle.surrogate, batch, 500, cotangents))
+
+
+def test_the_fused_tape_is_refused_before_it_is_filled(api, monkeypatch):
+    model = api.service.catalogue["rock"]
+    fused = model.differentiable(order=1)
+    assert isinstance(fused.network, LinearisedNetwork)
+    monkeypatch.setattr(LinearisedNetwork, "execute", lambda *_, **__: pytest.fail("it ran"))
+    with pytest.raises(LimitError, match="needs more memory"):
+        list(differentiate(fused, model.probe, 2000, {"u": np.ones((1, 9, 9), np.float32)}))

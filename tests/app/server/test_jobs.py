@@ -1,0 +1,187 @@
+import errno
+import io
+import shutil
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import h5py
+import numpy as np
+import pytest
+
+from app.jobs import runner
+from app.jobs.store import Job, JobStore
+from data_gen.errors import FieldcastError
+from models.inference.result_file import ResultFile
+
+
+def fields(api, count, model="wave", name="u0"):
+    return np.stack([api.example(model, seed)[name] for seed in range(count)])
+
+
+def submit(api, array, query="model=wave", **options):
+    answer = api.post(f"/v1/jobs?{query}", content=api.npy(array), **options)
+    assert answer.status_code == 202, answer.text
+    return answer.json()["id"]
+
+
+def result(api, job):
+    content = api.get(f"/v1/jobs/{job}/result").raise_for_status().content
+    with h5py.File(io.BytesIO(content)) as file:
+        return {name: file[name][()] for name in file}
+
+
+def files(api, job):
+    return {path.name for path in api.app.state.jobs.store.folder(job).glob("*")} - {"lock"}
+
+
+def test_a_job_gives_what_requests_give_and_marks_its_refusals(api):
+    a = fields(api, 10, "rock", "a")
+    a[4] *= 1000
+    expected = api.ask("rock", {"a": a}).json()
+    job = api.finished(submit(api, a, "model=rock"))
+    assert (job["status"], job["done"], job["progress"], job["solved"]) == ("succeeded", 10, 1, 1)
+    answer = result(api, job["id"])
+    np.testing.assert_allclose(answer["u"], expected["outputs"]["u"], rtol=1e-4, atol=1e-7)
+    assert answer["source"].astype(str).tolist() == expected["source"]
+    strict = api.finished(submit(api, a, "model=rock&fallback=refuse"))
+    assert (strict["status"], strict["refused"]) == ("succeeded", 1)
+    assert [row["id"] for row in api.get("/v1/jobs?limit=2").json()["jobs"]] == [
+        strict["id"],
+        job["id"],
+    ]
+    assert api.delete(f"/v1/jobs/{job['id']}").is_success and not files(api, job["id"])
+    assert api.get(f"/v1/jobs/{job['id']}").status_code == 404
+
+
+def test_a_file_that_cannot_work_is_refused_at_once_and_leaves_nothing(start, tmp_path):
+    api = start(max_upload_mb=0.1)
+    with h5py.File(tmp_path / "private.h5", "w") as private:
+        private["u0"] = np.ones((2, 32))
+    with h5py.File(linking := io.BytesIO(), "w") as file:
+        file["u0"] = h5py.ExternalLink(str(tmp_path / "private.h5"), "u0")
+    for query, body, statuses in [
+        ("model=wave", b"", {400}),
+        ("model=wave", linking.getvalue(), {400, 422}),
+        ("model=wave", api.npy(np.array([{}], object)), {400, 422}),
+        ("model=wave", api.npy(np.ones((2, 3, 4, 5, 6))), {400, 422}),
+        ("model=wave&steps=2", api.npy(np.ones((2, 32))), {422}),
+        ("model=wave", bytes(200_000), {413}),
+        ("model=stone", b"", {404}),
+        ("", b"", {422}),
+    ]:
+        answer = api.post(f"/v1/jobs?{query}", content=body)
+        assert answer.status_code in statuses and str(tmp_path / "state") not in answer.text
+    assert not [path for path in (tmp_path / "state" / "jobs").iterdir() if path.is_dir()]
+
+
+def test_a_files_errors_name_query_parameters_and_the_advice_works(api):
+    u0 = fields(api, 2)
+    body = api.npz({"first": u0, "second": u0})
+    detail = api.post("/v1/jobs?model=wave", content=body).json()["detail"]
+    assert "?inputs=" in detail and "--" not in detail
+    path = "/v1/jobs?model=wave&inputs=second"
+    assert "give ?ignore=first." in api.post(path, content=body).json()["detail"]
+    job = api.post(f"{path}&ignore=first", content=body).json()["id"]
+    assert api.finished(job)["status"] == "succeeded"
+    assert api.post("/v1/jobs?model=wave&ignore=third", content=body).json()["field"] == "?ignore="
+
+
+def test_requests_go_first_and_jobs_can_be_cancelled_running_or_queued(start, held):
+    api = start()
+    u0, hold = fields(api, 16), held(api.service.catalogue["wave"].predictor, "estimate")
+    with ThreadPoolExecutor(2) as clients:
+        clients.submit(api.ask, "wave", {"u0": u0[0]})
+        assert hold.entered.wait(30)
+        first, second = submit(api, u0), submit(api, u0)
+        api.until(f"/v1/jobs/{first}", lambda _: api.service.batcher.waiting == 1)
+        clients.submit(api.ask, "wave", {"u0": u0[:5]})
+        api.until(f"/v1/jobs/{first}", lambda _: api.service.batcher.waiting == 2)
+        assert [job["status"] for job in api.get("/v1/jobs").json()["jobs"]] == [
+            "queued",
+            "running",
+        ]
+        assert api.get(f"/v1/jobs/{first}/result").status_code == 409
+        assert api.delete(f"/v1/jobs/{second}").json()["status"] == "cancelled"
+        api.assume_seconds_per_sample(1e-9)
+        hold.release.set()
+    assert api.finished(first)["status"] == "succeeded" and len(hold.calls[1][0]) == 5
+    hold.release.clear()
+    third = submit(api, u0)
+    api.until(f"/v1/jobs/{third}", lambda answer: answer.json()["status"] == "running")
+    assert api.delete(f"/v1/jobs/{third}").json()["status"] == "cancelled"
+    api.until("/health/live", lambda _: not files(api, third))
+    assert not files(api, second) and files(api, first) == {"result.h5"}
+    hold.release.set()
+
+
+def test_one_key_cannot_see_anothers_jobs(start):
+    api = start(api_keys="one,two")
+    api.headers["authorization"] = "Bearer one"
+    job = api.finished(submit(api, fields(api, 2)))["id"]
+    other = {"authorization": "Bearer two"}
+    assert api.get("/v1/jobs", headers=other).json() == {"jobs": []}
+    for method, path in [("GET", job), ("GET", f"{job}/result"), ("DELETE", job)]:
+        assert api.request(method, f"/v1/jobs/{path}", headers=other).status_code == 404
+    assert len(result(api, job)["u"]) == 2
+
+
+def test_a_full_disk_fails_the_job_clearly_and_the_next_one_runs(start, monkeypatch):
+    api = start()
+    u0, usage = fields(api, 16), shutil.disk_usage("/")
+
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ResultFile, "append", full)
+        job = api.finished(submit(api, u0))
+        patch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=10))
+        assert api.post("/v1/jobs?model=wave", content=api.npy(u0)).status_code == 507
+    assert (
+        job["status"] == "failed" and "disk is full" in job["error"] and not files(api, job["id"])
+    )
+    assert api.finished(submit(api, u0))["status"] == "succeeded"
+
+
+def test_results_expire(start):
+    api = start(job_ttl_hours=1e-4)
+    job = submit(api, fields(api, 2))
+    api.until(f"/v1/jobs/{job}", lambda answer: answer.status_code == 404)
+    api.until("/health/live", lambda _: not api.app.state.jobs.store.folder(job).exists())
+
+
+def test_two_servers_share_one_state_and_run_each_job_once(start):
+    servers = [start(), start()]
+    u0 = fields(servers[0], 8)
+    jobs = [submit(servers[index % 2], u0) for index in range(6)]
+    for job in jobs:
+        assert servers[1].finished(job)["status"] == "succeeded"
+        assert len(result(servers[0], job)["u"]) == 8
+    assert sum(server.metric("samples_total") for server in servers) == 48
+
+
+def test_a_job_that_keeps_killing_the_server_is_given_up(start, tmp_path):
+    with closing(JobStore(tmp_path / "state", 60)) as store:
+        store.add(
+            Job("a", "", "wave", "v", "{}", "{}", 1, time.time(), attempts=runner.MAX_ATTEMPTS)
+        )
+    assert "died" in start().finished("a")["error"]
+
+
+def test_state_from_a_later_release_is_left_alone(tmp_path):
+    JobStore(tmp_path, 60).close()
+    with closing(sqlite3.connect(tmp_path / "jobs" / "jobs.sqlite")) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(FieldcastError, match="format 2"):
+        JobStore(tmp_path, 60)
+
+
+def test_a_sample_of_a_file_becomes_a_request_body(api):
+    u0 = fields(api, 3)
+    answer = api.post("/v1/models/wave/inputs?sample=2&nu=0.1", content=api.npy(u0))
+    assert answer.headers["fieldcast-samples"] == "3"
+    np.testing.assert_array_equal(np.float32(answer.json()["inputs"]["u0"]), u0[2])
+    assert api.post("/v1/models/wave/predict", content=answer.content).is_success
+    assert api.post("/v1/models/wave/inputs?sample=3", content=api.npy(u0)).status_code == 422
