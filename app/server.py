@@ -12,7 +12,6 @@ import uvicorn
 from fastapi import FastAPI
 
 from app import web
-from app.runtime.capacity import keep_freed_memory
 from app.http.answers import Answer
 from app.http.call import Call
 from app.http.endpoints import Endpoint, build_routes
@@ -20,9 +19,10 @@ from app.http.gateway import Gateway
 from app.http.openapi import build_openapi
 from app.jobs.runner import JobRunner
 from app.jobs.store import JobStore
-from app.runtime.logs import JsonHandler, log, writing_logs
 from app.protocols import inference, umbridge
 from app.routes import derivatives, equations, health, jobs, models, predictions
+from app.runtime.capacity import keep_freed_memory
+from app.runtime.logs import JsonHandler, log, writing_logs
 from app.runtime.service import Service
 from app.settings import ServerSettings
 from data_gen.errors import FieldcastError
@@ -77,7 +77,7 @@ def serve(settings: ServerSettings) -> None:
         logging.captureWarnings(True)
         # The engine's thread takes the GIL back after each kernel, and waits this long for it.
         sys.setswitchinterval(0.0005)
-        if app.runtime.service.devices[0].type == "cuda":
+        if app.service.devices[0].type == "cuda":
             keep_freed_memory()
         config = uvicorn.Config(
             app,

@@ -19,8 +19,8 @@ from benchmarks.traffic import running_server
 from data_gen.validation import check_batch
 from models.bundles.bundle import SHIPPED, Bundle
 from models.inference.derivatives import differentiate
-from models.training.metrics import relative_errors
 from models.inference.predictor import Predictor
+from models.training.metrics import relative_errors
 
 SECONDS = {"cpu": 60, "cuda": 30}
 MODELS = (

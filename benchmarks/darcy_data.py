@@ -12,8 +12,8 @@ import torch
 from scipy.sparse.linalg import spsolve
 
 from benchmarks.harness import Row, Run, median_seconds
-from data_gen.equations.darcy import Darcy
 from data_gen.datasets.generation import chunk_size, generate_chunks
+from data_gen.equations.darcy import Darcy
 from data_gen.numerics.elliptic import sparse_matrix
 
 SECONDS = {"cpu": 20, "cuda": 4}

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import Row, Run, median_seconds, seconds_of
-from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.datasets.generation import generate_chunks
+from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.tensors import to_tensors
 
 SECONDS = {"cpu": 45, "cuda": 10}

@@ -10,10 +10,10 @@ import typer
 
 from benchmarks.pinns import sweep
 from data_gen.tensors import pick_device
-from models.workflows.recipes.pinn import RECIPES
-from models.workflows.fit import Plan, fit_together
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.fit import Plan, fit_together
+from models.workflows.recipes.pinn import RECIPES
 
 
 def main(

@@ -17,8 +17,8 @@ from data_gen.signature import Array
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle, find_bundle
-from models.training.metrics import relative_errors
 from models.inference.predictor import Predictor
+from models.training.metrics import relative_errors
 from models.workflows.recipes.pinn import RECIPES
 
 SECONDS = {"cpu": 30.0, "cuda": 10.0}

@@ -18,12 +18,12 @@ from benchmarks.harness import Row, Run
 from data_gen.datasets.dataset import Dataset
 from models.architectures.fno import FNO
 from models.engine import Engine
-from models.workflows.evaluate import evaluate
-from models.workflows.recipes.base import Split, as_dataset, solved
-from models.workflows.recipes.fno import DARCY
-from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.evaluate import evaluate
+from models.workflows.fit import Plan, fit
+from models.workflows.recipes.base import Split, as_dataset, solved
+from models.workflows.recipes.fno import DARCY
 
 SECONDS = {"cpu": 3300, "cuda": 90}
 TARGET, RATIO = 0.0085, 10

@@ -24,17 +24,17 @@ import torch
 
 from benchmarks.harness import Row, Run, median_seconds
 from benchmarks.shifts import HELD_OUT, TUNED, Shift
-from data_gen.equations.base import Equation
+from data_gen.arrays import finite_samples
 from data_gen.datasets.generation import generate_dataset
+from data_gen.equations.base import Equation
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import pick_device, to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
-from models.training.metrics import relative_errors
-from data_gen.arrays import finite_samples
 from models.inference.predictor import Policy, Predictor
 from models.inference.solving import solve_batch
+from models.training.metrics import relative_errors
 from models.trust.features import Features
 from models.trust.point_guard import point_errors
 from models.trust.reasons import grid_text
@@ -79,7 +79,7 @@ def _grid_rows(predictor: Predictor, count: int, costly: bool) -> Iterator[Row]:
         for size in PAPER_GRIDS[len(grid)]:
             judged = _judge(predictor, *_ordinary(predictor, max(4, count // 4), size))
             yield _row(f"ordinary, on {grid_text([size] * len(grid))}", predictor, judged)
-    if predictor.signature.rollout:
+    if predictor.signature.stepping:
         longer = _ordinary(predictor, count, steps=2 * (batch.steps or 1))
         yield _row("twice the steps", predictor, _judge(predictor, *longer))
     for label, shifts in [("tuned shifts", TUNED), ("held-out shifts", HELD_OUT)]:

@@ -9,9 +9,9 @@ import torch
 
 from benchmarks.catalogue import Result, store
 from benchmarks.harness import Run
+from data_gen.hardware import hardware
 from data_gen.tensors import pick_device
 from models.engine.cores import limit_threads
-from data_gen.hardware import hardware
 
 
 def described(device: torch.device) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from data_gen.arrays import sample_count
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Array, Arrays, Signature, Variable
 
@@ -18,19 +19,28 @@ MIN_AXIS = 2
 
 @dataclass(frozen=True)
 class Batch:
-    """Valid inputs: every variable present, finite, float32, with the sample axis first."""
+    """Valid inputs: every variable present, of its own type, with the sample axis first.
+
+    They are finite, but for NaN at a variable's gaps.
+    """
 
     inputs: Arrays
     """An input that the samples share is a read-only broadcast view."""
     steps: int | None = None
+    """Every schedule has this length."""
     batched: bool = True
     """False when the caller sent one sample with no sample axis, and expects the same back."""
 
     def __len__(self) -> int:
-        return len(next(iter(self.inputs.values())))
+        return sample_count(self.inputs)
 
     def __getitem__(self, samples: slice | Array) -> "Batch":
         return Batch({name: value[samples] for name, value in self.inputs.items()}, self.steps)
+
+
+def during(signature: Signature, inputs: Arrays, start: int, stop: int) -> Arrays:
+    """Batched inputs, with each schedule cut to these steps."""
+    return inputs | {name: inputs[name][:, start:stop] for name in signature.forcing}
 
 
 def check_batch(
@@ -41,7 +51,14 @@ def check_batch(
     for name in given:
         if name not in names:
             raise InputError(name, "an input that this model does not take", ", ".join(names))
-    arrays = {v.name: _shaped(v, signature, given.get(v.name)) for v in signature.inputs}
+    arrays = {
+        v.name: _shaped(v, signature, given[v.name]) for v in signature.inputs if v.name in given
+    }
+    sizes = _shared_sizes(signature, arrays)
+    steps = _checked_steps(signature, steps, sizes)
+    for variable in signature.inputs:
+        if variable.name not in arrays:
+            arrays[variable.name] = _default(variable, signature, sizes, steps)
     counts = {
         v.name: len(arrays[v.name]) for v in signature.inputs if arrays[v.name].ndim > len(v.axes)
     }
@@ -49,28 +66,40 @@ def check_batch(
     for name, other in counts.items():
         if other != count:
             raise InputError(name, f"{other} samples", f"{count}, as in {next(iter(counts))}")
-    _check_shared_axes(signature, arrays)
-    steps = _checked_steps(signature, steps)
 
     def per_sample(variable: Variable, array: Array) -> Array:
         if variable.name in counts:
             return array
         return array[None] if count == 1 else np.broadcast_to(array, (count, *array.shape))
 
+    def checked(variable: Variable) -> Array:
+        size = variable.indexes and sizes.get(
+            variable.indexes, signature.axis(variable.indexes).size
+        )
+        absent = signature.absent(variable)
+        return check_values(variable, arrays[variable.name], first, absent, size or None)
+
     _check_cells(
         signature, {v.name: per_sample(v, arrays[v.name]) for v in signature.inputs}, steps
     )
-    inputs = {
-        v.name: per_sample(v, check_values(v, arrays[v.name], first)) for v in signature.inputs
-    }
-    return Batch(inputs, steps, batched=bool(counts))
+    inputs = {v.name: per_sample(v, checked(v)) for v in signature.inputs}
+    return Batch(during(signature, inputs, 0, steps or 0), steps, batched=bool(counts))
 
 
-def check_values(variable: Variable, array: Array, first: int = 0) -> Array:
-    """The array as C-ordered float32, if every value is finite and admissible."""
+def check_values(
+    variable: Variable,
+    array: Array,
+    first: int = 0,
+    absent: Array | None = None,
+    indexed: int | None = None,
+) -> Array:
+    """The array in C order and the variable's type, if every value is admissible.
+
+    Where the variable is always `absent`, whatever was sent becomes NaN, and nowhere else may be.
+    `indexed` is the size of the axis that it points into.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
-        values = np.asarray(array, np.float32, order="C")
-    low, high = values.min(), values.max()
+        values = np.asarray(array, variable.dtype, order="C")
 
     def refuse(wrong: Array, expected: str, column: Array = array) -> InputError:
         index = [int(i) for i in np.unravel_index(np.argmax(wrong), wrong.shape)]
@@ -78,27 +107,55 @@ def check_values(variable: Variable, array: Array, first: int = 0) -> Array:
         sample = f" in sample {first + index.pop(0)}" if array.ndim > len(variable.axes) else ""
         return InputError(variable.name, got + sample + (f" at {index}" if index else ""), expected)
 
-    if not (np.isfinite(low) and np.isfinite(high)):
-        raise refuse(~np.isfinite(values), "finite numbers under 3.4e38 in size")
+    if values.dtype.kind != "f" and (values != array).any():
+        raise refuse(values != array, "0 or 1" if variable.dtype == "bool" else "whole numbers")
+    if absent is not None:
+        if (missing := np.isnan(values) & ~absent).any():
+            raise refuse(missing, "a value there, as in all of the training data")
+        values = np.where(absent, values.dtype.type(np.nan), values)
+    if variable.gaps and variable.axes:
+        axes = tuple(range(-len(variable.axes), 0))
+        if (empty := np.isnan(values).all(axes, keepdims=True)).any():
+            raise refuse(empty, "a value at one node or more")
+    # fmin and fmax pass over NaN.
+    lowest, highest = (np.fmin, np.fmax) if variable.gaps else (np.minimum, np.maximum)
+    low, high = lowest.reduce(values, None), highest.reduce(values, None)
+    if np.isinf(low) or np.isinf(high) or (np.isnan(low) and not variable.gaps):
+        wrong = np.isinf(values) if variable.gaps else ~np.isfinite(values)
+        raise refuse(wrong, "finite numbers under 3.4e38 in size")
     if variable.positive and low <= 0:
         raise refuse(values <= 0, "values above 0")
-    if variable.minimum is not None and low < np.float32(variable.minimum):
-        raise refuse(values < np.float32(variable.minimum), f"at least {variable.minimum:g}")
-    if variable.maximum is not None and high > np.float32(variable.maximum):
-        raise refuse(values > np.float32(variable.maximum), f"at most {variable.maximum:g}")
+    if variable.minimum is not None and low < variable.minimum:
+        raise refuse(values < variable.minimum, f"at least {variable.minimum:g}")
+    if variable.maximum is not None and high > variable.maximum:
+        raise refuse(values > variable.maximum, f"at most {variable.maximum:g}")
+    if indexed is not None and (low < 0 or high >= indexed):
+        expected = f"indices along {variable.indexes}, from 0 to {indexed - 1}"
+        raise refuse((values < 0) | (values >= indexed), expected)
     for i, axis in enumerate(variable.domain):
         column = values[..., i]
-        outside = (column < np.float32(axis.start)) | (column > np.float32(axis.stop))
+        outside = (column < axis.start) | (column > axis.stop)
         if outside.any():
             raise refuse(outside, f"{axis.name} in [{axis.start:g}, {axis.stop:g}]", column)
     return values
 
 
-def _shaped(variable: Variable, signature: Signature, value: Array | None) -> Array:
-    if value is None:
-        if variable.required:
-            raise InputError(variable.name, "nothing", _layout(variable, signature), "Add it.")
-        return variable.default_value()
+def _default(
+    variable: Variable, signature: Signature, sizes: Mapping[str, int], steps: int | None
+) -> Array:
+    if variable.required:
+        raise InputError(variable.name, "nothing", _layout(variable, signature), "Add it.")
+    value = variable.default_value()
+    if variable.domain or not variable.axes:
+        return value
+    shape = (
+        (steps or 1) if axis.kind == "steps" else sizes.get(axis.name, axis.size)
+        for axis in map(signature.axis, variable.axes)
+    )
+    return np.broadcast_to(value, tuple(shape))
+
+
+def _shaped(variable: Variable, signature: Signature, value: Array) -> Array:
     array = np.asarray(value)
     if array.dtype.kind not in "fiub":
         raise InputError(variable.name, f"values of type {array.dtype.name}", "real numbers")
@@ -110,8 +167,14 @@ def _shaped(variable: Variable, signature: Signature, value: Array | None) -> Ar
         raise InputError(variable.name, _shape(array), _layout(variable, signature), remedy)
     for name, size in zip(variable.axes, array.shape[extra:], strict=True):
         axis = signature.axis(name)
-        if axis.kind == "component" and size != axis.size:
+        if size == axis.size:
+            continue
+        if axis.kind == "component":
             raise InputError(variable.name, _shape(array), _layout(variable, signature))
+        if axis.kind == "space" and signature.fixed_grid:
+            expected = f"the trained grid, {list(signature.grid)}, as it is uneven or has gaps"
+            remedy = "For other nodes, give a file with their coordinates to a job or to `predict`."
+            raise InputError(variable.name, _shape(array), expected, remedy)
         if axis.kind == "space" and not MIN_AXIS <= size <= MAX_AXIS:
             error = LimitError if size > MAX_AXIS else InputError
             expected = f"{MIN_AXIS} to {MAX_AXIS} nodes along {name}"
@@ -119,34 +182,43 @@ def _shaped(variable: Variable, signature: Signature, value: Array | None) -> Ar
     return array
 
 
-def _check_shared_axes(signature: Signature, arrays: Arrays) -> None:
-    seen: dict[str, tuple[int, str]] = {}
-    for variable in signature.inputs:
+def _shared_sizes(signature: Signature, arrays: Arrays) -> dict[str, int]:
+    """The size of each axis that the arrays lie along, on which they must agree."""
+    sizes: dict[str, int] = {}
+    owners: dict[str, str] = {}
+    for variable in (v for v in signature.inputs if v.name in arrays):
         array = arrays[variable.name]
         for name, size in zip(reversed(variable.axes), reversed(array.shape), strict=False):
-            expected, owner = seen.setdefault(name, (size, variable.name))
-            if size != expected:
-                raise InputError(
-                    variable.name, _shape(array), f"{expected} along {name}, as in {owner}"
-                )
+            owner = owners.setdefault(name, variable.name)
+            if size != sizes.setdefault(name, size):
+                expected = f"{sizes[name]} along {name}, as in {owner}"
+                raise InputError(variable.name, _shape(array), expected)
+    return sizes
 
 
-def _checked_steps(signature: Signature, steps: int | None) -> int | None:
-    if steps is None:
-        return signature.default_steps
-    if signature.rollout is None:
-        raise InputError("steps", str(steps), "none, as this model does not step in time")
+def _checked_steps(signature: Signature, steps: int | None, sizes: Mapping[str, int]) -> int | None:
+    axis = next((axis for axis in signature.axes if axis.kind == "steps"), None)
+    if axis is None:
+        if steps is not None:
+            raise InputError("steps", str(steps), "none, as this model does not step in time")
+        return None
+    scheduled = sizes.get(axis.name)
+    field = signature.forcing[0] if steps is None and scheduled else "steps"
+    steps = (scheduled or axis.size) if steps is None else steps
     if not 1 <= steps <= MAX_STEPS:
         error = LimitError if steps > MAX_STEPS else InputError
-        raise error("steps", str(steps), f"1 to {MAX_STEPS}")
+        got = str(steps) if field == "steps" else f"{steps} steps"
+        raise error(field, got, f"1 to {MAX_STEPS}")
+    if scheduled and steps > scheduled:
+        expected = f"at most {scheduled}, the length of {signature.forcing[0]}"
+        raise InputError("steps", str(steps), expected, "Lengthen the schedule.")
     return steps
 
 
 def cells(signature: Signature, inputs: Arrays, steps: int | None = None) -> int:
     """How many numbers these batched inputs and their answer hold."""
-    count = len(next(iter(inputs.values())))
     answer = sum(map(math.prod, signature.output_shapes(inputs, steps).values()))
-    return sum(value.size for value in inputs.values()) + count * answer
+    return sum(value.size for value in inputs.values()) + sample_count(inputs) * answer
 
 
 def _check_cells(signature: Signature, inputs: Arrays, steps: int | None) -> None:

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from data_gen.datasets.dataset import MemoryDataset
-from data_gen.equations import EQUATIONS
 from data_gen.datasets.generation import generate_dataset
+from data_gen.equations import EQUATIONS
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures import ARCHITECTURES

@@ -11,9 +11,9 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
+from app.errors import EngineFailed, Overloaded, ServiceError, StorageFull
 from app.http.codecs import JSON, Parts
 from app.http.codecs.json_arrays import write_json
-from app.errors import EngineFailed, Overloaded, ServiceError, StorageFull
 from data_gen.errors import FieldcastError, FormatError, InputError, LimitError
 
 PROBLEM = "application/problem+json"

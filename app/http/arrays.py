@@ -9,13 +9,20 @@ from urllib.parse import quote
 
 import numpy as np
 
-from app.runtime.capacity import measure
-from app.http.codecs import JSON, NDJSON, NPY, NPZ, Body
-from app.http.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
-from app.http.codecs.numpy_files import NPY_MAGIC, NPZ_MAGIC, read_npy, read_npz, write_npy, write_npz
 from app.errors import UnsupportedMedia
 from app.http.answers import Answer
 from app.http.call import Call
+from app.http.codecs import JSON, NDJSON, NPY, NPZ, Body
+from app.http.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
+from app.http.codecs.numpy_files import (
+    NPY_MAGIC,
+    NPZ_MAGIC,
+    read_npy,
+    read_npz,
+    write_npy,
+    write_npz,
+)
+from app.runtime.capacity import measure
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch, check_batch
@@ -91,7 +98,7 @@ def admit_batch(
     call: Call, signature: Signature, given: Arrays, steps: int | None, media: str
 ) -> Batch:
     """Validate inputs, and reserve the memory that their answer will take as `media`."""
-    if signature.rollout and "steps" in given:
+    if signature.stepping and "steps" in given:
         raise InputError("steps", "it among the inputs", "an option, as in ?steps=10")
     batch = check_batch(signature, given, steps)
     samples = len(batch)

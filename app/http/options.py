@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from app.http.codecs.json_arrays import describe
 from app.errors import Conflict
+from app.http.codecs.json_arrays import describe
 from app.runtime.served import Served
 from data_gen.errors import InputError
 from data_gen.settings import Settings

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from app.http.codecs import JSON, NPZ, Parts
-from app.http.codecs.json_arrays import as_array, as_integers, member, read_json, write_json
 from app.errors import NotFound
 from app.http import schemas
 from app.http.answers import Answer, Problem
@@ -20,6 +18,8 @@ from app.http.arrays import (
     worst_marks,
 )
 from app.http.call import Call
+from app.http.codecs import JSON, NPZ, Parts
+from app.http.codecs.json_arrays import as_array, as_integers, member, read_json, write_json
 from app.http.endpoints import Endpoints
 from app.http.options import PolicyOptions
 from app.routes import health

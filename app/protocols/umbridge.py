@@ -4,6 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from app.http import schemas
+from app.http.answers import Answer, Problem
+from app.http.arrays import SECONDS_PER_BYTE, SECONDS_PER_NUMBER, admit_batch, prediction_headers
+from app.http.call import Call
 from app.http.codecs import JSON
 from app.http.codecs.json_arrays import (
     Numbers,
@@ -14,10 +18,6 @@ from app.http.codecs.json_arrays import (
     read_json,
     write_json,
 )
-from app.http import schemas
-from app.http.answers import Answer, Problem
-from app.http.arrays import SECONDS_PER_BYTE, SECONDS_PER_NUMBER, admit_batch, prediction_headers
-from app.http.call import Call
 from app.http.endpoints import Content, Endpoints
 from app.http.options import PolicyOptions
 from app.runtime.served import Served

@@ -1,6 +1,5 @@
 """Derivatives of a surrogate, applied to vectors."""
 
-from app.http.codecs import JSON, NPY, NPZ
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import (
@@ -13,6 +12,7 @@ from app.http.arrays import (
     with_scalars,
 )
 from app.http.call import Call
+from app.http.codecs import JSON, NPY, NPZ
 from app.http.endpoints import Content, Endpoints
 from app.http.options import ModelOptions
 from data_gen.signature import Arrays

@@ -16,12 +16,12 @@ from urllib.parse import parse_qsl
 from pydantic import Field
 from starlette.responses import FileResponse
 
-from app.http.codecs import JSON
 from app.errors import Conflict, NotFound, Overloaded, StorageFull
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import admit_batch, scalar_names, unbatch
 from app.http.call import Call
+from app.http.codecs import JSON
 from app.http.endpoints import Endpoints
 from app.jobs.runner import JobRunner
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore, Status

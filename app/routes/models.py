@@ -1,10 +1,10 @@
 """What the models are, and what they take."""
 
-from app.http.codecs import JSON, NPY, NPZ
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import answer_arrays, only_array
 from app.http.call import Call
+from app.http.codecs import JSON, NPY, NPZ
 from app.http.endpoints import Endpoints
 from app.http.options import ExampleOptions
 from data_gen.signature import Arrays, Signature

@@ -8,8 +8,6 @@ from typing import Any
 
 from pydantic import Field
 
-from app.http.codecs import JSON, NDJSON, NPY, NPZ, Parts
-from app.http.codecs.json_arrays import write_json
 from app.errors import NotAcceptable, NotFound, SolverFailed
 from app.http import schemas
 from app.http.answers import Answer, Problem
@@ -27,10 +25,12 @@ from app.http.arrays import (
     with_scalars,
 )
 from app.http.call import Call
+from app.http.codecs import JSON, NDJSON, NPY, NPZ, Parts
+from app.http.codecs.json_arrays import write_json
 from app.http.endpoints import Endpoints
-from app.runtime.logs import log_failure
 from app.http.options import ModelOptions, SolveOptions
 from app.routes.equations import find_equation
+from app.runtime.logs import log_failure
 from app.runtime.served import Served
 from app.runtime.service import raise_refusals
 from data_gen.equations.base import Equation
@@ -65,11 +65,11 @@ async def predict(call: Call) -> Answer:
     model = call.model()
     options, scalars = call.query(PredictOptions, scalar_names(model.signature))
     options.check_version(model)
-    if options.stream and model.signature.rollout is None:
+    if options.stream and not model.signature.stepping:
         raise InputError("stream", "true", "false, as this model does not step in time")
     call.service.batcher.check()
     posted = await Posted.read(call)
-    streams = (NDJSON,) if model.signature.rollout else ()
+    streams = (NDJSON,) if model.signature.stepping else ()
     media = NDJSON if options.stream else _choose(posted, model.signature, *streams)
     batch = await _read_batch(posted, model.signature, scalars, options.steps, media)
     del posted

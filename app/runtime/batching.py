@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from app.runtime.capacity import Extent, measure
 from app.errors import EngineFailed, Overloaded
+from app.runtime.capacity import Extent, measure
 from app.runtime.logs import log, log_failure
 from app.runtime.metrics import Metrics
 from app.runtime.served import Served
+from data_gen.arrays import join
 from data_gen.errors import FieldcastError
-from data_gen.signature import Arrays
 from data_gen.validation import Batch
 from models.inference.predictor import Prediction
 
@@ -251,15 +251,11 @@ def _resolve(outcomes: list[Outcome]) -> None:
             ticket.future.set_exception(outcome)
 
 
-def join_arrays(parts: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
 def join_predictions(parts: list[Prediction]) -> Prediction:
     if len(parts) == 1:
         return parts[0]
     return Prediction(
-        join_arrays([part.outputs for part in parts]),
+        join([part.outputs for part in parts]),
         np.concatenate([part.source for part in parts]),
         np.concatenate([part.error_bound for part in parts]),
         [reason for part in parts for reason in part.reasons],
@@ -267,11 +263,5 @@ def join_predictions(parts: list[Prediction]) -> Prediction:
 
 
 def _join_batches(shares: list[Share]) -> Batch:
-    first, samples = shares[0]
-    if len(shares) == 1:
-        return first.batch[samples]
-    inputs = {
-        name: np.concatenate([ticket.batch.inputs[name][samples] for ticket, samples in shares])
-        for name in first.batch.inputs
-    }
-    return Batch(inputs, first.batch.steps)
+    inputs = join(ticket.batch[samples].inputs for ticket, samples in shares)
+    return Batch(inputs, shares[0][0].batch.steps)

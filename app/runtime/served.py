@@ -33,7 +33,7 @@ class Prepared(NamedTuple):
             torch.cuda.set_device(device)
         predictor = Predictor(bundle, device)
         predictor.warm()
-        steps = 1 if bundle.signature.rollout else None
+        steps = 1 if bundle.signature.stepping else None
         probe = check_batch(bundle.signature, predictor.example(), steps)
         began = time.perf_counter()
         predictor.estimate(probe)
@@ -80,7 +80,7 @@ class Served:
         self.bundle = self.predictor.bundle
         self.signature = self.predictor.signature
         self.version = self.bundle.version
-        fixed_cost = not self.predictor.engine.capturable
+        fixed_cost = not self.predictor.engine.static
         self.pace = Pace(measure(self.signature, self.probe), seconds, fixed_cost)
         self.retired = False
 

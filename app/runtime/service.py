@@ -8,19 +8,20 @@ from functools import partial
 
 import numpy as np
 
-from app.runtime.batching import Batcher, join_arrays, join_predictions
+from app.errors import Refused, ServiceError
+from app.runtime.batching import Batcher, join_predictions
 from app.runtime.capacity import MemoryBudget, Pool, find_devices, measure, usable_memory
 from app.runtime.catalogue import Catalogue
-from app.errors import Refused, ServiceError
 from app.runtime.metrics import Metrics
 from app.runtime.served import Served
 from app.settings import MB, ServerSettings
+from data_gen.arrays import join
 from data_gen.equations.base import Equation
 from data_gen.errors import LimitError
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch
-from models.inference.derivatives import differentiate
 from models.engine.cores import usable_cores
+from models.inference.derivatives import differentiate
 from models.inference.predictor import Policy, Prediction
 from models.inference.solving import solve_batch
 
@@ -135,7 +136,7 @@ class Service:
             parts = []
             while (part := await self.derivatives.run(next, pieces, None)) is not None:
                 parts.append(part)
-        return await self.codecs.run(join_arrays, parts), prediction
+        return await self.codecs.run(join, parts), prediction
 
     async def _settle(
         self, model: Served, batch: Batch, estimate: Prediction, policy: Policy, seconds: float

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import torch
 
-from data_gen.errors import FieldcastError, InputError
 from data_gen.equations.registry import MODULE_PREFIX
+from data_gen.errors import FieldcastError, InputError
 from data_gen.tensors import pick_device
 
 RETRIES = 5

@@ -21,9 +21,9 @@ import h5py
 import torch
 from filelock import FileLock, Timeout
 
+from data_gen.datasets.generation import generate_arrays, stored_signature
 from data_gen.equations.base import Equation
 from data_gen.errors import FormatError, InputError
-from data_gen.datasets.generation import generate_arrays, stored_signature
 from data_gen.signature import Arrays
 
 FORMAT = "fieldcast-dataset"

@@ -5,7 +5,6 @@ import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from data_gen.arrays import join

@@ -21,8 +21,8 @@ from data_gen.numerics.cole_hopf import cole_hopf, points_needed
 from data_gen.numerics.etdrk4 import advance, take_steps
 from data_gen.numerics.fourier import shells, to_modes, to_nodes, top_mode
 from data_gen.numerics.misfits import hopf_misfit
-from data_gen.numerics.refinement import bandwidth, refine
 from data_gen.numerics.random_fields import Generators, generators, periodic_field
+from data_gen.numerics.refinement import bandwidth, refine
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
 

@@ -19,8 +19,8 @@ from data_gen.errors import SolverError
 from data_gen.numerics import elliptic, symmetry
 from data_gen.numerics.batching import in_batches
 from data_gen.numerics.misfits import elliptic_misfit
-from data_gen.numerics.resampling import resample
 from data_gen.numerics.random_fields import Generators, cosine_field, generators
+from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
 

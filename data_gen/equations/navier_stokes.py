@@ -22,8 +22,8 @@ from data_gen.numerics import symmetry, vorticity
 from data_gen.numerics.batching import in_batches
 from data_gen.numerics.etdrk4 import COURANT
 from data_gen.numerics.fourier import from_hartley, shells, to_hartley, to_modes, to_nodes, top_mode
-from data_gen.numerics.refinement import bandwidth, refine, rms
 from data_gen.numerics.random_fields import Generators, generators, periodic_field
+from data_gen.numerics.refinement import bandwidth, refine, rms
 from data_gen.signature import Arrays, Axis, Rollout, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
 from data_gen.validation import MAX_STEPS

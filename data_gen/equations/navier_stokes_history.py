@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveInt, model_validator
 
 from data_gen.equations.navier_stokes import NavierStokes
-from data_gen.signature import Arrays, Axis, Signature, Variable
+from data_gen.signature import Arrays, Axis, Rollout, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
 
 
@@ -38,6 +38,7 @@ class NavierStokesHistory(NavierStokes):
             ),
             inputs=(Variable(name="w_history", axes=("past", "x", "y"), description=past),),
             outputs=(Variable(name="w", axes=("future", "x", "y"), description=future),),
+            rollout=Rollout(state=(("w_history", "w"),), history=self.history),
         )
 
     def sample(self, rng: np.random.Generator) -> Arrays:

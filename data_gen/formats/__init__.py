@@ -6,14 +6,15 @@ from typing import Any
 
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
-from data_gen.formats.readers.contents import Contents, coordinate_label
 from data_gen.formats.layout.inference import Unnamed, infer
-from data_gen.formats.readers.known import label_histories, read_contents, recognise
-from data_gen.formats.layout.options import Layout, renames
 from data_gen.formats.layout.matching import match
 from data_gen.formats.layout.meaning import Model, physical_settings
-from data_gen.formats.readers.storage import Opened, reading
+from data_gen.formats.layout.options import Layout, renames
+from data_gen.formats.layout.published import label_histories, recognise
 from data_gen.formats.layout.views import FileDataset, Viewer
+from data_gen.formats.readers.contents import Contents, coordinate_label
+from data_gen.formats.readers.opening import read_contents
+from data_gen.formats.readers.storage import Opened, reading
 from data_gen.signature import Signature
 
 __all__ = ["FileDataset", "Layout", "Unnamed", "open_dataset"]

@@ -1,13 +1,22 @@
 """What every architecture offers."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self
+from typing import ClassVar, Protocol, Self, runtime_checkable
+
+from torch import nn
 
 from data_gen.equations.base import Equation
 from data_gen.settings import Settings
 from data_gen.signature import Signature
 from models.surrogates.base import Surrogate
 from models.training.stage import Stage, Task
+
+
+@runtime_checkable
+class Foldable(Protocol):
+    """A module with a cheaper equivalent once its weights are fixed."""
+
+    def for_inference(self) -> nn.Module: ...
 
 
 class Architecture(Settings):

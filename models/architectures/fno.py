@@ -9,13 +9,13 @@ from torch import nn
 
 from data_gen.equations.base import Equation
 from data_gen.signature import Signature
+from models.architectures.compiling import with_compiled_blocks
 from models.architectures.layers import MLP, FourierBlock, FourierNetwork, Stencil
 from models.architectures.spectral import SpectralConv
-from models.surrogates.grid import GridSurrogate
-from models.surrogates.base import Surrogate
-from models.architectures.compiling import with_compiled_blocks
-from models.training.stage import Stage, Task
 from models.architectures.supervised import Supervised
+from models.surrogates.base import Surrogate
+from models.surrogates.grid import GridSurrogate
+from models.training.stage import Stage, Task
 
 
 class FNO(Supervised):

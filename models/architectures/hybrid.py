@@ -26,7 +26,7 @@ class Hybrid(FNO):
     unroll: int = Field(1, ge=1, le=1)
 
     def build(self, signature: Signature, equation: Equation | None) -> GridSurrogate:
-        if signature.rollout is None or equation is None:
+        if not signature.stepping or equation is None:
             got = "no equation" if equation is None else f"{equation.name}, which has no steps"
             raise InputError("arch", got, "data from an equation that steps in time, for hybrid")
         if type(equation).approximate is Equation.approximate:
@@ -38,7 +38,7 @@ class Hybrid(FNO):
 
 
 class HybridSurrogate(GridSurrogate):
-    capturable = False
+    static = False
     """The solver reads its time step on the host, which a CUDA graph cannot."""
 
     equation: Equation

@@ -21,8 +21,8 @@ from data_gen.tensors import Tensors
 from models.architectures.base import Architecture
 from models.architectures.layers import MLP, FourierBlock, FourierNetwork
 from models.architectures.spectral import Basis, SpectralConv
-from models.surrogates.grid import GridSurrogate
 from models.surrogates.base import Surrogate
+from models.surrogates.grid import GridSurrogate
 from models.training.stage import Stage, Task
 
 ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {

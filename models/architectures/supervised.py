@@ -13,8 +13,8 @@ from data_gen.errors import InputError
 from data_gen.signature import Signature
 from data_gen.tensors import Tensors, to_tensors
 from models.architectures.base import Architecture
-from models.surrogates.grid import GridSurrogate
 from models.surrogates.base import Surrogate
+from models.surrogates.grid import GridSurrogate
 from models.training.examples import Pool
 from models.training.stage import Group, Stage, Task
 
@@ -66,6 +66,7 @@ class Supervised(Architecture):
                 [group.slowed(slower) for group in self.groups(surrogate)],
                 partial(self._draw, pool, loss, max(min(batch, 2), batch // unroll), unroll),
                 loss,
+                static=True,
                 share=share,
                 validate=validate or None,
                 refresh=lambda step: pool.load(step // period),
@@ -85,10 +86,10 @@ class Supervised(Architecture):
         self, pool: Pool, loss: "_Loss", size: int, unroll: int, generator: torch.Generator
     ) -> Tensors:
         batch = pool.draw(size, unroll, generator)
-        equation, rollout = pool.surrogate.equation, pool.surrogate.signature.rollout
+        equation, state = pool.surrogate.equation, pool.surrogate.signature.state
         if self.symmetries and equation:
             batch = equation.augment(batch, generator)
-        for name, output in rollout.state if rollout and self.noise and unroll == 1 else ():
+        for name, output in state.items() if self.noise and unroll == 1 else ():
             noise = torch.randn(batch[name].shape, generator=generator, device=pool.device)
             batch[name] = batch[name] + self.noise * loss.spreads[output] * noise
         return batch
@@ -110,7 +111,7 @@ class _Loss:
     def __call__(self, batch: Tensors) -> torch.Tensor:
         truth = {name: batch[name] for name in self.centres}
         inputs = {name: value for name, value in batch.items() if name not in truth}
-        if self.surrogate.signature.rollout:
+        if self.surrogate.signature.stepping:
             predicted = self.surrogate(inputs, next(iter(truth.values())).shape[1])
         else:
             predicted = {name: v[:, None] for name, v in self.surrogate(inputs).items()}

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,10 +11,10 @@ import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
-from data_gen.files import write_atomically
 from data_gen.equations import EQUATIONS
 from data_gen.equations.base import Equation
 from data_gen.errors import BundleError, InputError
+from data_gen.files import write_atomically
 from data_gen.settings import Settings
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors

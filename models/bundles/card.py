@@ -12,7 +12,7 @@ def model_card(bundle: Bundle) -> dict[str, Any]:
     """The manifest and what follows from it, as JSON values."""
     card = bundle.manifest.model_dump(mode="json")
     calibration = card["calibration"] or {}
-    working = getattr(bundle.surrogate, "working_grid", None)
+    working = bundle.surrogate.working_grid
     grids = {
         "trained": list(bundle.signature.grid) or None,
         "working": working and list(working),

@@ -14,7 +14,7 @@ from models.engine.cores import limit_threads
 from models.engine.gpu.graphs import Graphs
 from models.engine.gpu.transfers import Transfers
 from models.engine.pieces import Function
-from models.engine.replacement import PRECISIONS, accelerate, capturable, graph_parts, precision_of
+from models.engine.replacement import PRECISIONS, accelerate, graph_parts, precision_of
 from models.surrogates.base import Surrogate
 
 
@@ -35,19 +35,21 @@ class Engine:
         precision = PRECISIONS[precision] if on_gpu else "float32"
         self.surrogate = copy.deepcopy(surrogate).to(self.device).eval()
         self._signature = signature = surrogate.signature
-        self._rolls_out = signature.default_steps is not None
-        self._extents = [axis.name for axis in signature.axes if axis.kind in ("space", "points")]
+        self._rolls_out = signature.stepping
+        self._extents = [
+            axis.name for axis in signature.axes if axis.kind not in ("component", "steps")
+        ]
         self._graphs = Graphs(self.device) if on_gpu else None
         self._transfers = Transfers(self.device) if on_gpu else None
         self._fast = accelerate(self.surrogate, self.device, precision)
         self.precision = precision_of(self._fast, precision)
-        self.capturable = capturable(self._fast)
+        self.static = surrogate.static
         """False where the host steers each step, as for a solver. A call's cost is mostly fixed."""
-        if self._graphs and not self.capturable:
+        if self._graphs and not self.static:
             graph_parts(self._fast, self._graphs)
-        self._step = pieces.by_points(self._fast.step, signature, pieces.POINTS[self.device.type])
+        self._step = pieces.by_points(self._fast, pieces.POINTS[self.device.type])
         # The surrogate's own rollout then replays one graph per frame, and stays on the device.
-        self._fast.step = self.step  # type: ignore[method-assign]
+        self._fast.step = self._frame  # type: ignore[method-assign]
         # Graphs are found by function, so each combination must stay the same object.
         self._step_then = functools.lru_cache(8)(functools.partial(_chain, self._step))
 
@@ -64,7 +66,7 @@ class Engine:
         function = functools.partial(self._forward, steps=steps, then=then)
         # Smaller pieces let a GPU's copies overlap even within one full batch. With no graph,
         # though, each piece pays again for launching every kernel.
-        small = max(1, size // 4) if self.capturable else size
+        small = max(1, size // 4) if self.static else size
         with torch.inference_mode():
             if self._transfers is None:
                 outputs = pieces.join(map(function, pieces.split(tensors, size)), total)
@@ -81,34 +83,13 @@ class Engine:
             parts = pieces.split(inputs, self._piece_size(inputs))
             return pieces.join((self._forward(p, steps) for p in parts), pieces.count(inputs))
 
-    def step(self, inputs: Tensors) -> Tensors:
-        """`surrogate.step` through the fast kernels, on one piece."""
-        with torch.inference_mode():
-            return self._call(self._step, inputs, self.capturable)
-
-    def graphed(self, function: Function) -> Function:
-        """Split, and on a GPU replay, a function like `predict`'s `then`. It may call `step`."""
-
-        def call(inputs: Tensors) -> Tensors:
-            size = pieces.fitting(pieces.budget(self.device), pieces.largest_sample(inputs))
-            with torch.inference_mode():
-                parts = (self._call(function, part) for part in pieces.split(inputs, size))
-                return pieces.join(parts, pieces.count(inputs))
-
-        return call
-
-    def warm(self, inputs: Arrays, then: Function | None = None) -> None:
-        """Do the one-off work for inputs of this shape before the first request."""
-        if self._graphs is None:
-            self.predict(inputs, 1 if self._rolls_out else None, then)
-        else:
-            for _ in range(2):
-                self.predict(inputs, then=then)
+    def _frame(self, inputs: Tensors) -> Tensors:
+        return self._call(self._step, inputs, self.static)
 
     def _forward(self, inputs: Tensors, steps: int | None, then: Function | None = None) -> Tensors:
         if not self._rolls_out:
             function = self._step_then(then) if then else self._step
-            return self._call(function, inputs, self.capturable)
+            return self._call(function, inputs, self.static)
         inputs = {name: x.to(self.device, non_blocking=True) for name, x in inputs.items()}
         outputs = self._fast(inputs, steps)
         return outputs | self._call(then, inputs | outputs) if then else outputs
@@ -123,12 +104,12 @@ class Engine:
             return 1
         sizes = self._signature.sizes(inputs)
         cells = math.prod(sizes[name] for name in self._extents)
-        if working_grid := getattr(self.surrogate, "working_grid", None):
+        if working_grid := self.surrogate.working_grid:
             # The posted grid then holds a channel or two, against the network's dozens.
             cells = max(math.prod(working_grid), cells // 16)
-        if self._signature.space:
-            return pieces.fitting(pieces.budget(self.device), cells)
-        return pieces.fitting(pieces.POINTS[self.device.type], cells)
+        if self.surrogate.pointwise:
+            return pieces.fitting(pieces.POINTS[self.device.type], cells)
+        return pieces.fitting(pieces.budget(self.device), cells)
 
 
 def _chain(step: Function, then: Function) -> Function:

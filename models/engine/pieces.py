@@ -1,12 +1,11 @@
 """Cuts a batch into pieces that suit the device, and joins their results."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
-from data_gen.signature import Signature
 from data_gen.tensors import Tensors
+from models.surrogates.base import Surrogate
 
 Function = Callable[[Tensors], Tensors]
 """Treats each sample on its own."""
@@ -38,10 +37,6 @@ def fitting(room: int, cells: int) -> int:
     return 1 << max(0, (room // max(1, cells)).bit_length() - 1)
 
 
-def largest_sample(tensors: Tensors) -> int:
-    return max(math.prod(tensor.shape[1:]) for tensor in tensors.values())
-
-
 def split(tensors: Tensors, size: int) -> Iterator[Tensors]:
     total = count(tensors)
     if total <= size:
@@ -67,11 +62,12 @@ def join(pieces: Iterable[Tensors], total: int) -> Tensors:
     return joined
 
 
-def by_points(step: Function, signature: Signature, size: int) -> Function:
-    """`step`, taking at most `size` query points at a time."""
-    axis = next((axis.name for axis in signature.axes if axis.kind == "points"), None)
-    if axis is None or not all(axis in variable.axes for variable in signature.outputs):
+def by_points(surrogate: Surrogate, size: int) -> Function:
+    """Its `step`, taking at most `size` entries at a time of an axis that it lets be split."""
+    step, signature = surrogate.step, surrogate.signature
+    if not surrogate.pointwise:
         return step
+    axis = surrogate.pointwise[0]
     listed = {v.name: 1 + v.axes.index(axis) for v in signature.inputs if axis in v.axes}
     answered = {v.name: v.axes.index(axis) - len(v.axes) for v in signature.outputs}
 

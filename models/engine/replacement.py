@@ -8,7 +8,9 @@ from itertools import chain
 import torch
 from torch import nn
 
+from data_gen.hardware import has_tensor_cores
 from data_gen.tensors import Tensors
+from models.architectures.base import Foldable
 from models.architectures.layers import FourierNetwork
 from models.architectures.xd.operation import FixedOperation
 from models.engine.cpu.imported import VectorImported
@@ -20,9 +22,8 @@ from models.engine.cpu.points import VectorLowRank
 from models.engine.cpu.xd_network import VectorXD
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
-from models.surrogates.grid import GridSurrogate
-from data_gen.hardware import has_tensor_cores
 from models.surrogates.base import Surrogate
+from models.surrogates.grid import GridSurrogate
 
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
 """What a GPU uses when it is allowed each. TF32 is no faster than its float32 kernels."""
@@ -66,15 +67,10 @@ def precision_of(fast: Surrogate, allowed: str) -> str:
     return allowed if lowered else "float32"
 
 
-def capturable(module: nn.Module) -> bool:
-    return all(getattr(part, "capturable", True) for part in module.modules())
-
-
 def graph_parts(surrogate: Surrogate, graphs: Graphs) -> None:
     """For a surrogate that cannot be captured whole, capture its network."""
-    network = getattr(surrogate, "network", None)
-    if isinstance(network, nn.Module) and capturable(network):
-        surrogate.network = _Replayed(network, graphs)
+    if isinstance(surrogate, GridSurrogate):
+        surrogate.network = _Replayed(surrogate.network, graphs)
 
 
 def _sharing_weights(surrogate: Surrogate) -> Surrogate:
@@ -91,8 +87,7 @@ def _replace(module: nn.Module, choose: Callable[[nn.Module], nn.Module | None])
 
 
 def _folded(module: nn.Module) -> nn.Module | None:
-    fold = getattr(module, "for_inference", None)
-    return fold() if fold else None
+    return module.for_inference() if isinstance(module, Foldable) else None
 
 
 def _may_generate_code() -> bool:

@@ -77,5 +77,3 @@ class Prediction:
             merged(self.error_bound, other.error_bound),
             reasons,
         )
-
-

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from data_gen.arrays import finite_samples
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
 from models.bundles.card import model_card
 from models.engine import Engine
 from models.inference.prediction import SOURCE, Fallback, Policy, Prediction
-from data_gen.arrays import finite_samples
+from models.inference.run import Run
 from models.inference.solving import solve_batch
 from models.trust.calibration import load_guard
-from models.trust.guard import NOT_FINITE, UNBOUNDED, Verdict
+from models.trust.guard import UNBOUNDED, Verdict
 
 __all__ = ["Fallback", "Policy", "Prediction", "Predictor"]
 
+NOT_FINITE = "The prediction is not finite."
 _SURROGATE = np.array(["surrogate"], SOURCE)
 
 
@@ -46,15 +48,25 @@ class Predictor:
 
     def estimate(self, batch: Batch) -> Prediction:
         """The surrogate's answers and their bounds. Fast."""
+        run = self.begin(batch)
+        self.advance(run)
+        return self.conclude(run)
+
+    def begin(self, batch: Batch) -> Run:
+        """`estimate` in parts, between which the engine is free: begin, advance, conclude."""
+        return Run(self.engine, self.guard, batch)
+
+    def advance(self, run: Run, steps: int | None = None) -> None:
         with self._lock:
-            results = self.guard.run(batch)
-            verdict = self.guard.judge(batch, results)
-        return self._estimate(results, verdict)
+            run.advance(steps)
+
+    def conclude(self, run: Run) -> Prediction:
+        return self._estimate(run.results, self._verdict(run))
 
     def doubted(self, estimate: Prediction, policy: Policy) -> Array:
         """Which samples `settle` would solve or refuse. With none, the estimate is the answer."""
         if policy.fallback == "none":
-            return np.array([reason.endswith(NOT_FINITE) for reason in estimate.reasons])
+            return self._failed(estimate.outputs, estimate.error_bound)
         if self.tolerance is None:
             # With no bound, nothing can be promised to meet a tolerance.
             return np.array([bool(r) or policy.tolerance is not None for r in estimate.reasons])
@@ -102,7 +114,7 @@ class Predictor:
     def warm(self) -> None:
         """Do the one-off work before the first request."""
         on_gpu = self.engine.device.type == "cuda"
-        steps = 1 if self.signature.rollout and not on_gpu else None
+        steps = 1 if self.signature.stepping and not on_gpu else None
         batch = check_batch(self.signature, self.example(), steps)
         # A GPU records a graph the second time that it sees a shape.
         for _ in range(1 + on_gpu):
@@ -114,35 +126,34 @@ class Predictor:
         usual = [bound <= (self.tolerance or 0) for bound in bounds.tolist()]
         reasons = [""] * len(usual)
         if not all(usual):
-            failed = bounds >= UNBOUNDED
-            if failed.any():
-                failed &= ~finite_samples(outputs)
+            failed = self._failed(outputs, bounds)
             reasons = [
                 f"{reason} {NOT_FINITE}".lstrip() if bad else "" if fine else reason
                 for reason, bad, fine in zip(verdict.reasons, failed, usual, strict=True)
             ]
         return Prediction(outputs, _SURROGATE.repeat(len(usual)), bounds, reasons)
 
+    def _failed(self, outputs: Arrays, bounds: Array) -> Array:
+        """Which samples are not finite. Only one that has no bound can be."""
+        failed = bounds >= UNBOUNDED
+        if failed.any():
+            failed &= ~finite_samples(outputs, self.signature.with_gaps)
+        return failed
+
+    def _verdict(self, run: Run) -> Verdict:
+        with self._lock:
+            return run.verdict()
+
     def _estimated_frames(self, batch: Batch) -> Iterator[Prediction]:
-        assert self.signature.rollout and batch.steps
-        if not self.guard.streams(batch):
-            with self._lock:
-                results = self.guard.run(batch)
-                verdict = self.guard.judge(batch, results)
-            for step in range(batch.steps):
-                frame = {name: results[name][:, step : step + 1] for name in self._outputs}
+        run, given = self.begin(batch), 0
+        while not run.finished:
+            # Comparing with a reference takes every frame so far, so it is done only once.
+            self.advance(run, None if run.reference else 1)
+            verdict = self._verdict(run)
+            for step in range(given, run.done):
+                frame = {name: run.results[name][:, step : step + 1] for name in self._outputs}
                 yield self._estimate(frame, verdict, step)
-            return
-        inputs, so_far = batch.inputs, dict[str, Array]()
-        for step in range(1, batch.steps + 1):
-            with self._lock:
-                results = self.guard.run(Batch(inputs, 1))
-                so_far = self.guard.extended(so_far, results) if so_far else results
-                verdict = self.guard.judge(Batch(batch.inputs, step), so_far)
-            inputs = inputs | {
-                name: results[end][:, 0] for name, end in self.signature.rollout.state
-            }
-            yield self._estimate(results, verdict)
+            given = run.done
 
     def _tolerance(self, policy: Policy) -> float:
         return (self.tolerance or 0.0) if policy.tolerance is None else policy.tolerance

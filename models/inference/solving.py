@@ -5,13 +5,13 @@ import math
 import numpy as np
 import torch
 
+from data_gen.arrays import finite_samples
 from data_gen.equations.base import Equation
 from data_gen.errors import FieldcastError, SolverError
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.inference.prediction import Prediction
-from data_gen.arrays import finite_samples
 
 SMALL_BATCH = 32
 

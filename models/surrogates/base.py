@@ -1,7 +1,6 @@
 """The only definition of a prediction, from physical inputs to physical outputs."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 
 import torch
 from torch import nn
@@ -13,6 +12,13 @@ from data_gen.tensors import Tensors
 class Surrogate(nn.Module):
     """Plain, differentiable torch. Its state dict holds everything learned, scaling included."""
 
+    pointwise: tuple[str, ...] = ()
+    """The axes along which each entry is answered on its own, so that the engine may split them."""
+    static: bool = False
+    """Whether `step` may be captured in a CUDA graph: it never reads a value on the host."""
+    working_grid: tuple[int, ...] | None = None
+    """The one grid that the network runs on, if other grids are resampled to and from it."""
+
     def __init__(self, signature: Signature) -> None:
         super().__init__()
         self.signature = signature
@@ -21,16 +27,27 @@ class Surrogate(nn.Module):
     def step(self, inputs: Tensors) -> Tensors:
         """Apply the learned map once. For a rollout that is one frame, with no steps axis."""
 
-    def frames(self, inputs: Tensors, steps: int) -> Iterator[Tensors]:
-        """Each frame of a rollout in turn."""
-        assert self.signature.rollout is not None
-        for _ in range(steps):
-            frame = self.step(inputs)
-            yield frame
-            inputs = inputs | {name: frame[output] for name, output in self.signature.rollout.state}
+    def at_step(self, inputs: Tensors, index: int) -> Tensors:
+        """What `step` is given: each schedule's own slice, and nothing earlier or later."""
+        return inputs | {name: inputs[name][:, index] for name in self.signature.forcing}
+
+    def advance(self, inputs: Tensors, frames: Tensors) -> Tensors:
+        """The inputs from which a rollout goes on after these frames, which have a steps axis."""
+        rollout = self.signature.rollout
+        assert rollout is not None
+        if rollout.history == 1:
+            return inputs | {name: frames[output][:, -1] for name, output in rollout.state}
+        return inputs | {
+            name: torch.cat([inputs[name], frames[output]], 1)[:, -rollout.history :]
+            for name, output in rollout.state
+        }
 
     def forward(self, inputs: Tensors, steps: int | None = None) -> Tensors:
-        if self.signature.default_steps is None:
+        if not self.signature.stepping:
             return self.step(inputs)
-        frames = list(self.frames(inputs, steps or self.signature.default_steps))
-        return {name: torch.stack([frame[name] for frame in frames], 1) for name in frames[0]}
+        frames = []
+        for index in range(steps or self.signature.steps_of(inputs) or 0):
+            frame = self.step(self.at_step(inputs, index))
+            frames.append({name: value[:, None] for name, value in frame.items()})
+            inputs = self.advance(inputs, frames[-1])
+        return {name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}

@@ -11,8 +11,8 @@ from data_gen.numerics.constants import constant
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays, Axis, Signature, Variable, unit_nodes
 from data_gen.tensors import Tensors
-from models.surrogates.scaling import Scaling
 from models.surrogates.base import Surrogate
+from models.surrogates.scaling import Scaling
 
 
 class GridSurrogate(Surrogate):
@@ -23,6 +23,7 @@ class GridSurrogate(Surrogate):
     network predicts the change of state. `derived` describes further fields that it is shown.
     """
 
+    static = True
     network: nn.Module
 
     def __init__(
@@ -40,7 +41,7 @@ class GridSurrogate(Surrogate):
         self.working_grid = working_grid
         self.space = signature.space
         self.features = (*signature.inputs, *derived)
-        self.state = {o: i for i, o in signature.rollout.state} if signature.rollout else {}
+        self.state = {output: start for start, output in signature.state.items()}
         self.components = {
             v.name: tuple(a.size for a in map(signature.axis, v.axes) if a.kind == "component")
             for v in self.features + signature.outputs

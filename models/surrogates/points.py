@@ -55,8 +55,11 @@ class ParameterScale(nn.Module):
 
 
 class PointSurrogate(Surrogate):
+    static = True
+
     def __init__(self, signature: Signature, ansatz: Ansatz, network: PointNetwork) -> None:
         super().__init__(signature)
+        self.pointwise = tuple(axis.name for axis in signature.axes if axis.kind == "points")
         self.equation = ansatz.equation
         self.scale = ParameterScale(self.equation)
         self.ansatz = ansatz

@@ -85,9 +85,9 @@ class Pool:
         arrays = self.data.read(start, stop)
         values = to_tensors({v.name: arrays[v.name] for v in variables}, self.device)
         values = surrogate.on_grid(values, variables, surrogate.working_grid or signature.grid)
-        timed = self.outputs if signature.rollout else []
+        timed = self.outputs if signature.stepping else []
         values = {name: v if name in timed else v[:, None] for name, v in values.items()}
-        for name, output in signature.rollout.state if signature.rollout else ():
+        for name, output in signature.state.items():
             values[name] = torch.cat([values[name], values[output][:, :-1]], 1)
         derived = surrogate.derive(self._flat({v.name: values[v.name] for v in signature.inputs}))
         return values | {name: v.unflatten(0, (-1, self.times)) for name, v in derived.items()}

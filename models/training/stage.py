@@ -38,7 +38,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Stage:
-    """On a GPU, `draw`, `loss`, `backward` and the optimisers are captured in one CUDA graph.
+    """A `static` stage's `draw`, `loss`, `backward` and optimisers form one CUDA graph on a GPU.
 
     So they keep their shapes, never read a tensor's value in Python or copy from the host, and
     take all randomness from the generator that `draw` is given, which is on the task's device.
@@ -50,6 +50,7 @@ class Stage:
     """A batch, with samples first in every tensor, so that ranks can share it out."""
     loss: Callable[[Tensors], torch.Tensor]
     """A mean over the batch."""
+    static: bool = False
     share: float = 1.0
     """This stage's part of the budget, relative to the other stages."""
     validate: Callable[[], float] | None = None

@@ -98,7 +98,7 @@ class Stepper:
             optimiser.turn()
 
     def _replayed(self, work: Callable[[], None]) -> Callable[[], None]:
-        if self.device.type == "cuda" and not distributed.is_initialized():
+        if self.stage.static and self.device.type == "cuda" and not distributed.is_initialized():
             return _Graphed(work, self.generator)
         return work
 

@@ -16,7 +16,6 @@ from models.bundles.card import MAX_DEFAULT_TOLERANCE
 from models.engine import Engine
 from models.training.metrics import relative_errors, summarise
 from models.trust import conformal
-from models.workflows.cost import measure_cost
 from models.trust.features import fit_units
 from models.trust.grid_guard import GridGuard, running_errors
 from models.trust.guard import UNBOUNDED, Guard
@@ -66,12 +65,14 @@ def calibrate(
     engine = Engine(bundle.surrogate, device, bundle.manifest.precision)
     sets = [_at_most(MAX_SAMPLES, each) for each in (data, *other_grids)]
     ranges = _ranges(bundle, sets[0])
-    if bundle.signature.space:
+    if bundle.signature.geometry == "grid":
         state, measured = _calibrate_grids(bundle, engine, ranges, sets, training, report)
     else:
         parts = conformal.split(len(sets[0]))
         state = fit_point_guard(engine, sets[0], ranges, parts)
-        measured = {"": Measured(*_measure(PointGuard(engine, ranges, state), sets[0]), parts)}
+        measured = {
+            "": Measured(*_measure(engine, PointGuard(engine, ranges, state), sets[0]), parts)
+        }
     bounds = np.concatenate([found.bounds for found in measured.values()])
     reports = [_report(*found) for found in measured.values()]
     grids = [list(each.signature.grid) for each in sets if each.signature.grid]
@@ -82,9 +83,6 @@ def calibrate(
         "grids": [{"grid": grid} | found for grid, found in zip(grids, reports, strict=False)],
         "ranges": {name: known.model_dump() for name, known in ranges.items()},
         "data": data.provenance,
-        "cost": measure_cost(
-            bundle, _guard(bundle, engine, ranges, state), next(_batches(engine, data, 1))[0]
-        ),
     }
     kept = {k: v for k, v in bundle.manifest.errors.items() if not k.startswith("calibration")}
     names = ["calibration", *(f"calibration {name}" for name in list(measured)[1:])]
@@ -119,7 +117,7 @@ def check_unseen(bundle: Bundle, data: Dataset) -> None:
 
 
 def _guard(bundle: Bundle, engine: Engine, ranges: dict[str, Range], state: Arrays) -> Guard:
-    if bundle.signature.space:
+    if bundle.signature.geometry == "grid":
         return GridGuard(engine, bundle.equation, ranges, state)
     return PointGuard(engine, ranges, state)
 
@@ -145,13 +143,15 @@ def _calibrate_grids(
         if name in measured:
             raise InputError("data", f"two sets on the grid {name}", "one set per grid")
         held_out, extra = (
-            _observe(guard, data, lambda done: report((len(measured) + done) / len(sets))),
+            _observe(engine, guard, data, lambda done: report((len(measured) + done) / len(sets))),
             None,
         )
         if training and count < FAMILIAR_SAMPLES and training.signature.grid == data.signature.grid:
             steps = data.signature.default_steps
             if (training.signature.default_steps or 0) >= (steps or 0):
-                extra = _observe(guard, _at_most(FAMILIAR_SAMPLES - count, training), steps=steps)
+                extra = _observe(
+                    engine, guard, _at_most(FAMILIAR_SAMPLES - count, training), steps=steps
+                )
         if count < 2 and extra is None:
             raise InputError("data", "1 sample", "2 or more, and 100 or more for a tight bound")
         if not np.isfinite(held_out.rows).all():
@@ -180,14 +180,15 @@ def _batches(
 
 
 def _observe(
+    engine: Engine,
     guard: GridGuard,
     data: Dataset,
     report: Callable[[float], None] | None = None,
     steps: int | None = None,
 ) -> Observed:
     rows, misfits, errors = [], [], []
-    for batch, truth in _batches(guard.engine, data, steps=steps):
-        results = guard.run(batch)
+    for batch, truth in _batches(engine, data, steps=steps):
+        results = engine.predict(batch.inputs, batch.steps, guard.observer(batch))
         positions = guard.ranges.positions(batch.inputs)
         rows.append(guard.features.rows(results, positions, batch.steps or 1))
         if (found := guard.features.misfits(results)) is not None:
@@ -199,10 +200,10 @@ def _observe(
     return Observed(np.concatenate(rows), misfit, np.concatenate(errors))
 
 
-def _measure(guard: Guard, data: Dataset) -> tuple[Array, Array]:
+def _measure(engine: Engine, guard: Guard, data: Dataset) -> tuple[Array, Array]:
     errors, bounds = [], []
-    for batch, truth in _batches(guard.engine, data):
-        results = guard.run(batch)
+    for batch, truth in _batches(engine, data):
+        results = engine.predict(batch.inputs, batch.steps, guard.observer(batch))
         errors.append(relative_errors({name: results[name] for name in truth}, truth))
         bounds.append(guard.judge(batch, results).bounds[:, 0])
     return np.concatenate(errors), np.concatenate(bounds)

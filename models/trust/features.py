@@ -143,11 +143,13 @@ class Features:
         return np.concatenate([rows, np.repeat(positions[:, None], steps, 1), *numbers], 2)
 
     def joined(self, earlier: Arrays, latest: Arrays) -> Arrays:
-        """The results of a rollout, but for its fields, after one more single step."""
+        """The results of a rollout, but for its fields, after some more steps."""
         old, new = (r[EVIDENCE][:, self.input_channels :] for r in (earlier, latest))
         cuts = np.cumsum(list(self.outputs.values()))[:-1]
-        steps = old.shape[1] // max(1, new.shape[1])
-        pairs = zip(np.split(old, steps * cuts, 1), np.split(new, cuts, 1), strict=True)
+        channels = max(1, sum(self.outputs.values()))
+        pairs = zip(
+            *(np.split(x, x.shape[1] // channels * cuts, 1) for x in (old, new)), strict=True
+        )
         parts = [earlier[EVIDENCE][:, : self.input_channels], *(x for pair in pairs for x in pair)]
         numbers = {name: np.concatenate([earlier[name], latest[name]], 1) for name in self.numbers}
         return numbers | {EVIDENCE: np.concatenate(parts, 1)}

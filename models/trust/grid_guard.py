@@ -12,6 +12,7 @@ from data_gen.signature import Array, Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.engine import Engine
+from models.engine.pieces import Function
 from models.trust.features import Features, Observer
 from models.trust.guard import EVIDENCE, UNBOUNDED, Guard, Verdict, raised
 from models.trust.profile import Profile
@@ -27,45 +28,51 @@ class GridGuard(Guard):
     def __init__(
         self, engine: Engine, equation: Equation | None, ranges: dict[str, Range], state: Arrays
     ) -> None:
-        super().__init__(engine)
+        super().__init__(engine.surrogate.signature)
+        self.device = engine.device
         self.features = features = Features(self.signature)
         self.ranges = Ranges(self.signature, ranges)
         self.extremes = {name: (r.low, r.high) for name, r in ranges.items()}
         units = {name: state[f"units.{name}"] for name in features.inputs | features.outputs}
         checked = equation if self.signature.default_steps is None else None
-        self.observer = Observer(self.signature, units, checked, engine.device)
-        self._misfit = self.observer.misfit
+        self.summaries = Observer(self.signature, units, checked, engine.device)
+        self._misfit = self.summaries.misfit
         self.profiles = {
             tuple(map(int, name.split("×"))): Profile(features, _under(state, name))
             for name in (key.removesuffix(".levels") for key in state if key.endswith(".levels"))
             if not name.startswith("units")
         }
-        self.working_grid: Grid | None = getattr(engine.surrogate, "working_grid", None)
+        self.working_grid: Grid | None = engine.surrogate.working_grid
 
-    def run(self, batch: Batch) -> Arrays:
+    def observer(self, batch: Batch) -> Function:
         profile = self._profile(self.grid_of(batch.inputs))
-        observer = self._misfit if profile and profile.check.exact else self.observer
-        return self.engine.predict(batch.inputs, batch.steps, observer)
+        return self._misfit if profile and profile.check.exact else self.summaries
 
-    def judge(self, batch: Batch, results: Arrays) -> Verdict:
+    def reference(self, batch: Batch) -> Batch | None:
+        grid = self.grid_of(batch.inputs)
+        if self._profile(grid) or not self.profiles:
+            return None
+        return Batch(self._on(self._home(grid), batch.inputs), batch.steps)
+
+    def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
         grid = self.grid_of(batch.inputs)
         profile = self._profile(grid)
         if profile and profile.check.exact:
             return self._judge_exactly(profile, batch, results)
         if profile:
             return self._judge(profile, batch, results)
-        home = min(self.profiles, key=lambda known: _separation(known, grid))
-        return self._judge_from(home, batch, results)
+        assert reference is not None
+        return self._judge_from(self._home(grid), batch, results, reference)
 
-    def streams(self, batch: Batch) -> bool:
-        return self._profile(self.grid_of(batch.inputs)) is not None
+    def _home(self, grid: Grid) -> Grid:
+        return min(self.profiles, key=lambda known: _separation(known, grid))
 
     def extended(self, earlier: Arrays, latest: Arrays) -> Arrays:
         return self.features.joined(earlier, latest)
 
     def grid_of(self, inputs: Arrays) -> Grid:
         for name in self.features.inputs:
-            return inputs[name].shape[-len(self.observer.periodic) :]
+            return inputs[name].shape[-len(self.summaries.periodic) :]
         return self.signature.grid
 
     def _profile(self, grid: Grid) -> Profile | None:
@@ -93,7 +100,7 @@ class GridGuard(Guard):
         samples = np.flatnonzero(~(misfits <= usual))
         values = {name: x[samples] for name, x in (batch.inputs | results).items()}
         with torch.inference_mode():
-            evidence = to_arrays(self.observer(to_tensors(values, self.engine.device)))
+            evidence = to_arrays(self.summaries(to_tensors(values, self.device)))
         verdict.bounds[samples], found = self._judge(profile, batch[samples], values | evidence)
         for index, reason in zip(samples, found, strict=True):
             reasons[index] = reason
@@ -121,7 +128,7 @@ class GridGuard(Guard):
         return Verdict(raised(bounds, novelty), reasons)
 
     @np.errstate(all="ignore")
-    def _judge_from(self, home: Grid, batch: Batch, results: Arrays) -> Verdict:
+    def _judge_from(self, home: Grid, batch: Batch, results: Arrays, reference: Arrays) -> Verdict:
         """For a grid that calibration says nothing about: predict on `home` too, and compare.
 
         The bound is the one there, plus the gap between the two answers, plus the detail that is
@@ -129,7 +136,6 @@ class GridGuard(Guard):
         """
         grid, profile = self.grid_of(batch.inputs), self.profiles[home]
         moved = Batch(self._on(home, batch.inputs), batch.steps)
-        reference = self.run(moved)
         bounds, reasons = self.judge(moved, reference)
         outputs = {variable.name: results[variable.name] for variable in self.signature.outputs}
         expected = self._on(grid, {name: reference[name] for name in outputs})

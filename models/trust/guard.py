@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_gen.signature import Array, Arrays
+from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch
-from models.engine import Engine
+from models.engine.pieces import Function
 
 EVIDENCE = "~evidence"
 """The name under which a guard's observations come back from the device, beside the outputs."""
@@ -15,7 +15,6 @@ UNBOUNDED = 1e6
 """The highest bound. It means that nothing is known, and no tolerance accepts it."""
 STEEPNESS = 10.0
 """How fast the logarithm of a bound rises with novelty."""
-NOT_FINITE = "The prediction is not finite."
 
 
 class Verdict(NamedTuple):
@@ -26,26 +25,25 @@ class Verdict(NamedTuple):
 
 
 class Guard(ABC):
-    """Predicts through an engine and judges the result. It never mixes samples."""
+    """Judges what the engine has predicted, and never calls it. It never mixes samples."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.signature = engine.surrogate.signature
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
 
-    def run(self, batch: Batch) -> Arrays:
-        """The outputs, and whatever else `judge` needs from the device."""
-        return self.engine.predict(batch.inputs, batch.steps)
+    def observer(self, batch: Batch) -> Function | None:
+        """What the engine should compute beside the outputs, while they are on the device."""
+        return None
+
+    def reference(self, batch: Batch) -> Batch | None:
+        """Other inputs whose results `judge` needs too, such as these on a calibrated grid."""
+        return None
 
     @abstractmethod
-    def judge(self, batch: Batch, results: Arrays) -> Verdict:
-        """May use the engine. A prediction that is not finite gets `UNBOUNDED`."""
-
-    def streams(self, batch: Batch) -> bool:
-        """Whether a rollout can be judged as it goes, from results joined by `extended`."""
-        return True
+    def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
+        """A prediction that is not finite gets `UNBOUNDED`."""
 
     def extended(self, earlier: Arrays, latest: Arrays) -> Arrays:
-        """What `judge` needs of a rollout that is one frame longer."""
+        """What `judge` needs of a rollout that has gone on by the `latest` frames."""
         return latest
 
 

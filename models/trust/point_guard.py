@@ -21,6 +21,7 @@ from data_gen.signature import Array, Arrays, Axis
 from data_gen.tensors import Tensors
 from data_gen.validation import Batch
 from models.engine import Engine
+from models.engine.pieces import Function
 from models.trust import conformal
 from models.trust.guard import EVIDENCE, UNBOUNDED, Guard, Verdict, raised
 from models.trust.ranges import Range, Ranges
@@ -36,7 +37,7 @@ class PointGuard(Guard):
     """`state` holds the `map` [*cells, outputs], and the interpolant of the level and the size."""
 
     def __init__(self, engine: Engine, ranges: dict[str, Range], state: Arrays) -> None:
-        super().__init__(engine)
+        super().__init__(engine.surrogate.signature)
         self.state = state
         self.points = next(variable for variable in self.signature.inputs if variable.domain)
         self.outputs = [variable.name for variable in self.signature.outputs]
@@ -45,8 +46,8 @@ class PointGuard(Guard):
         self._map = torch.tensor(state["map"], device=engine.device).flatten(0, -2)
         self._observer = self._observe
 
-    def run(self, batch: Batch) -> Arrays:
-        return self.engine.predict(batch.inputs, then=self._observer)
+    def observer(self, batch: Batch) -> Function:
+        return self._observer
 
     def _observe(self, values: Tensors) -> Tensors:
         """Per output, the mean squares of the map and of the answer over the posted points."""
@@ -54,7 +55,7 @@ class PointGuard(Guard):
         squares = [values[name].square().unsqueeze(-1) for name in self.outputs]
         return {EVIDENCE: torch.cat([weakness, *squares], -1).mean(1)}
 
-    def judge(self, batch: Batch, results: Arrays) -> Verdict:
+    def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
         positions = self.ranges.positions(batch.inputs)
         level, usual_size = _interpolated(self.state, positions)
         weakness, size = np.sqrt(results[EVIDENCE]).reshape(len(batch), 2, -1).swapaxes(0, 1)

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from data_gen.arrays import finite_samples
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch
 from models.bundles.bundle import Manifest
 from models.engine import Engine
-from data_gen.arrays import finite_samples
 from models.surrogates.scaling import Scaling
 from models.trust.features import components
 from models.trust.guard import UNBOUNDED, Guard, Verdict
@@ -26,7 +26,7 @@ class ScaleGuard(Guard):
     """Its bounds are NaN. It only gives reasons, from the normaliser and the trained ranges."""
 
     def __init__(self, engine: Engine, manifest: Manifest) -> None:
-        super().__init__(engine)
+        super().__init__(engine.surrogate.signature)
         samples = manifest.data.get("training_samples", 10**9)
         known = {name: Range.drawn(*ends, samples) for name, ends in manifest.ranges.items()}
         self.ranges = Ranges(self.signature, known)
@@ -45,7 +45,7 @@ class ScaleGuard(Guard):
                 self.normalisers[variable.name] = table.numpy()[:, channels] if saved else None
             start += count
 
-    def judge(self, batch: Batch, results: Arrays) -> Verdict:
+    def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
         reasons = [""] * len(batch)
         for name, normaliser in self.normalisers.items():
             field = batch.inputs[name]
@@ -55,7 +55,7 @@ class ScaleGuard(Guard):
         outside = self.ranges.outside(batch.inputs, self.ranges.positions(batch.inputs))
         for index, (_, reason) in outside.items():
             reasons[index] = reason
-        bounds = np.where(finite_samples(results), np.nan, UNBOUNDED)
+        bounds = np.where(finite_samples(results, self.signature.with_gaps), np.nan, UNBOUNDED)
         return Verdict(bounds[:, None].repeat(batch.steps or 1, 1), reasons)
 
 

@@ -12,13 +12,13 @@ from data_gen.errors import InputError, TrainingError
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures.pinn.hyper_lr import HyperLRPINN, LowRankNetwork, TunedNetwork
 from models.bundles.bundle import Bundle
-from models.training.metrics import relative_errors
 from models.surrogates.points import PointSurrogate
-from models.workflows.recipes.base import Split, as_dataset, solved
-from models.workflows.fit import Plan, fit
+from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget, Report
-from models.trust.calibration import calibrate
+from models.workflows.fit import Plan, fit
+from models.workflows.recipes.base import Split, as_dataset, solved
+from models.workflows.train import finish
 
 TRAINING = {"batch": 1, "points": 1024, "learning_rate": 3e-4}
 CALIBRATION_SAMPLES = 200
@@ -83,7 +83,7 @@ def finetune(parent: Bundle, plan: Plan, report: Report | None = None) -> Bundle
             " Raise --steps, or keep using the model as it is."
         )
     samples = solved(equation, Split.CALIBRATION, CALIBRATION_SAMPLES, cpu)
-    bundle = calibrate(bundle, as_dataset(equation, samples, Split.CALIBRATION), plan.task.device)
+    bundle = finish(bundle, plan.task, as_dataset(equation, samples, Split.CALIBRATION))
     where = ", ".join(f"{name} = {low:g}" for name, (low, _) in bundle.manifest.ranges.items())
     record = {"parent": parent.version, "error_before": before, "error_after": after}
     manifest = bundle.manifest.replace(

@@ -10,10 +10,10 @@ import torch
 
 from data_gen.datasets.dataset import Dataset
 from data_gen.errors import InputError
+from data_gen.hardware import hardware
 from data_gen.signature import Arrays, Signature
 from models.architectures.base import Architecture
 from models.bundles.bundle import Bundle, Manifest, Named
-from data_gen.hardware import hardware
 from models.surrogates.base import Surrogate
 from models.training.stage import Task
 from models.training.trainer import Budget, Report, Run, run_together

@@ -9,8 +9,8 @@ from data_gen.datasets.dataset import Dataset
 from data_gen.tensors import pick_device
 from models.bundles.bundle import Bundle
 from models.engine.engine import Engine
-from models.training.metrics import relative_errors
 from models.surrogates.base import Surrogate
+from models.training.metrics import relative_errors
 
 ALLOWED_RISE = 0.02
 

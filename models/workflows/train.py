@@ -16,12 +16,13 @@ from data_gen.equations.base import Equation
 from data_gen.errors import TrainingError
 from models.architectures.base import Architecture
 from models.bundles.bundle import Bundle, check_replaceable
-from models.workflows.precision import with_safe_precision
-from models.workflows.recipes.base import Split, as_dataset, solved
-from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget, Report, leads
 from models.trust.calibration import calibrate
+from models.workflows.cost import with_cost
+from models.workflows.fit import Plan, fit
+from models.workflows.precision import with_safe_precision
+from models.workflows.recipes.base import Split, as_dataset, solved
 
 CHECKPOINTS = ".checkpoints"
 MIN_SAMPLES = 4
@@ -101,7 +102,8 @@ def finish(
     """Choose the precision, then calibrate the error bound at that precision."""
     if task.validation is not None:
         bundle = with_safe_precision(bundle, task.validation, task.device)
-    return calibrate(bundle, held_out, task.device, task.training, other_grids)
+    bundle = calibrate(bundle, held_out, task.device, task.training, other_grids)
+    return with_cost(bundle, held_out, task.device)
 
 
 @contextmanager

@@ -18,11 +18,11 @@ from data_gen.equations import EQUATIONS
 from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
-from models.inference.batch_prediction import Cancelled, bundle_data, predict_file
 from models.bundles.bundle import Bundle
+from models.inference.batch_prediction import Cancelled, bundle_data, predict_file
+from models.inference.predictor import Policy, Predictor
 from models.workflows.importing.checkpoint import read_checkpoint
 from models.workflows.importing.convert import convert
-from models.inference.predictor import Policy, Predictor
 from tests.model_zoo import CPU, FNO, SIGNATURES, from_data, from_equation
 
 LINE = EQUATIONS["burgers"](grid=32, solver_grid=64, viscosity_max=0.2)

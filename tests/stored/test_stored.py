@@ -13,11 +13,11 @@ from app.jobs import store
 from data_gen.datasets import generated as dataset_writer
 from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
+from models.architectures import ARCHITECTURES
 from models.bundles import bundle
 from models.inference import result_file
-from models.architectures import ARCHITECTURES
-from models.training.metrics import relative_errors
 from models.inference.predictor import Predictor
+from models.training.metrics import relative_errors
 from tests.app.server.conftest import serving
 
 HERE = Path(__file__).parent

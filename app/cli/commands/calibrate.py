@@ -36,11 +36,12 @@ def command(
     with lasting_imports():
         from app.cli.progress import progress_bar
         from data_gen.errors import InputError
-        from models.inference.batch_prediction import bundle_data
         from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
         from models.bundles.card import calibration_summary
-        from models.workflows.precision import with_safe_precision
+        from models.inference.batch_prediction import bundle_data
         from models.trust.calibration import calibrate, check_unseen
+        from models.workflows.cost import with_cost
+        from models.workflows.precision import with_safe_precision
 
     source = find_bundle(model)
     if output is None and source != Path(model) and source.parent == SHIPPED:
@@ -53,5 +54,6 @@ def command(
         check_unseen(bundle, first)
         bundle = with_safe_precision(bundle, first, device)
         bundle = calibrate(bundle, first, device, other_grids=others, report=report)
+        bundle = with_cost(bundle, first, device)
     bundle.save(output or source)
     typer.echo(calibration_summary(bundle))

@@ -32,11 +32,11 @@ def command(
     """Measure the surrogate's relative L2 error. The solver never stands in for it here."""
     with lasting_imports():
         from app.cli.progress import progress_bar
-        from models.inference.batch_prediction import bundle_data
         from models.bundles.bundle import Bundle, find_bundle
         from models.engine import Engine
-        from models.workflows.evaluate import draw_errors, evaluate
+        from models.inference.batch_prediction import bundle_data
         from models.training.metrics import summarise
+        from models.workflows.evaluate import draw_errors, evaluate
 
     folder = find_bundle(model)
     bundle = Bundle.load(folder)

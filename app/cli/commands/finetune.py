@@ -23,9 +23,9 @@ def command(
     from app.cli.progress import progress_bar
     from data_gen.tensors import pick_device
     from models.bundles.bundle import Bundle, find_bundle
+    from models.training.trainer import Budget
     from models.workflows.finetune import finetune, specialise
     from models.workflows.train import CHECKPOINTS
-    from models.training.trainer import Budget
 
     source = find_bundle(model)
     if source.resolve() == output.resolve():

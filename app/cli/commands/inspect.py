@@ -34,9 +34,9 @@ def command(
     """
     with lasting_imports():
         from data_gen.formats import Unnamed, open_dataset
-        from models.inference.batch_prediction import bundle_data
         from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders, find_bundle
         from models.bundles.card import model_card
+        from models.inference.batch_prediction import bundle_data
 
     if (file / MANIFEST).is_file() or (str(file) in bundle_folders(SHIPPED) and not file.exists()):
         typer.echo(json.dumps(model_card(Bundle.load(find_bundle(file))), indent=1))

@@ -46,8 +46,14 @@ def command(
     with lasting_imports():
         from app.cli.progress import progress_bar
         from data_gen.datasets.cluster import pick_worker_device
-        from models.inference.batch_prediction import OnCluster, Predict, bundle_data, discard, predict_file
         from models.bundles.bundle import Bundle, find_bundle
+        from models.inference.batch_prediction import (
+            OnCluster,
+            Predict,
+            bundle_data,
+            discard,
+            predict_file,
+        )
         from models.inference.predictor import Policy, Predictor
         from models.inference.result_formats import check_target, deliver
 

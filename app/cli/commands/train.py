@@ -44,8 +44,8 @@ def command(
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     from app.cli.progress import progress_bar
     from data_gen.tensors import pick_device
-    from models.workflows.train import ranks
     from models.training.trainer import Budget, leads
+    from models.workflows.train import ranks
 
     if (data is None) == (recipe is None):
         raise InputError("DATA", "both" if data else "nothing", "either DATA or --recipe")

@@ -56,7 +56,7 @@ export function parameterSliders(bench) {
       bench.edit(variable.name, { shape: [], data: Float32Array.of(x) }, draft);
     return slider({ label: withUnits(variable), note, low, high, value }, set);
   });
-  if (bench.signature.rollout) {
+  if (bench.signature.axes.some((axis) => axis.kind === "steps")) {
     const high = Math.max(3 * stepsAxis(bench.signature).size, 10);
     const steps = { label: "steps", low: 1, high, value: bench.steps, whole: true };
     sliders.push(slider(steps, (x, draft) => bench.setSteps(x, draft)));

@@ -6,9 +6,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from data_gen.errors import FormatError
-from data_gen.formats.readers.contents import COMPONENT, SAMPLE, SINGLE, SPACE_NAMES, TIME, Labels, is_space
-from data_gen.formats.readers.known import starts
+from data_gen.formats.layout.published import starts
 from data_gen.formats.layout.views import View, Viewer, repeats
+from data_gen.formats.readers.contents import (
+    COMPONENT,
+    SAMPLE,
+    SINGLE,
+    SPACE_NAMES,
+    TIME,
+    Labels,
+    is_space,
+)
 from data_gen.signature import Array
 
 MAX_COMPONENTS = 4

@@ -8,11 +8,19 @@ import numpy as np
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.axes import label_arrays, leads_to, wraps
-from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Contents, spacing
-from data_gen.formats.readers.known import starts
-from data_gen.formats.layout.options import Layout, renames
 from data_gen.formats.layout.meaning import constants, frame_interval
-from data_gen.formats.layout.views import FileDataset, Source, Timeline, View, Viewer, sample_count, shared
+from data_gen.formats.layout.options import Layout, renames
+from data_gen.formats.layout.published import starts
+from data_gen.formats.layout.views import (
+    FileDataset,
+    Source,
+    Timeline,
+    View,
+    Viewer,
+    sample_count,
+    shared,
+)
+from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Contents, spacing
 from data_gen.signature import Axis, Convention, Rollout, Signature, Variable
 from data_gen.validation import MAX_STEPS, MIN_AXIS
 

@@ -5,6 +5,24 @@ from collections.abc import Iterator, Sequence
 
 from data_gen.errors import InputError
 from data_gen.formats.layout.axes import likeliest_in_time, off_grid
+from data_gen.formats.layout.meaning import (
+    Model,
+    check_domain,
+    check_interval,
+    check_meaning,
+    plain,
+)
+from data_gen.formats.layout.options import renames
+from data_gen.formats.layout.points import gather_points
+from data_gen.formats.layout.views import (
+    FileDataset,
+    Source,
+    Timeline,
+    View,
+    Viewer,
+    sample_count,
+    shared,
+)
 from data_gen.formats.readers.contents import (
     COMPONENT,
     SAMPLE,
@@ -15,11 +33,7 @@ from data_gen.formats.readers.contents import (
     in_memory,
     is_space,
 )
-from data_gen.formats.layout.options import renames
-from data_gen.formats.layout.meaning import Model, check_domain, check_interval, check_meaning, plain
 from data_gen.formats.readers.numpy_files import LONE
-from data_gen.formats.layout.points import gather_points
-from data_gen.formats.layout.views import FileDataset, Source, Timeline, View, Viewer, sample_count, shared
 from data_gen.signature import Signature, Variable
 from data_gen.validation import MAX_STEPS, MIN_AXIS
 
@@ -67,7 +81,7 @@ class _Matcher:
     def find(self) -> None:
         signature = self.signature
         variables = {v.name: v for v in signature.inputs + signature.outputs}
-        for initial, name in signature.rollout.state if signature.rollout else ():
+        for initial, name in signature.state.items():
             self._rollout(variables[initial], variables[name])
         for output in signature.outputs:
             past = variables.get(output.name + _HISTORY)
@@ -75,7 +89,7 @@ class _Matcher:
                 self._history(past, output)
         if self.layout.start and not self.sources:
             raise InputError("--start", str(self.layout.start), "none, as no trajectory is read")
-        if self.layout.steps and not signature.rollout:
+        if self.layout.steps and not signature.stepping:
             expected = "none, as this model does not step in time"
             raise InputError("--steps", str(self.layout.steps), expected)
         for variable in signature.inputs + (signature.outputs if self.with_outputs else ()):

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from pydantic import NonNegativeInt, PositiveInt
 
 from data_gen.errors import InputError
-from data_gen.formats.readers.contents import SAMPLE, SINGLE, TIME, Labels, Stored, is_space, label_of
+from data_gen.formats.readers.contents import (
+    SAMPLE,
+    SINGLE,
+    TIME,
+    Labels,
+    Stored,
+    is_space,
+    label_of,
+)
 from data_gen.settings import Settings
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from data_gen.arrays import join
 from data_gen.datasets.dataset import Dataset
 from data_gen.errors import InputError, LimitError
+from data_gen.formats.layout.options import Layout
 from data_gen.formats.readers.contents import (
     COMPONENT,
     SAMPLE,
@@ -20,7 +21,6 @@ from data_gen.formats.readers.contents import (
     Stored,
     is_space,
 )
-from data_gen.formats.layout.options import Layout
 from data_gen.formats.readers.storage import PIECE_BYTES, Opened, by_sample, reading
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import MAX_CELLS, check_values

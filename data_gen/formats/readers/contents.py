@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,9 @@ class Contents:
     initial: dict[str, str] = field(default_factory=dict)
     """The array from which each trajectory starts, where the layout says so."""
     coordinates: dict[str, Array] = field(default_factory=dict)
-    """Node positions by axis label."""
+    """Node positions and times by axis label, in float64."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The units of those coordinates, as the file states them: `m`, `hours since 2020-01-01`."""
     conventions: dict[str, Convention] = field(default_factory=dict)
     attributes: dict[str, float] = field(default_factory=dict)
     """Numbers that describe the whole file."""
@@ -121,6 +123,12 @@ class Contents:
         if name not in self.arrays:
             raise FormatError(f"{name[:80]}: no such array. The file holds {self.listing()}.")
         return self.arrays[name]
+
+    def label(self, name: str, labels: Labels) -> None:
+        stored = self[name]
+        if len(labels) != len(stored.shape):
+            raise FormatError(f"{name}: got {list(stored.shape)}; expected [{', '.join(labels)}].")
+        self.arrays[name] = replace(stored, labels=labels)
 
     def listing(self) -> str:
         entries = [f"{name[:40]} {list(stored.shape)}" for name, stored in self.arrays.items()]

@@ -13,8 +13,7 @@ import h5py
 import numpy as np
 
 from data_gen.errors import FormatError, LimitError
-from data_gen.formats.readers import matlab
-from data_gen.formats.readers import netcdf
+from data_gen.formats.readers import matlab, netcdf
 from data_gen.formats.readers.contents import Contents, Index, Stored
 from data_gen.formats.readers.storage import Opened, check_count
 from data_gen.signature import Array

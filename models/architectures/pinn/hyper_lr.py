@@ -18,11 +18,11 @@ from data_gen.errors import InputError
 from data_gen.signature import Signature
 from data_gen.tensors import Tensors
 from models.architectures.base import Architecture
+from models.architectures.pinn.collocation import Collocation
 from models.surrogates import jets
 from models.surrogates.ansatz import CONSTRAINED, Waves
-from models.architectures.pinn.collocation import Collocation
-from models.surrogates.points import PointNetwork, PointSurrogate, point_equation
 from models.surrogates.base import Surrogate
+from models.surrogates.points import PointNetwork, PointSurrogate, point_equation
 from models.training.stage import Group, Stage, Task
 
 WAVE_SPACING = 2.5
@@ -170,11 +170,11 @@ class HyperLRPINN(Architecture):
                 return physics(batch).add(network.skew(), alpha=self.orthogonality)
 
             group = Group(list(network.parameters()), self.learning_rate)
-            return [Stage("phase 1", [group], draw, loss)]
+            return [Stage("phase 1", [group], draw, loss, static=True)]
 
         assert isinstance(network, TunedNetwork)
         free = [*network.first.parameters(), *network.diagonals, *network.last.parameters()]
         network.requires_grad_(False)
         for parameter in free:
             parameter.requires_grad_()
-        return [Stage("phase 2", [Group(free, self.learning_rate)], draw, physics)]
+        return [Stage("phase 2", [Group(free, self.learning_rate)], draw, physics, static=True)]

@@ -16,13 +16,13 @@ from data_gen.errors import InputError
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.architectures.base import Architecture
-from models.training.metrics import relative_errors
-from models.surrogates import jets
-from models.surrogates.ansatz import Free
 from models.architectures.pinn.collocation import Collocation
 from models.architectures.pinn.dpm import Pulling
-from models.surrogates.points import PointNetwork, PointSurrogate, point_equation
+from models.surrogates import jets
+from models.surrogates.ansatz import Free
 from models.surrogates.base import Surrogate
+from models.surrogates.points import PointNetwork, PointSurrogate, point_equation
+from models.training.metrics import relative_errors
 from models.training.stage import Group, Stage, Task
 
 VALIDATIONS = 300
@@ -117,6 +117,7 @@ class PINN(Architecture):
             [Group(weights, self.learning_rate, self.optimiser)],
             draw,
             lambda batch: torch.add(*losses(batch)),
+            static=True,
             validate=_validator(surrogate, task),
             validations=VALIDATIONS,
             backward=pull if self.dpm else None,

@@ -12,13 +12,13 @@ from torch.nn import functional as F
 
 from data_gen.equations.base import Equation
 from data_gen.signature import Signature
+from models.architectures.layers import MLP
+from models.architectures.supervised import Supervised
 from models.architectures.xd.convolution import Convolution, padded_size
 from models.architectures.xd.frames import FramesAsAxis, Stepping, frame_count
-from models.architectures.layers import MLP
-from models.surrogates.grid import GridSurrogate
 from models.surrogates.base import Surrogate
+from models.surrogates.grid import GridSurrogate
 from models.training.stage import Stage, Task
-from models.architectures.supervised import Supervised
 
 
 class Block(nn.Module):

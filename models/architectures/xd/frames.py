@@ -47,7 +47,7 @@ class Stepping(Surrogate):
     def __init__(self, signature: Signature, one: Surrogate) -> None:
         super().__init__(signature)
         self.one = one
-        self.working_grid = one.working_grid
+        self.static, self.working_grid = one.static, one.working_grid
 
     @staticmethod
     def of_one_step(signature: Signature) -> Signature:

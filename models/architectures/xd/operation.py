@@ -15,10 +15,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from data_gen.hardware import has_tensor_cores
 from data_gen.numerics.constants import constant
 from models.architectures.xd import butterfly
 from models.architectures.xd.convolution import padded_size, random_filter
-from data_gen.hardware import has_tensor_cores
 
 DENSE_POINTS = 32
 """A longer line is transformed by two factors. On a plane, the other axis repays a dense one."""

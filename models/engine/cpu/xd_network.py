@@ -14,10 +14,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from models.architectures.layers import MLP
 from models.architectures.xd import butterfly
 from models.architectures.xd.cnn import Block
 from models.architectures.xd.convolution import padded_size
-from models.architectures.layers import MLP
 from models.architectures.xd.network import XDBackbone
 from models.architectures.xd.operation import FixedOperation, XDOperation, tap_shapes
 from models.engine.cpu.kernels import Machine

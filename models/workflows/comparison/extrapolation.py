@@ -20,9 +20,9 @@ from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures.pinn.plain import PINN, solution_error
 from models.bundles.bundle import Bundle
-from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.fit import Plan, fit
 
 SHOCK = 0.01 / math.pi
 TRAINED, SELECTED = 0.5, 0.8

@@ -9,16 +9,16 @@ import safetensors.numpy
 import torch
 
 from data_gen.datasets.dataset import Dataset
-from models.bundles.bundle import Bundle
 from data_gen.files import write_atomically
-from models.workflows.comparison.problems import Problem
+from models.bundles.bundle import Bundle
 from models.engine import Engine
-from models.workflows.evaluate import evaluate
 from models.training.metrics import summarise
-from models.workflows.recipes.base import Split, as_dataset
-from models.workflows.fit import Plan, fit_together
 from models.training.stage import Task
 from models.training.trainer import Budget, Report
+from models.workflows.comparison.problems import Problem
+from models.workflows.evaluate import evaluate
+from models.workflows.fit import Plan, fit_together
+from models.workflows.recipes.base import Split, as_dataset
 
 Result = dict[str, Any]
 

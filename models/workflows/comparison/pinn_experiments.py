@@ -16,16 +16,16 @@ import torch
 
 from data_gen.equations import EQUATIONS
 from data_gen.equations.base import Equation
+from data_gen.files import write_atomically
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures.pinn.plain import PINN, solution_error
 from models.bundles.bundle import Bundle
-from data_gen.files import write_atomically
-from models.workflows.comparison.extrapolation import BENCHMARKS, SHOCK, Extrapolation
-from models.workflows.finetune import specialise
-from models.workflows.recipes.pinn import RECIPES
-from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.comparison.extrapolation import BENCHMARKS, SHOCK, Extrapolation
+from models.workflows.finetune import specialise
+from models.workflows.fit import Plan, fit
+from models.workflows.recipes.pinn import RECIPES
 
 Row = dict[str, Any]
 

@@ -9,12 +9,12 @@ import torch
 from data_gen.equations.base import Equation
 from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.signature import Arrays
-from models.architectures.xd.cnn import CNN
 from models.architectures.fno import FNO
+from models.architectures.supervised import Supervised
+from models.architectures.xd.cnn import CNN
 from models.architectures.xd.network import XD
 from models.workflows.recipes import fno
 from models.workflows.recipes.base import Split, solved
-from models.architectures.supervised import Supervised
 
 GIVEN_FRAMES = 10
 
@@ -33,8 +33,7 @@ class Problem:
 
     def arrays(self, split: Split, count: int, device: torch.device) -> Arrays:
         arrays = self.solves(split, count, device)
-        rollout = self.equation.signature.rollout
-        for state, frames in rollout.state if rollout else ():
+        for state, frames in self.equation.signature.state.items():
             run = arrays[frames]
             arrays = arrays | {state: run[:, GIVEN_FRAMES - 1], frames: run[:, GIVEN_FRAMES:]}
         return arrays

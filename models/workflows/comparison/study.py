@@ -8,11 +8,11 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from data_gen.errors import InputError
-from data_gen.settings import Settings
 from data_gen.files import write_atomically
+from data_gen.settings import Settings
+from models.training.trainer import Budget, Report
 from models.workflows.comparison import grids
 from models.workflows.comparison.problems import PROBLEMS, Problem, shrunk
-from models.training.trainer import Budget, Report
 
 FORMAT_VERSION = 1
 SETTINGS = "comparison.json"

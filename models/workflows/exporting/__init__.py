@@ -14,16 +14,15 @@ import numpy as np
 import torch
 
 from data_gen.errors import FieldcastError, InputError
+from data_gen.files import write_atomically
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import MAX_AXIS, MAX_CELLS, MIN_AXIS, check_batch
 from models.bundles.bundle import Bundle
-from data_gen.files import write_atomically
-from models.engine.replacement import capturable
-from models.workflows.exporting.tracing import Runner, trace
-from models.training.metrics import relative_errors
 from models.surrogates.base import Surrogate
+from models.training.metrics import relative_errors
+from models.workflows.exporting.tracing import Runner, trace
 
 TOLERANCE = 1e-4
 MAX_STEPS = 100
@@ -45,7 +44,7 @@ def export(
 ) -> Exported:
     """Write `path` for one grid and any batch size, once it has been run and found to agree."""
     write = _writer(path)
-    if not capturable(bundle.surrogate):
+    if not bundle.surrogate.static:
         got = f"a {bundle.manifest.architecture.name} model, which runs a solver in every step"
         raise InputError("model", got, "a network alone, such as an FNO, XD or a PINN")
     signature = _sized(bundle.signature, grid, steps)
@@ -91,7 +90,7 @@ def _sized(signature: Signature, grid: Sequence[int] | None, steps: int | None) 
             expected = f"{len(space)} sizes from {MIN_AXIS} to {MAX_AXIS}"
             raise InputError("--grid", got, f"{expected}, and at most {MAX_CELLS // 16:,} nodes")
         sizes = dict(zip(space, grid, strict=True))
-    if steps is not None and signature.rollout is None:
+    if steps is not None and not signature.stepping:
         raise InputError("--steps", str(steps), "none, as this model does not step in time")
     steps = signature.default_steps if steps is None else steps
     if steps is not None and not 1 <= steps <= MAX_STEPS:
@@ -132,7 +131,7 @@ def _difference(
     run: Runner, signature: Signature, examples: Arrays, expected: Arrays, count: int
 ) -> float:
     found = run({name: values[:count] for name, values in examples.items()})
-    part = (slice(count), slice(CHECKED_STEPS)) if signature.rollout else slice(count)
+    part = (slice(count), slice(CHECKED_STEPS)) if signature.stepping else slice(count)
     ours = {v.name: values[part] for v, values in zip(signature.outputs, found, strict=True)}
     errors = relative_errors(ours, {name: values[part] for name, values in expected.items()})
     return float(np.nan_to_num(errors, nan=np.inf).max())

@@ -13,8 +13,8 @@ from onnx import TensorProto, compose, helper, numpy_helper
 
 from data_gen.signature import Arrays, Signature, Variable
 from models.architectures.xd.frames import Stepping
-from models.workflows.exporting.tracing import Runner, shape_of, trace
 from models.surrogates.base import Surrogate
+from models.workflows.exporting.tracing import Runner, shape_of, trace
 
 OPSET = 20
 _INNER = "fieldcast/"
@@ -31,7 +31,7 @@ def as_onnx(
     one_step = inner.resized({axis.name: 1 for axis in inner.axes if axis.kind == "steps"})
     model = _converted(trace(surrogate, one_step, examples))
     graph = compose.add_prefix_graph(model.graph, _INNER, rename_nodes=False)
-    if inner.rollout:
+    if inner.stepping:
         nodes = _loop(graph, inner, from_history)
     else:
         nodes = _linked(graph, [v.name for v in inner.inputs], [v.name for v in inner.outputs])

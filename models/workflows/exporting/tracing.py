@@ -13,8 +13,9 @@ from data_gen.numerics.constants import constant
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Array, Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors
-from models.surrogates.grid import GridSurrogate
+from models.architectures.base import Foldable
 from models.surrogates.base import Surrogate
+from models.surrogates.grid import GridSurrogate
 
 # Sizes that no other axis is likely to have, so that the tracer keeps them apart.
 _TRACED_BATCH, _TRACED_POINTS = 3, 7
@@ -65,7 +66,7 @@ class _Whole(nn.Module):
 
 
 def _portable(module: Any) -> Any:
-    module = module.for_inference() if hasattr(module, "for_inference") else module
+    module = module.for_inference() if isinstance(module, Foldable) else module
     if isinstance(module, GridSurrogate):
         # ONNX runtimes lack the inverse real FFT, but between fixed grids it is a matrix anyway.
         module.on_grid = functools.partial(_on_grid, module.space)  # type: ignore[method-assign]

@@ -17,10 +17,10 @@ from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.validation import MAX_AXIS, MIN_AXIS
 from models.architectures.neuraloperator import ImportedSurrogate, NeuralOperator
 from models.bundles.bundle import Bundle, Manifest, Named
+from models.surrogates.base import Surrogate
 from models.workflows.importing import options
 from models.workflows.importing.checkpoint import Checkpoint, Normaliser, read_checkpoint
 from models.workflows.importing.weights import BLOCKS, network_state, spectral_weight, widths
-from models.surrogates.base import Surrogate
 
 _SIDES = ("in_normalizer", "out_normalizer")
 

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-import numpy as np
 import torch
 
 from data_gen.arrays import join
 from data_gen.datasets.dataset import Dataset, MemoryDataset
-from data_gen.equations.base import Equation
 from data_gen.datasets.generation import generate_chunks, stored_signature
+from data_gen.equations.base import Equation
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays
 from models.architectures.base import Architecture

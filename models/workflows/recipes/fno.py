@@ -8,10 +8,10 @@ import torch
 
 from data_gen.arrays import join
 from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.generation import generate_chunks
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.darcy import Darcy
 from data_gen.equations.navier_stokes import NavierStokes
-from data_gen.datasets.generation import generate_chunks
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays

@@ -8,13 +8,13 @@ import torch
 
 from models.bundles.bundle import Bundle, check_replaceable
 from models.engine import Engine
-from models.workflows.evaluate import evaluate
 from models.training.metrics import summarise
-from models.workflows.recipes.base import Recipe, Split
-from models.workflows.fit import Plan, fit_together
-from models.workflows.train import CHECKPOINTS, finish
 from models.training.stage import Task
 from models.training.trainer import Budget, Report, leads
+from models.workflows.evaluate import evaluate
+from models.workflows.fit import Plan, fit_together
+from models.workflows.recipes.base import Recipe, Split
+from models.workflows.train import CHECKPOINTS, finish
 
 OTHER_GRID_SAMPLES = 400
 

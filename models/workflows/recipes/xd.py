@@ -6,7 +6,14 @@ from data_gen.datasets.dataset import Dataset
 from data_gen.equations.navier_stokes_history import NavierStokesHistory
 from models.architectures.xd.network import XD
 from models.workflows.recipes.base import Recipe, Split, as_dataset
-from models.workflows.recipes.fno import BURGERS, BURGERS_GRIDS, DARCY, DARCY_GRIDS, darcy_data, flows
+from models.workflows.recipes.fno import (
+    BURGERS,
+    BURGERS_GRIDS,
+    DARCY,
+    DARCY_GRIDS,
+    darcy_data,
+    flows,
+)
 
 HISTORY = NavierStokesHistory()
 

@@ -142,7 +142,7 @@ def serving(**settings):
     url = "http://127.0.0.1:%d" % server.servers[0].sockets[0].getsockname()[1]  # noqa: UP031
     try:
         with Client(base_url=url, timeout=60, trust_env=False) as client:
-            client.app, client.service, client.url = app, app.runtime.service, url
+            client.app, client.service, client.url = app, app.service, url
             yield client
     finally:
         server.should_exit = True

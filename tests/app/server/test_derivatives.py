@@ -8,8 +8,8 @@ from data_gen.errors import LimitError
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle
-from models.inference.derivatives import differentiate
 from models.engine.cpu.linearised import LinearisedNetwork
+from models.inference.derivatives import differentiate
 
 STEP = 1e-4
 

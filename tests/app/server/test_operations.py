@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from app.runtime import catalogue
 from app.http import call
+from app.runtime import catalogue
 from app.settings import ServerSettings
 from data_gen.errors import FieldcastError
 

@@ -3,9 +3,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.app.web.driver import KEY, Driver
 from tests.live_server import serving
 from tests.model_zoo import build_zoo
-from tests.app.web.driver import KEY, Driver
 
 FLAGS = [
     "--disable-background-networking",

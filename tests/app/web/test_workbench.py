@@ -10,9 +10,9 @@ import pytest
 from fieldcast_client import Client
 from playwright.sync_api import expect
 
+from tests.app.web.driver import KEY, Driver
 from tests.live_server import user_environment
 from tests.model_zoo import HOSTILE_MODEL, MARKUP
-from tests.app.web.driver import KEY, Driver
 
 
 @pytest.fixture(scope="module")

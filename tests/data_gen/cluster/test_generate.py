@@ -11,8 +11,8 @@ from data_gen.datasets import generation
 from data_gen.datasets.cluster import ordered_map
 from data_gen.datasets.generated import Request, write_dataset
 from data_gen.equations.darcy import Darcy
-from data_gen.errors import InputError, SolverError
 from data_gen.equations.registry import EquationRegistry
+from data_gen.errors import InputError, SolverError
 
 FRAGILE = """
 import os, signal

@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from app.cli.main import cli
 from data_gen.equations.darcy import Darcy
-from models.inference import batch_prediction
 from models.architectures.fno import FNO
 from models.bundles.bundle import Bundle, Manifest, Named
+from models.inference import batch_prediction
 
 
 def test_predicting_on_a_cluster_that_loses_a_worker(ray_address, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ from data_gen.formats import open_dataset
 TINY = Burgers(grid=8, solver_grid=8)
 KILLABLE = """
 import os, signal
-from data_gen import dataset_writer
+from data_gen.datasets import generated
 from data_gen.equations.burgers import Burgers
 
 class Killable(Burgers):
@@ -34,7 +34,7 @@ class Killable(Burgers):
 
     def generate(self, seed, indices, device):
         if "KILL" in os.environ:
-            dataset_writer.CHECKPOINT_SECONDS = 0
+            generated.CHECKPOINT_SECONDS = 0
             if indices[0] > 0:
                 os.kill(os.getpid(), signal.SIGKILL)
         return super().generate(seed, indices, device)

@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy.sparse.linalg import spsolve
 
+from data_gen.datasets.generation import generate_dataset
 from data_gen.equations.darcy import Darcy
 from data_gen.errors import SolverError
-from data_gen.datasets.generation import generate_dataset
 from data_gen.numerics import elliptic
 from data_gen.numerics.random_fields import cosine_field, generators
 from data_gen.tensors import to_tensors

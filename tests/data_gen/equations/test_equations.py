@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from data_gen.datasets.generation import generate_chunks, generate_dataset
 from data_gen.equations import EQUATIONS
 from data_gen.errors import InputError
-from data_gen.datasets.generation import generate_chunks, generate_dataset
 from data_gen.numerics.resampling import resample
 from data_gen.tensors import to_tensors
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from data_gen.datasets.generation import generate_dataset
 from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.equations.navier_stokes_history import NavierStokesHistory
 from data_gen.errors import SolverError
-from data_gen.datasets.generation import generate_dataset
 from data_gen.numerics import etdrk4, vorticity
 from data_gen.numerics.fourier import top_mode
 from data_gen.tensors import to_tensors

@@ -7,9 +7,9 @@ import torch
 from scipy.integrate import solve_ivp
 
 from data_gen.datasets.generated import Request, write_dataset
-from data_gen.errors import FieldcastError, FormatError, InputError, SolverError
 from data_gen.datasets.generation import generate_dataset
 from data_gen.equations.registry import EquationRegistry
+from data_gen.errors import FieldcastError, FormatError, InputError, SolverError
 from data_gen.tensors import to_tensors
 
 EXAMPLE = Path(__file__).parents[3] / "examples/reaction_diffusion.py"

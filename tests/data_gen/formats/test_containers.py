@@ -14,10 +14,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from data_gen.errors import FieldcastError, FormatError, InputError, LimitError
-from data_gen.formats import Layout
-from data_gen.formats.readers import hdf5
-from data_gen.formats import open_dataset
-from data_gen.formats.readers import storage
+from data_gen.formats import Layout, open_dataset
+from data_gen.formats.readers import hdf5, storage
 from data_gen.formats.readers.contents import in_memory
 
 NAMED = {"inputs": ["k", "rate"], "outputs": ["p"]}

@@ -15,8 +15,8 @@ from data_gen.tensors import to_arrays, to_tensors
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import Engine, pieces
 from models.engine.cores import usable_cores
-from models.training.metrics import relative_errors
 from models.surrogates.base import Surrogate
+from models.training.metrics import relative_errors
 
 
 def fields(*shape, seed=0):
@@ -71,15 +71,6 @@ def test_then_sees_inputs_and_outputs(make_fno, device, small_pieces, steps):
         np.testing.assert_allclose(answer["total"], expected, rtol=1e-6)
 
 
-def test_a_graphed_function_may_call_step(make_fno, device, small_pieces):
-    surrogate, inputs = make_fno(), fields(19, 12, 10)
-    engine = Engine(surrogate, device)
-    negated = engine.graphed(lambda values: engine.step({"a": -values["a"]}))
-    for _ in range(3):
-        answer = to_arrays(negated(to_tensors(inputs, device)))
-        assert_matches(answer, exact(surrogate, {"a": -inputs["a"]}))
-
-
 def test_a_bad_sample_spoils_only_itself(make_fno, device):
     surrogate, inputs = make_fno(), fields(3, 12, 10)
     expected = exact(surrogate, inputs)["u"]
@@ -110,6 +101,9 @@ def test_the_surrogate_stays_plain_and_differentiable(make_fno, device):
 class Line(Surrogate):
     """u = slope * (x + t), which notes the most points that it was given at once."""
 
+    pointwise = ("n",)
+    static = True
+
     def __init__(self, sizes):
         axes = (Axis(name="n", kind="points", size=4), Axis(name="c", kind="component", size=2))
         inputs = (Variable(name="slope"), Variable(name="points", axes=("n", "c")))
@@ -120,6 +114,23 @@ class Line(Surrogate):
     def step(self, inputs):
         self.note(inputs["points"][..., 0].numel())
         return {"u": inputs["slope"][:, None] * inputs["points"].sum(-1)}
+
+
+class Centred(Line):
+    """Each point's answer depends on all the others."""
+
+    pointwise = ()
+
+    def step(self, inputs):
+        u = super().step(inputs)["u"]
+        return {"u": u - u.mean(1, keepdim=True)}
+
+
+def test_points_are_split_only_where_the_surrogate_allows_it(device, small_pieces):
+    inputs = {"slope": np.ones(2, np.float32), "points": fields(2, 100, 2)["a"]}
+    u = inputs["points"].sum(-1)
+    answer = Engine(Centred([]), device).predict(inputs)
+    assert_matches(answer, {"u": u - u.mean(1, keepdims=True)})
 
 
 @pytest.mark.parametrize("points", [1, 5, 100])
@@ -152,9 +163,9 @@ def test_modules_are_swapped_for_their_inference_form(make_fno, device):
     assert isinstance(engine.surrogate.network, Doubling)
 
 
-@pytest.mark.parametrize(("capturable", "expected"), [(True, [2] * 4), (False, [8])])
+@pytest.mark.parametrize(("static", "expected"), [(True, [2] * 4), (False, [8])])
 def test_a_full_batch_is_cut_for_transfers_only_if_graphs_make_that_cheap(
-    make_fno, small_pieces, capturable, expected
+    make_fno, small_pieces, static, expected
 ):
     sizes = []
 
@@ -163,7 +174,7 @@ def test_a_full_batch_is_cut_for_transfers_only_if_graphs_make_that_cheap(
         return function(inputs)
 
     surrogate, inputs = make_fno(), fields(8, 12, 10)
-    surrogate.capturable = capturable
+    surrogate.static = static
     engine = Engine(surrogate, "cpu")
     engine._transfers = SimpleNamespace(
         once=once, overlapped=lambda function, parts: (once(function, part) for part in parts)
@@ -175,7 +186,7 @@ def test_a_full_batch_is_cut_for_transfers_only_if_graphs_make_that_cheap(
 @pytest.mark.cuda
 def test_a_step_that_reads_the_device_still_replays_its_network(make_fno):
     surrogate, inputs = make_fno(), fields(2, 12, 10)
-    surrogate.capturable = False
+    surrogate.static = False
     surrogate.input_scaling.register_forward_hook(lambda _, __, x: x * (x.sum().item() < 1e9))
     engine = Engine(surrogate, "cuda")
     for _ in range(3):
@@ -198,7 +209,8 @@ def test_graphs_are_bounded_and_captured_beside_other_threads(make_fno, monkeypa
     try:
         for size in range(8, 18):
             inputs = fields(1, size, 9)
-            engine.warm(inputs)
+            for _ in range(2):
+                engine.predict(inputs)
             assert_matches(engine.predict(inputs), exact(surrogate, inputs))
     finally:
         done.set()

@@ -13,8 +13,8 @@ from data_gen.datasets.dataset import MemoryDataset
 from models.architectures.layers import FourierNetwork
 from models.engine import Engine
 from models.engine.fusion import FusedNetwork
-from models.workflows.precision import lowest_safe_precision
 from models.engine.replacement import accelerate
+from models.workflows.precision import lowest_safe_precision
 
 network = pytest.importorskip("models.engine.gpu.network", exc_type=ImportError)
 

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from data_gen.equations.convection import Convection
 from data_gen.signature import Axis, Signature, Variable
-from models.architectures.pinn.hyper_lr import HyperNetwork, TunedNetwork
 from models.architectures.layers import MLP
 from models.architectures.neuraloperator import NeuralOperator
+from models.architectures.pinn.hyper_lr import HyperNetwork, TunedNetwork
 from models.architectures.xd.network import XD
 from models.engine import Engine
 from models.engine.cpu import columns, folding, layers, network, planner, program, xd_network

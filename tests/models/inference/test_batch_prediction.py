@@ -13,8 +13,7 @@ from numpy.testing import assert_array_equal
 
 from data_gen.datasets.dataset import MemoryDataset
 from data_gen.errors import FormatError
-from models.inference import batch_prediction
-from models.inference import result_file
+from models.inference import batch_prediction, result_file
 from models.inference.batch_prediction import Cancelled, partial_path, predict_file
 from models.inference.predictor import Prediction
 

@@ -13,8 +13,8 @@ from app.cli.main import cli
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError
 from models.bundles.bundle import SHIPPED
-from models.workflows.plots import draw_comparison
 from models.inference.result_formats import check_target, deliver
+from models.workflows.plots import draw_comparison
 
 
 @pytest.fixture(autouse=True)

@@ -1,16 +1,16 @@
 import pytest
 import torch
 
+from data_gen.datasets.generation import generate_dataset
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.errors import InputError
-from data_gen.datasets.generation import generate_dataset
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures.hybrid import Hybrid
 from models.training.metrics import relative_errors
-from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.fit import Plan, fit
 
 
 def test_the_correction_improves_on_the_coarse_solver():

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from data_gen.datasets.dataset import MemoryDataset
+from data_gen.datasets.generation import generate_dataset
 from data_gen.equations import EQUATIONS
 from data_gen.equations.base import Equation
 from data_gen.errors import SolverError
-from data_gen.datasets.generation import generate_dataset
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.validation import Batch
 from models.architectures.fno import FNO

@@ -8,12 +8,14 @@ from benchmarks.shifts import TUNED
 from data_gen.errors import InputError
 from data_gen.signature import Axis, Signature, Variable
 from data_gen.validation import Batch
-from models.training.metrics import relative_errors
+from models.bundles.card import model_card
 from models.inference.predictor import Policy, Predictor
 from models.inference.solving import solve_batch
 from models.surrogates.base import Surrogate
+from models.training.metrics import relative_errors
 from models.trust.calibration import calibrate
 from models.trust.grid_guard import running_errors
+from models.workflows.cost import with_cost
 
 
 def assert_keeps_its_promises(predictor, batch, truth):
@@ -78,8 +80,9 @@ def test_a_bound_does_not_depend_on_the_rest_of_the_batch(toy):
 def test_the_bound_grows_along_a_rollout_and_past_the_calibrated_horizon(toy):
     predictor = toy.predictor(steps=5)
     inputs, truth = toy.fresh(200, steps=20)
-    results = predictor.guard.run(inputs)
-    bounds = predictor.guard.judge(inputs, results).bounds
+    run = predictor.begin(inputs)
+    run.advance()
+    results, bounds = run.results, run.verdict().bounds
     assert (np.diff(bounds) > 0).all()
     assert (running_errors({"u": results["u"]}, truth, 20) <= bounds).mean(0).min() >= 0.95
 
@@ -132,7 +135,8 @@ def test_the_card_states_the_tolerance_errors_coverage_and_cost(toy):
     assert card["errors"]["calibration"]["median"] == pytest.approx(median, rel=1e-3)
     assert card["calibration"]["coverage_method"] == "held out"
     assert card["calibration"]["coverage"] >= 0.95
-    assert card["cost"]["solver_seconds"] > 0
+    costed = with_cost(predictor.bundle, toy.data(0, 2), "cpu")
+    assert model_card(costed)["cost"]["solver_seconds"] > 0
     assert "toy-heat solver" in card["reference"]
 
 

@@ -3,9 +3,9 @@ import pytest
 
 from data_gen.errors import InputError
 from data_gen.validation import Batch
-from models.training.metrics import relative_errors
 from models.inference.predictor import Policy, Predictor
 from models.inference.solving import solve_batch
+from models.training.metrics import relative_errors
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import torch
 
 from data_gen.validation import check_batch
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
-from models.training.metrics import relative_errors
 from models.inference.predictor import Policy, Predictor
 from models.inference.solving import solve_batch
+from models.training.metrics import relative_errors
 
 MODELS = list(bundle_folders(SHIPPED))
 

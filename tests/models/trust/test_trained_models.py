@@ -6,22 +6,22 @@ import torch
 from typer.testing import CliRunner
 
 from app.cli.main import cli
+from data_gen.datasets.generation import generate_dataset
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.convection import Convection
 from data_gen.errors import BundleError, InputError
-from data_gen.datasets.generation import generate_dataset
 from data_gen.validation import Batch, check_batch
 from models.architectures.fno import FNO
 from models.architectures.pinn.hyper_lr import HyperLRPINN
 from models.bundles.bundle import Bundle
-from models.workflows import precision
-from models.training.metrics import relative_errors
 from models.inference.predictor import Policy, Predictor
-from models.workflows.fit import Plan, fit
+from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget
 from models.trust.calibration import calibrate
 from models.trust.point_guard import point_errors
+from models.workflows import precision
+from models.workflows.fit import Plan, fit
 
 CPU = torch.device("cpu")
 BURGERS = Burgers(grid=128, solver_grid=128)
@@ -94,7 +94,9 @@ def test_a_damaged_calibration_is_an_error(burgers, calibrated):
         Predictor(bundle, "cpu")
 
 
-def test_an_imported_model_is_guarded_by_its_normaliser_until_calibrated(shared_data, test_data, tmp_path):
+def test_an_imported_model_is_guarded_by_its_normaliser_until_calibrated(
+    shared_data, test_data, tmp_path
+):
     folder, public = tmp_path / "imported", shared_data / "public"
     run("import", test_data / "checkpoints" / "fno", "-o", folder)
     x = torch.load(public / "darcy_test_16.pt")["x"].float().numpy()

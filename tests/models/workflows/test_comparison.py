@@ -8,11 +8,11 @@ from typer.testing import CliRunner
 
 from app.cli.main import cli
 from data_gen.errors import InputError
+from models.training.trainer import Budget
 from models.workflows.comparison import grids
 from models.workflows.comparison.problems import PROBLEMS, shrunk
 from models.workflows.comparison.study import Study
 from models.workflows.recipes.base import Split
-from models.training.trainer import Budget
 
 CPU = torch.device("cpu")
 

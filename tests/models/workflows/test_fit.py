@@ -6,12 +6,12 @@ from data_gen.datasets.dataset import MemoryDataset, Subset
 from data_gen.errors import TrainingError
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from models.architectures.fno import FNO
-from models.training.metrics import relative_errors
 from models.training import examples as pool
 from models.training import trainer
-from models.workflows.fit import Plan, fit, fit_together
+from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.fit import Plan, fit, fit_together
 
 CPU = torch.device("cpu")
 SMALL = FNO(width=8, modes=3, layers=2, head=16, learning_rate=1e-2)

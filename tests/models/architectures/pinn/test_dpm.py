@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from data_gen.equations import EQUATIONS
 from data_gen.errors import InputError
-from models.architectures.pinn.plain import PINN
 from models.architectures.pinn.dpm import Pulling
+from models.architectures.pinn.plain import PINN
 from models.training.stage import Task
 
 vectors = st.lists(st.integers(-9, 9), min_size=3, max_size=3).map(lambda v: torch.tensor(v) / 2)

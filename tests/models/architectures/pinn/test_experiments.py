@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from data_gen.errors import FormatError
-from models.workflows.comparison import pinn_experiments as experiments
-from models.workflows.comparison import extrapolation
-from models.workflows.comparison.extrapolation import BENCHMARKS, SPANS, Extrapolation
 from models.training.trainer import Budget
+from models.workflows.comparison import extrapolation
+from models.workflows.comparison import pinn_experiments as experiments
+from models.workflows.comparison.extrapolation import BENCHMARKS, SPANS, Extrapolation
 
 
 @pytest.mark.parametrize("problem", BENCHMARKS)

@@ -13,11 +13,11 @@ from data_gen.validation import check_batch
 from models.architectures.pinn.hyper_lr import HyperLRPINN
 from models.architectures.pinn.plain import PINN
 from models.bundles.bundle import Bundle
-from models.workflows import finetune
 from models.inference.predictor import Predictor
-from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows import finetune
+from models.workflows.fit import Plan, fit
 
 CPU = torch.device("cpu")
 SLOW = EQUATIONS["convection"](beta=(1, 4))

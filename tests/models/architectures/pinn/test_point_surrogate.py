@@ -3,10 +3,10 @@ import torch
 
 from data_gen.equations import EQUATIONS
 from data_gen.errors import InputError
+from models.architectures.pinn.collocation import Collocation
 from models.architectures.pinn.hyper_lr import HyperLRPINN
 from models.architectures.pinn.plain import PINN
 from models.surrogates import jets
-from models.architectures.pinn.collocation import Collocation
 
 BOTH = [HyperLRPINN(width=8, waves=3), PINN(width=8, depth=3, slowing=2)]
 

@@ -10,10 +10,10 @@ from benchmarks.pinns import sweep
 from data_gen.errors import InputError
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle, find_bundle
-from models.workflows.finetune import specialise
 from models.inference.predictor import Policy, Predictor
-from models.workflows.fit import fit
 from models.training.trainer import Budget
+from models.workflows.finetune import specialise
+from models.workflows.fit import fit
 
 
 def shipped(name):

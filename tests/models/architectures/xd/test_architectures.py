@@ -10,10 +10,10 @@ from models.architectures.xd.cnn import CNN
 from models.architectures.xd.network import XD
 from models.bundles.bundle import Bundle
 from models.engine import Engine
-from models.workflows.evaluate import evaluate
-from models.workflows.fit import Plan, fit
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.evaluate import evaluate
+from models.workflows.fit import Plan, fit
 
 CPU = torch.device("cpu")
 TINY = {"width": 4, "layers": 2, "head": 8, "taps": 5}

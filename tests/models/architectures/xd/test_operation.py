@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from torch.nn import functional as F
 
+from models.architectures.spectral import SpectralConv
 from models.architectures.xd import butterfly
 from models.architectures.xd import operation as xd_operation
 from models.architectures.xd.convolution import Convolution, padded_size
-from models.architectures.spectral import SpectralConv
 from models.architectures.xd.operation import FixedOperation, XDOperation, multiply_out, tap_shapes
 
 K, L, M = range(3)

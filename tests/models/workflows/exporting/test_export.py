@@ -15,10 +15,9 @@ from data_gen.errors import FieldcastError, InputError
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures import ARCHITECTURES
 from models.bundles.bundle import Bundle, Manifest, Named
-from models.workflows.exporting import export
-from models.workflows.exporting import tracing
-from models.training.metrics import relative_errors
 from models.surrogates.scaling import Scaling
+from models.training.metrics import relative_errors
+from models.workflows.exporting import export, tracing
 
 FLOW = {"grid": 8, "solver_grid": 16, "viscosity": 1e-3, "horizon": 3}
 SMALL = {"width": 4, "layers": 1}
@@ -77,7 +76,7 @@ CASES = {
 def test_onnx_matches_at_any_batch_size(case, tmp_path):
     recipe, grid = CASES[case]
     bundle = untrained(*recipe)
-    steps = 4 if bundle.signature.rollout else None
+    steps = 4 if bundle.signature.stepping else None
     export(bundle, tmp_path / "model.onnx", grid, steps)
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
