@@ -1,17 +1,27 @@
 """Arguments that several commands take. Nothing heavy may be imported here."""
 
 import itertools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from data_gen.errors import InputError
+from data_gen.files import check_output, unrelated_picture
 
 Model = Annotated[str, typer.Argument(help="A shipped model's name, or a bundle folder.")]
 Device = Annotated[str, typer.Option(envvar="FIELDCAST_DEVICE", help="auto, cpu, cuda or cuda:N.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
+]
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace an output that is not an earlier result like this."),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Work on a running Ray cluster: HOST:PORT, or auto."),
 ]
 
 
@@ -34,3 +44,11 @@ def unused_picture(stem: str) -> Path:
     """A default name for a picture, which replaces no file."""
     names = (Path(f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
     return next(name for name in names if not name.exists())
+
+
+def picture_path(given: Path | None, stem: str, overwrite: bool, inputs: Iterable[Path]) -> Path:
+    """Where to draw: the name that was `given`, if it may be replaced, or else an unused one."""
+    if given is None:
+        return unused_picture(stem)
+    check_output(given, overwrite, unrelated_picture, inputs)
+    return given
