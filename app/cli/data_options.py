@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from data_gen.formats import Layout
 
 Command = Callable[..., None]
+Data = Annotated[
+    list[Path], typer.Argument(metavar="DATA...", help="Data files, or folders or zips of runs.")
+]
 
 
 def _flag(name: str, kind: Any, metavar: str, text: str) -> inspect.Parameter:
@@ -32,6 +36,7 @@ _FLAGS = (
     _flag("ignore", str, "A,B", "Arrays or attributes to pass over."),
     _flag("value", list[str], "NAME=NUMBER", "A scalar input for all samples; may be repeated."),
     _flag("start", int, "N", "Begin this many frames into each trajectory."),
+    _flag("table", Path, "FILE.csv", "Numbers for each run, whose name is in the first column."),
 )
 
 
@@ -74,6 +79,7 @@ def _layout(flags: dict[str, Any]) -> "Layout":
             "axes": flags["axes"] or (),
             "periodic": None if flags["periodic"] is None else periodic,
             "values": values,
+            "table": flags["table"],
             "start": flags["start"],
             "steps": flags.get("steps", flags.get("frames")),
         }

@@ -1,11 +1,12 @@
 """One reader for every format, shared by training, evaluation, prediction and jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
+from data_gen.formats.layout.arrangement import Arrangement, StoredAxis
 from data_gen.formats.layout.inference import Unnamed, infer
 from data_gen.formats.layout.matching import match
 from data_gen.formats.layout.meaning import Model, physical_settings
@@ -17,11 +18,11 @@ from data_gen.formats.readers.opening import read_contents
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.signature import Signature
 
-__all__ = ["FileDataset", "Layout", "Unnamed", "open_dataset"]
+__all__ = ["Arrangement", "FileDataset", "Layout", "StoredAxis", "Unnamed", "open_dataset"]
 
 
 def open_dataset(
-    path: Path | str,
+    paths: Path | str | Sequence[Path | str],
     layout: Layout = Layout(),  # noqa: B008 - immutable
     signature: Signature | None = None,
     with_outputs: bool = True,
@@ -35,6 +36,7 @@ def open_dataset(
     the file, which must agree with the model's `equation` and the provenance it was `trained_on`.
     An `untrusted` file may not refer to others, or unpack to a size far beyond its own.
     """
+    (path,) = [paths] if isinstance(paths, Path | str) else paths
     opened = Opened(Path(path), untrusted)
     try:
         with reading("file" if untrusted else opened.path.name):

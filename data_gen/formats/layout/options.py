@@ -1,6 +1,7 @@
 """What a user may say about a file whose layout is not known."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -34,6 +35,10 @@ class Layout(Settings):
     start: NonNegativeInt | None = None
     steps: PositiveInt | None = None
     """How many frames of a trajectory to skip, and how many to take after that."""
+    table: Path | None = None
+    """A CSV file of numbers for each run, whose first column names the run."""
+    fill: tuple[float, ...] = ()
+    """Numbers that stand for an absent value."""
 
     def named_axes(self) -> dict[str, Labels]:
         entries = (entry.rpartition("=") for entry in self.axes)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from data_gen.arrays import join
 from data_gen.datasets.dataset import Dataset
 from data_gen.errors import InputError, LimitError
+from data_gen.formats.layout.arrangement import Arrangement, StoredAxis
 from data_gen.formats.layout.options import Layout
 from data_gen.formats.readers.contents import (
     COMPONENT,
@@ -214,6 +216,26 @@ class FileDataset(Dataset):
         self.provenance: dict[str, Any] = dict(viewer.contents.provenance)
         self.origins: dict[str, str] = {}
         """How each variable is read, in words."""
+        self.files: Sequence[Path] = (viewer.opened.path,)
+        """Every file that is read."""
+        self.left_out: dict[str, str] = {}
+        """Why each failed run is not among the samples, by its name."""
+        self.unused: list[str] = []
+        """The arrays that are passed over."""
+
+    @property
+    def arrangement(self) -> Arrangement:
+        space = self.signature.space
+        order = self.file_order or range(len(space))
+        return Arrangement(tuple(StoredAxis(space[i].name, space[i].name) for i in order))
+
+    def times(self, index: int, steps: int) -> Array | None:
+        """When a sample's next frames fall, in `arrangement.time_units`, if the file has times."""
+        return None
+
+    def describe(self) -> list[str]:
+        """How the data was understood, as lines to print."""
+        return [f"{name} from {origin}" for name, origin in self.origins.items()]
 
     def __len__(self) -> int:
         return self.count * self.windows

@@ -22,7 +22,7 @@ SPACE_NAMES = ("x", "y", "z")
 _ALIASES = {
     SAMPLE: "n sample samples run runs case member ensemble realization realisation batch"
     " trajectory sim simulation",
-    TIME: "t time times step steps frame frames",
+    TIME: "t time times step steps frame frames valid_time",
     COMPONENT: "c component components channel channels species",
 }
 _COORDINATES = {
