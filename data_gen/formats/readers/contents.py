@@ -91,6 +91,8 @@ class Contents:
     """Values that are read like arrays, but come from a flag, an attribute or a default."""
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    """What the file calls its samples, if it names them."""
     initial: dict[str, str] = field(default_factory=dict)
     """The array from which each trajectory starts, where the layout says so."""
     coordinates: dict[str, Array] = field(default_factory=dict)
