@@ -1,19 +1,118 @@
 """The project's one measure of error."""
 
+from collections.abc import Iterable
+from typing import Self
+
 import numpy as np
 
-from data_gen.signature import Array, Arrays
+from data_gen.settings import Settings
+from data_gen.signature import Array, Arrays, Signature, Variable
+
+OFFSET_RATIO = 2.0
+"""A mean of this many spreads is an offset, as of kelvin or pascals, and hides the error."""
+LEAST_VARIATION = 0.25
+"""A field that happens to lie at its offset still counts as this many spreads from it."""
+ROUNDING = 1e-6
+"""What is smaller than this share of a value is lost in float32."""
+FAILED = 1e6
+"""The error of a prediction that is not finite, and the highest that is ever reported."""
+
+
+class Scale(Settings):
+    """What one output's miss is divided by. Sizes are root mean squares, in its units."""
+
+    offset: tuple[float, ...] = ()
+    """Each component's mean, or 0 where that is no offset. Empty if none has one."""
+    shape: tuple[int, ...] = ()
+    """Lays `offset` along the output's axes."""
+    least: float = 0.0
+    """The least that the variation about the offset counts as."""
+    usual: float = 1.0
+    """The usual size or variation, which stands in for that of a truth that is zero."""
+    gaps: bool = False
+
+    @classmethod
+    def of(cls, signature: Signature, variable: Variable, mean: Array, spread: Array) -> Self:
+        """From each component's mean and standard deviation."""
+        offset = np.where(np.abs(mean) > OFFSET_RATIO * spread, mean, 0.0)
+        size = float(np.sqrt(np.mean(mean**2 + spread**2)))
+        variation = float(np.sqrt(np.mean((mean - offset) ** 2 + spread**2)))
+        if not offset.any() or variation <= ROUNDING * size:
+            return cls(usual=size or 1.0, gaps=variable.gaps)
+        # A single number passes through its mean all the time, so its spread is its variation.
+        least = variation * (LEAST_VARIATION if signature.is_field(variable) else 1.0)
+        axes = map(signature.axis, variable.axes)
+        shape = tuple(axis.size if axis.kind == "component" else 1 for axis in axes)
+        return cls(
+            offset=offset.tolist(), shape=shape, least=least, usual=variation, gaps=variable.gaps
+        )
+
+    @np.errstate(all="ignore")
+    def running(self, predicted: Array, truth: Array, steps: int | None = None) -> Array:
+        """[samples, steps]: the error of the first frame, of the first two, and so on."""
+
+        def so_far(values: Array) -> Array:
+            return values.reshape(len(truth), steps or 1, -1).sum(2, np.float64).cumsum(1)
+
+        truth = truth.astype(np.float64)
+        predicted = predicted.reshape(truth.shape)
+        absent = np.isnan(truth)
+        omitted = np.isnan(predicted) if self.gaps or absent.any() else absent
+        count = np.maximum(so_far(~absent), 1)
+        miss = so_far(np.where(absent | omitted, 0, predicted - truth) ** 2) / count
+        size = so_far(np.where(absent, 0, truth) ** 2) / count
+        size = np.where(size > (ROUNDING * self.usual) ** 2, size, self.usual**2)
+        if self.offset:
+            about = np.where(absent, 0, truth - np.reshape(self.offset, self.shape))
+            size = np.minimum(size, np.maximum(so_far(about**2) / count, self.least**2))
+        # A node that is wrongly present or absent is wholly wrong.
+        return np.fmin(np.sqrt(miss / size + so_far(absent != omitted) / count), FAILED)
+
+
+class ErrorMeasure(Settings):
+    """‖prediction − truth‖₂ / ‖truth − offset‖₂ per sample, in physical units, over present nodes.
+
+    The divisor is never over ‖truth‖₂ unless the truth is zero. An output that is not listed has
+    no offset.
+    """
+
+    scales: dict[str, Scale] = {}  # noqa: RUF012 - pydantic copies defaults
+
+    @classmethod
+    def fit(cls, signature: Signature, chunks: Iterable[Arrays]) -> Self:
+        """From true outputs, such as `data.chunks()`."""
+        moments: dict[Variable, list[Array]] = {variable: [] for variable in signature.outputs}
+        for chunk in chunks:
+            for variable, found in moments.items():
+                found.append(_moments(signature, variable, chunk[variable.name]))
+        scales = {}
+        for variable, found in moments.items():
+            counts, means, variances = np.stack(found, 1)
+            shares = counts / np.maximum(counts.sum(0), 1)
+            mean = (shares * means).sum(0)
+            spread = np.sqrt((shares * (variances + (means - mean) ** 2)).sum(0))
+            scales[variable.name] = Scale.of(signature, variable, mean, spread)
+        return cls(scales=scales)
+
+    def scale(self, name: str) -> Scale:
+        return self.scales.get(name) or _PLAIN
+
+    def running(self, predicted: Arrays, truth: Arrays, steps: int | None = None) -> Array:
+        """[samples, steps, outputs], in the order of `predicted`; see `Scale.running`."""
+        each = [self.scale(name).running(x, truth[name], steps) for name, x in predicted.items()]
+        return np.stack(each, -1)
+
+    def errors(self, predicted: Arrays, truth: Arrays) -> Array:
+        """[samples]: the worst of the outputs, with one norm over all of a rollout's frames."""
+        return self.running(predicted, truth)[:, 0].max(1)
+
+
+_PLAIN = Scale(usual=1e-12)
 
 
 def relative_errors(predicted: Arrays, truth: Arrays) -> Array:
-    """‖prediction − truth‖₂ / ‖truth‖₂ per sample, in physical units; the worst of the outputs."""
-    errors = []
-    for name, value in predicted.items():
-        exact = truth[name].reshape(len(value), -1).astype(np.float64)
-        miss = np.linalg.norm(value.reshape(len(value), -1) - exact, axis=1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            errors.append(np.where(miss == 0, 0.0, miss / np.linalg.norm(exact, axis=1)))
-    return np.max(errors, axis=0)
+    """The measure with no offsets, as between two answers that should agree."""
+    return ErrorMeasure().errors(predicted, truth)
 
 
 def summarise(errors: Array) -> dict[str, float]:
@@ -24,3 +123,13 @@ def summarise(errors: Array) -> dict[str, float]:
         "worst": float(np.max(errors)),
         "samples": len(errors),
     }
+
+
+def _moments(signature: Signature, variable: Variable, values: Array) -> Array:
+    """The count, mean and variance of each component's present values."""
+    kinds = ["samples", *(signature.axis(name).kind for name in variable.axes)]
+    others = tuple(axis for axis, kind in enumerate(kinds) if kind != "component")
+    count = (~np.isnan(values)).sum(others, keepdims=True)
+    mean = np.nansum(values, others, np.float64, keepdims=True) / np.maximum(count, 1)
+    variance = np.nansum((values - mean) ** 2, others, keepdims=True) / np.maximum(count, 1)
+    return np.stack([count, mean, variance]).reshape(3, -1)

@@ -1,0 +1,79 @@
+"""What a manifest records of a model's error bound. `models.trust` makes and uses it."""
+
+from typing import Any, Literal
+
+from pydantic import model_validator
+
+from data_gen.settings import Settings
+from models.training.metrics import ErrorMeasure
+
+MAX_DEFAULT_TOLERANCE = 0.1
+"""However poor a model is, only its owner can make a worse answer than this a default one."""
+
+
+class Range(Settings):
+    """An input's extremes in training."""
+
+    low: float
+    high: float
+    margin: float = 0.0
+    """The share of the range by which fresh samples may pass the ends of a finite draw."""
+    logarithmic: bool | None = None
+    """Whether its values are spread evenly in the logarithm. Format 1 did not say."""
+
+
+class Coverage(Settings):
+    """How the bound did on one set of samples."""
+
+    samples: int
+    guaranteed: bool
+    """Whether 95% follows from split conformal prediction, or is only measured."""
+    coverage: float
+    coverage_samples: int
+    coverage_method: Literal["held out", "leave one out", "cross-validation"]
+    median_bound: float
+    tightness: float
+    """The median bound over the median error."""
+
+
+class GridCoverage(Coverage):
+    grid: tuple[int, ...]
+
+
+class Cost(Settings):
+    """The seconds that one sample takes."""
+
+    surrogate_seconds: float
+    solver_seconds: float | None
+    hardware: str
+
+
+class Calibration(Coverage):
+    """Its own coverage is that of the first set. Format 1's record is valid as it stands."""
+
+    tolerance: float
+    """The default for requests."""
+    tolerance_stated: bool = False
+    """Whether the model's owner chose it."""
+    kept: float | None = None
+    """The share of the calibration samples whose bound is within the tolerance."""
+    runs: int | None = None
+    """How many independent runs the samples came from."""
+    measure: ErrorMeasure = ErrorMeasure()
+    """The error that is bounded."""
+    steps: int | None = None
+    """The calibrated horizon of a rollout."""
+    grids: tuple[GridCoverage, ...] = ()
+    ranges: dict[str, Range]
+    data: dict[str, Any]
+    """Where the samples came from."""
+    cost: Cost | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _cap_tolerance(cls, fields: Any) -> Any:
+        """Format 1 allowed a default of up to 0.5."""
+        unstated = isinstance(fields, dict) and not fields.get("tolerance_stated")
+        if unstated and isinstance(fields.get("tolerance"), float):
+            return fields | {"tolerance": min(fields["tolerance"], MAX_DEFAULT_TOLERANCE)}
+        return fields
