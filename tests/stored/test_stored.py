@@ -14,13 +14,27 @@ from data_gen.datasets import generated as dataset_writer
 from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
-from models.bundles import bundle
+from models.bundles import bundle, manifest
 from models.inference import result_file
 from models.inference.predictor import Predictor
 from models.training.metrics import relative_errors
 from tests.app.server.conftest import serving
 
 HERE = Path(__file__).parent
+
+# As the release that wrote them reported them.
+VERSIONS = {
+    "format-1/bundles/cnn": "a15b09cecb70",
+    "format-1/bundles/fno-own-data": "8ff3148b5b5c",
+    "format-1/bundles/fno": "095821cf0781",
+    "format-1/bundles/hybrid": "f3a8bfa08bd0",
+    "format-1/bundles/hyper-lr-pinn": "16d3483f5779",
+    "format-1/bundles/neuraloperator": "f9636a1647a1",
+    "format-1/bundles/pinn": "ef95d2a2650f",
+    "format-1/bundles/xd": "bbaa7f5347d9",
+    "format-1/state/jobs/queued/bundle": "095821cf0781",
+    "format-1/state/jobs/running/bundle": "095821cf0781",
+}
 
 
 def stored(pattern):
@@ -35,7 +49,7 @@ def arrays(path):
 
 
 def test_the_newest_format_and_every_architecture_have_samples():
-    newest = max(part.FORMAT_VERSION for part in (store, dataset_writer, bundle, result_file))
+    newest = max(part.FORMAT_VERSION for part in (store, dataset_writer, manifest, result_file))
     folders = bundle.bundle_folders(HERE / f"format-{newest}" / "bundles").values()
     kept = {bundle.Bundle.load(folder).manifest.architecture.name for folder in folders}
     assert kept >= {name for name, row in ARCHITECTURES.rows.items() if isinstance(row, str)}
@@ -59,6 +73,13 @@ def test_a_bundle_gives_the_same_answer_and_bound(path):
     answer = predictor.estimate(check_batch(predictor.signature, inputs))
     assert_allclose(answer.error_bound, expected.pop("error_bound"), rtol=0.01)
     assert relative_errors(answer.outputs, expected).max() < 1e-4
+
+
+@pytest.mark.parametrize("name", VERSIONS)
+def test_a_bundle_and_its_copy_keep_their_version(name, tmp_path):
+    loaded = bundle.Bundle.load(HERE / name)
+    loaded.copy_to(tmp_path / "copy")
+    assert loaded.version == bundle.Bundle.load(tmp_path / "copy").version == VERSIONS[name]
 
 
 @stored("state")

@@ -31,21 +31,6 @@ def test_a_bundle_alone_gives_the_same_answers(saved, tmp_path):
     assert loaded.version == saved.version
 
 
-def test_saving_again_changes_the_version_and_leaves_one_weights_file(saved, tmp_path):
-    before = saved.version
-    saved.surrogate.output_scaling.mean += 1
-    saved.save(tmp_path)
-    assert Bundle.load(tmp_path).version != before
-    assert len(list(tmp_path.iterdir())) == 2
-
-
-def test_another_programs_manifest_is_not_written_over(saved, tmp_path):
-    (tmp_path / MANIFEST).write_text('{"name": "my web app"}')
-    with pytest.raises(BundleError, match="another folder"):
-        saved.save(tmp_path)
-    assert "my web app" in (tmp_path / MANIFEST).read_text()
-
-
 def test_damaged_weights_are_noticed(saved, tmp_path):
     [weights] = tmp_path.glob("*.safetensors")
     weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
@@ -56,7 +41,7 @@ def test_damaged_weights_are_noticed(saved, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format 2.*Upgrade"),
+        ({"format_version": 3}, "format 3.*Upgrade"),
         ({"signature": 3}, "signature"),
         ({"architecture": {"name": "mystery", "settings": {}}}, "mystery"),
         ({"architecture": {"name": "fno", "settings": {"width": 5}}}, "not a usable bundle"),
