@@ -21,7 +21,7 @@ from models.engine import Engine
 from models.training.stage import Task
 from models.training.trainer import Budget
 from models.workflows.evaluate import evaluate
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 from models.workflows.recipes.base import Split, as_dataset, solved
 from models.workflows.recipes.fno import DARCY
 
@@ -47,9 +47,9 @@ def measure(run: Run) -> Iterator[Row]:
         for split, count in ((Split.TRAINING, 1000), (Split.TEST, 200))
     )
     task = Task(run.device, DARCY, training)
-    fit(Plan(OURS, task, Budget(2)))  # Loads the device's libraries, which the peer then shares.
+    fit(FitSpec(OURS, task, Budget(2)))  # Loads the device's libraries, which the peer then shares.
     start = time.perf_counter()
-    bundle = fit(Plan(OURS, task, Budget(STEPS)))
+    bundle = fit(FitSpec(OURS, task, Budget(STEPS)))
     ours = time.perf_counter() - start
     error = float(evaluate(Engine(bundle.surrogate, run.device), test).mean())
     yield {

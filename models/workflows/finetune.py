@@ -16,7 +16,7 @@ from models.surrogates.points import PointSurrogate
 from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget, Report
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 from models.workflows.recipes.base import Split, as_dataset, solved
 from models.workflows.train import finish
 
@@ -26,8 +26,8 @@ CALIBRATION_SAMPLES = 200
 
 def specialise(
     parent: Bundle, values: Mapping[str, Any], budget: Budget, device: torch.device
-) -> Plan:
-    """A plan that starts from exactly the parent's answer at these values."""
+) -> FitSpec:
+    """A spec that starts from exactly the parent's answer at these values."""
     architecture, source = parent.architecture, parent.surrogate
     if not isinstance(architecture, HyperLRPINN) or architecture.ranks is not None:
         got = "a fine-tuned model" if isinstance(architecture, HyperLRPINN) else architecture.name
@@ -45,7 +45,7 @@ def specialise(
     assert isinstance(surrogate.network, TunedNetwork)
     surrogate.ansatz.load_state_dict(source.ansatz.state_dict())
     surrogate.network.inherit(source.network, scaled)
-    return Plan(tuned, Task(device, equation), budget, surrogate=surrogate)
+    return FitSpec(tuned, Task(device, equation), budget, surrogate=surrogate)
 
 
 def _check_values(
@@ -64,15 +64,15 @@ def _check_values(
             raise InputError(name, f"{value:g}", f"a value in the trained range, {trained}", remedy)
 
 
-def finetune(parent: Bundle, plan: Plan, report: Report | None = None) -> Bundle:
-    """Follow a plan from `specialise` and calibrate the result, if it beats the parent.
+def finetune(parent: Bundle, spec: FitSpec, report: Report | None = None) -> Bundle:
+    """Follow a spec from `specialise` and calibrate the result, if it beats the parent.
 
     The equation's solver serves only for that check and for the calibration.
     """
-    equation, cpu = plan.task.equation, torch.device("cpu")
+    equation, cpu = spec.task.equation, torch.device("cpu")
     assert equation is not None
     truth = solved(equation, Split.TEST, 1, cpu)
-    bundle = fit(plan, report)
+    bundle = fit(spec, report)
     before, after = (
         float(relative_errors(to_arrays(model.surrogate(to_tensors(truth))), truth)[0])
         for model in (parent, bundle)
@@ -83,7 +83,7 @@ def finetune(parent: Bundle, plan: Plan, report: Report | None = None) -> Bundle
             " Raise --steps, or keep using the model as it is."
         )
     samples = solved(equation, Split.CALIBRATION, CALIBRATION_SAMPLES, cpu)
-    bundle = finish(bundle, plan.task, as_dataset(equation, samples, Split.CALIBRATION))
+    bundle = finish(bundle, spec.task, as_dataset(equation, samples, Split.CALIBRATION))
     where = ", ".join(f"{name} = {low:g}" for name, (low, _) in bundle.manifest.ranges.items())
     record = {"parent": parent.version, "error_before": before, "error_after": after}
     manifest = bundle.manifest.replace(

@@ -22,31 +22,34 @@ EXAMPLE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitSpec:
     architecture: Architecture
     task: Task
     budget: Budget
     seed: int = 0
     checkpoint: Path | None = None
-    """A folder. The same plan resumes from what it left there. The caller removes it."""
+    """A folder. The same spec resumes from what it left there. The caller removes it."""
     surrogate: Surrogate | None = None
     """Weights to start from, which are trained in place."""
 
 
-def fit(plan: Plan, report: Report | None = None) -> Bundle:
-    return fit_together({"training": plan}, report)["training"]
+Plan = FitSpec
 
 
-def fit_together(plans: Mapping[str, Plan], report: Report | None = None) -> dict[str, Bundle]:
-    started = {name: _start(plan) for name, plan in plans.items()}
+def fit(spec: FitSpec, report: Report | None = None) -> Bundle:
+    return fit_together({"training": spec}, report)["training"]
+
+
+def fit_together(specs: Mapping[str, FitSpec], report: Report | None = None) -> dict[str, Bundle]:
+    started = {name: _start(spec) for name, spec in specs.items()}
     run_together({name: run for name, (_, run) in started.items()}, report)
     for name, (bundle, run) in started.items():
         training = {
             "steps": run.position.total_steps,
             "seconds": round(run.position.total_seconds, 1),
-            "hardware": hardware(plans[name].task.device),
-            "models_sharing_device": len(plans),
-            "seed": plans[name].seed,
+            "hardware": hardware(specs[name].task.device),
+            "models_sharing_device": len(specs),
+            "seed": specs[name].seed,
             "weights": sum(parameter.numel() for parameter in bundle.surrogate.parameters()),
         }
         bundle.manifest = bundle.manifest.replace(training=training)
@@ -54,23 +57,23 @@ def fit_together(plans: Mapping[str, Plan], report: Report | None = None) -> dic
     return {name: bundle for name, (bundle, _) in started.items()}
 
 
-def _start(plan: Plan) -> tuple[Bundle, Run]:
-    task, data = plan.task, plan.task.training
+def _start(spec: FitSpec) -> tuple[Bundle, Run]:
+    task, data = spec.task, spec.task.training
     digest = hashlib.sha256()
-    if plan.architecture.needs_data and data is not None:
+    if spec.architecture.needs_data and data is not None:
         ranges = _ranges(data, digest)
         signature = _without_fixed_scalars(data.signature, ranges)
         provenance = data.provenance | {"training_samples": len(data)}
-    elif not plan.architecture.needs_data and task.equation is not None:
+    elif not spec.architecture.needs_data and task.equation is not None:
         ranges = dict(getattr(task.equation, "ranges", {}))
         signature, provenance = task.equation.signature, {"source": "the equation alone"}
     else:
-        needed = "a data file" if plan.architecture.needs_data else "an equation's name"
-        raise InputError("data", "the wrong kind", f"{needed}, for {plan.architecture.name}")
-    architecture = plan.architecture.sized(signature, len(data) if data else 0)
+        needed = "a data file" if spec.architecture.needs_data else "an equation's name"
+        raise InputError("data", "the wrong kind", f"{needed}, for {spec.architecture.name}")
+    architecture = spec.architecture.sized(signature, len(data) if data else 0)
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(plan.seed)
-        surrogate = plan.surrogate or architecture.build(signature, task.equation)
+        torch.default_generator.manual_seed(spec.seed)
+        surrogate = spec.surrogate or architecture.build(signature, task.equation)
         surrogate.to(task.device).requires_grad_(True)
         stages = architecture.stages(surrogate, task)
     manifest = Manifest(
@@ -82,11 +85,11 @@ def _start(plan: Plan) -> tuple[Bundle, Run]:
     )
     # Named after everything that shapes the run, so that another run's checkpoint is left alone.
     digest.update(
-        f"{manifest.model_dump_json()}{plan.budget}{plan.seed}{task.device.type}".encode()
+        f"{manifest.model_dump_json()}{spec.budget}{spec.seed}{task.device.type}".encode()
     )
     name = f"checkpoint-{digest.hexdigest()[:12]}.safetensors"
-    generator = torch.Generator(task.device).manual_seed(plan.seed)
-    run = Run(surrogate, stages, plan.budget, generator, plan.checkpoint and plan.checkpoint / name)
+    generator = torch.Generator(task.device).manual_seed(spec.seed)
+    run = Run(surrogate, stages, spec.budget, generator, spec.checkpoint and spec.checkpoint / name)
     # One is kept even so, in case the bundle is served where its equation is not installed.
     most = 1 if task.equation and task.equation.cheap_samples else 16
     examples = _examples(data, signature, most) if data else {}

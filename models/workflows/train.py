@@ -20,7 +20,7 @@ from models.training.stage import Task
 from models.training.trainer import Budget, Report, leads
 from models.trust.calibration import calibrate
 from models.workflows.cost import with_cost
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 from models.workflows.precision import with_safe_precision
 from models.workflows.recipes.base import Split, as_dataset, solved
 
@@ -64,7 +64,7 @@ def train_on_data(
         steps = max(MIN_STEPS, PASSES[device.type] * examples // 16)
         budget = Budget(steps, DEFAULT_SECONDS)
     task = Task(device, data.equation, training, validation)
-    return _train(Plan(architecture, task, budget, seed), calibration, folder, report)
+    return _train(FitSpec(architecture, task, budget, seed), calibration, folder, report)
 
 
 def train_on_equation(
@@ -80,17 +80,17 @@ def train_on_equation(
     budget = Budget(20_000, DEFAULT_SECONDS) if budget == Budget() else budget
     solutions = solved(equation, Split.CALIBRATION, 200, device)
     calibration = as_dataset(equation, solutions, Split.CALIBRATION)
-    plan = Plan(architecture, Task(device, equation), budget, seed)
-    return _train(plan, calibration, folder, report)
+    spec = FitSpec(architecture, Task(device, equation), budget, seed)
+    return _train(spec, calibration, folder, report)
 
 
-def _train(plan: Plan, held_out: Dataset, folder: Path, report: Report | None) -> Bundle:
+def _train(spec: FitSpec, held_out: Dataset, folder: Path, report: Report | None) -> Bundle:
     check_replaceable(folder)
-    bundle = fit(replace(plan, checkpoint=folder / CHECKPOINTS), report)
+    bundle = fit(replace(spec, checkpoint=folder / CHECKPOINTS), report)
     if leads():
         if report:
             report(1.0, "calibrating the error bound", "training")
-        bundle = finish(bundle, plan.task, held_out)
+        bundle = finish(bundle, spec.task, held_out)
         bundle.save(folder)
         shutil.rmtree(folder / CHECKPOINTS)
     return bundle

@@ -15,28 +15,23 @@ def command(
     ] = False,
     only: Annotated[
         str | None,
-        typer.Option(help="Some of burgers, darcy, navier-stokes-1e-4, navier-stokes-1e-5, pinn."),
+        typer.Option(help="Some of burgers, darcy, navier-stokes-1e-4, navier-stokes-1e-5."),
     ] = None,
     steps: Annotated[
         int | None, typer.Option(help="Train each grid model for this many steps.")
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="A cap on each training run.")] = None,
-    public: Annotated[
-        Path | None,
-        typer.Option(
-            exists=True,
-            file_okay=False,
-            help="A folder with burgers_shock.mat, AC.mat and NLS.mat, to test the PINNs against.",
-        ),
-    ] = None,
     device: Device = "auto",
 ) -> None:
-    """Compare CNN, FNO, XD and the PINNs on equal terms. Run it again to resume."""
+    """Compare CNN, FNO and XD on equal terms. Run it again to resume."""
     from app.cli.progress import progress_bar
     from data_gen.tensors import pick_device
-    from models.workflows.comparison.study import PARTS, Study
+    from models.workflows.comparison.folder import Comparison
+    from models.workflows.comparison.problems import PROBLEMS
 
-    study = Study.parse({"small": small, "steps": steps, "minutes": minutes})
+    comparison = Comparison.parse({"small": small, "steps": steps, "minutes": minutes})
     with progress_bar("comparing") as report:
-        tables = study.run(output, pick_device(device), split_names(only) or PARTS, public, report)
+        tables = comparison.run(
+            output, pick_device(device), split_names(only) or [*PROBLEMS], report
+        )
     typer.echo(tables)

@@ -17,7 +17,7 @@ from models.training.stage import Task
 from models.training.trainer import Budget, Report
 from models.workflows.comparison.problems import Problem
 from models.workflows.evaluate import evaluate
-from models.workflows.fit import Plan, fit_together
+from models.workflows.fit import FitSpec, fit_together
 from models.workflows.recipes.base import Split, as_dataset
 
 Result = dict[str, Any]
@@ -36,9 +36,9 @@ def run(problem: Problem, path: Path, device: torch.device, budget: Budget, repo
     task = Task(device, problem.equation, training, validation)
     # Small networks overlap on a GPU. On a CPU they would only take each other's time.
     for names in [missing] if device.type == "cuda" else [[name] for name in missing]:
-        plans = {name: Plan(problem.entrants[name], task, budget, 0, scratch) for name in names}
+        specs = {name: FitSpec(problem.entrants[name], task, budget, 0, scratch) for name in names}
         bundles = fit_together(
-            plans, lambda done, note, name: report(done, note, f"{problem.title}: {name}")
+            specs, lambda done, note, name: report(done, note, f"{problem.title}: {name}")
         )
         results |= {name: _result(bundle, test, device) for name, bundle in bundles.items()}
         write_atomically(path, json.dumps(results, indent=1).encode() + b"\n")

@@ -12,7 +12,7 @@ from models.training.metrics import summarise
 from models.training.stage import Task
 from models.training.trainer import Budget, Report, leads
 from models.workflows.evaluate import evaluate
-from models.workflows.fit import Plan, fit_together
+from models.workflows.fit import FitSpec, fit_together
 from models.workflows.recipes.base import Recipe, Split
 from models.workflows.train import CHECKPOINTS, finish
 
@@ -31,21 +31,21 @@ def make(
     `budget` caps a recipe's own, and `scale` multiplies its numbers of samples.
     """
     say = report or (lambda *_: None)
-    plans = {}
+    specs = {}
     for folder, recipe in recipes.items():
         check_replaceable(folder)
         say(0.0, "generating data", folder.name)
-        plans[folder.name] = Plan(
+        specs[folder.name] = FitSpec(
             recipe.architecture,
             task_of(recipe, device, scale),
             Budget(budget.steps or recipe.steps, budget.seconds),
             checkpoint=folder / CHECKPOINTS,
         )
-    trained = fit_together(plans, report)
+    trained = fit_together(specs, report)
     bundles = {}
     for folder, recipe in recipes.items() if leads() else ():
         say(1.0, "calibrating and testing", folder.name)
-        bundles[folder] = assess(trained[folder.name], recipe, plans[folder.name].task, scale)
+        bundles[folder] = assess(trained[folder.name], recipe, specs[folder.name].task, scale)
         bundles[folder].save(folder)
         shutil.rmtree(folder / CHECKPOINTS)
     return bundles

@@ -10,8 +10,8 @@ from app.cli.main import cli
 from data_gen.errors import InputError
 from models.training.trainer import Budget
 from models.workflows.comparison import grids
+from models.workflows.comparison.folder import Comparison
 from models.workflows.comparison.problems import PROBLEMS, shrunk
-from models.workflows.comparison.study import Study
 from models.workflows.recipes.base import Split
 
 CPU = torch.device("cpu")
@@ -71,19 +71,21 @@ def test_flows_are_predicted_from_the_tenth_frame():
 
 
 def test_results_of_other_settings_are_not_mixed_in(tmp_path):
-    Study(small=True).run(tmp_path, CPU, [])
+    Comparison(small=True).run(tmp_path, CPU, [])
     with pytest.raises(InputError, match="the same settings"):
-        Study().run(tmp_path, CPU, [])
+        Comparison().run(tmp_path, CPU, [])
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     (tmp_path / "results.md").write_text("mine")
     with pytest.raises(InputError, match="new or empty"):
-        Study(small=True).run(tmp_path, CPU)
+        Comparison(small=True).run(tmp_path, CPU)
     assert (tmp_path / "results.md").read_text() == "mine"
 
 
 def test_an_unknown_part_is_named_before_any_work(tmp_path):
     with pytest.raises(InputError, match=r"'burger'; expected some of burgers"):
-        Study().run(tmp_path / "new", CPU, ["darcy", "burger"])
+        Comparison().run(tmp_path / "new", CPU, ["darcy", "burger"])
+    with pytest.raises(InputError, match=r"python -m benchmarks\.pinn_papers"):
+        Comparison().run(tmp_path / "new", CPU, ["pinn"])
     assert not (tmp_path / "new").exists()

@@ -11,7 +11,7 @@ from models.training import trainer
 from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget
-from models.workflows.fit import Plan, fit, fit_together
+from models.workflows.fit import FitSpec, fit, fit_together
 
 CPU = torch.device("cpu")
 SMALL = FNO(width=8, modes=3, layers=2, head=16, learning_rate=1e-2)
@@ -59,14 +59,14 @@ def error(bundle, data):
 
 @pytest.mark.parametrize(("size", "offset"), [(1.0, 0.0), (1e-13, 0.0), (30.0, 1e5)])
 def test_learns_at_any_physical_scale(size, offset):
-    bundle = fit(Plan(SMALL, Task(CPU, training=heat(100, 0, size, offset)), Budget(200)))
+    bundle = fit(FitSpec(SMALL, Task(CPU, training=heat(100, 0, size, offset)), Budget(200)))
     predicted, truth = predict(bundle, heat(20, 1, size, offset))
     assert relative_errors({"u": predicted["u"] - offset}, {"u": truth["u"] - offset}).mean() < 0.03
     assert [variable.name for variable in bundle.signature.inputs] == ["u0"]
 
 
 def test_learns_to_step_in_time():
-    bundle = fit(Plan(SMALL, Task(CPU, training=heat_frames(60, 0)), Budget(200)))
+    bundle = fit(FitSpec(SMALL, Task(CPU, training=heat_frames(60, 0)), Budget(200)))
     assert error(bundle, heat_frames(20, 1)) < 0.02
 
 
@@ -83,7 +83,7 @@ def test_learns_several_fields_and_scalars_in_any_dimension(grid):
     v, rate = rng.normal(size=(220, 2, *grid)), rng.uniform(1, 2, 220)
     w = v[:, ::-1] + rate.reshape(-1, *[1] * (len(grid) + 1))
     data = MemoryDataset(signature, {"v": v, "rate": rate, "w": w, "total": 3 * rate})
-    bundle = fit(Plan(SMALL, Task(CPU, training=Subset(data, np.arange(200))), Budget(200)))
+    bundle = fit(FitSpec(SMALL, Task(CPU, training=Subset(data, np.arange(200))), Budget(200)))
     assert error(bundle, Subset(data, np.arange(200, 220))) < 0.05
 
 
@@ -106,8 +106,8 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, stop_at):
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0.0)
     monkeypatch.setattr(trainer, "REPORT_SECONDS", 0.0)
     task = Task(CPU, training=data, validation=heat_frames(5, 1))
-    whole = fit(Plan(SMALL, task, Budget(40)))
-    plan, notes = Plan(SMALL, task, Budget(40), checkpoint=tmp_path), []
+    whole = fit(FitSpec(SMALL, task, Budget(40)))
+    spec, notes = FitSpec(SMALL, task, Budget(40), checkpoint=tmp_path), []
 
     def interrupt(fraction, note, name):
         notes.append(note)
@@ -115,8 +115,8 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, stop_at):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fit(plan, interrupt)
-    resumed = fit(plan, interrupt)
+        fit(spec, interrupt)
+    resumed = fit(spec, interrupt)
     assert len(notes) == 40
     torch.testing.assert_close(
         resumed.surrogate.state_dict(), whole.surrogate.state_dict(), rtol=0, atol=0
@@ -124,14 +124,14 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, stop_at):
 
 
 def test_a_time_budget_ends_training():
-    bundle = fit(Plan(SMALL, Task(CPU, training=heat(20, 0)), Budget(10**9, 0.05)))
+    bundle = fit(FitSpec(SMALL, Task(CPU, training=heat(20, 0)), Budget(10**9, 0.05)))
     assert 0 < bundle.manifest.training["steps"] < 10**9
 
 
 def test_divergence_is_an_error():
     reckless = SMALL.replace(learning_rate=1e20, optimiser="adam")
     with pytest.raises(TrainingError, match="diverged"):
-        fit(Plan(reckless, Task(CPU, training=heat(20, 0)), Budget(50)))
+        fit(FitSpec(reckless, Task(CPU, training=heat(20, 0)), Budget(50)))
 
 
 @pytest.mark.cuda
@@ -140,8 +140,8 @@ def test_runs_that_share_a_gpu_all_learn():
     half = SMALL.replace(training_precision="float16", stencil=True)
     bundles = fit_together(
         {
-            "map": Plan(SMALL, Task(gpu, None, heat(100, 0), heat(10, 2)), Budget(300)),
-            "rollout": Plan(half, Task(gpu, None, heat_frames(60, 0)), Budget(300)),
+            "map": FitSpec(SMALL, Task(gpu, None, heat(100, 0), heat(10, 2)), Budget(300)),
+            "rollout": FitSpec(half, Task(gpu, None, heat_frames(60, 0)), Budget(300)),
         }
     )
     assert error(bundles["map"], heat(20, 1)) < 0.03

@@ -17,7 +17,7 @@ from models.inference.predictor import Predictor
 from models.training.stage import Task
 from models.training.trainer import Budget
 from models.workflows import finetune
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 
 CPU = torch.device("cpu")
 SLOW = EQUATIONS["convection"](beta=(1, 4))
@@ -35,7 +35,7 @@ def error(bundle, beta):
 def parent():
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(PointEquation, "solve")  # Training must get by without solutions.
-        return fit(Plan(SMALL, Task(CPU, SLOW), Budget(500)))
+        return fit(FitSpec(SMALL, Task(CPU, SLOW), Budget(500)))
 
 
 @pytest.fixture
@@ -58,20 +58,20 @@ def test_phase_1_learns_the_whole_range_from_the_equation_alone(parent):
 @pytest.mark.parametrize("dpm", [False, True])
 def test_a_plain_pinn_learns(dpm):
     network = PLAIN.replace(batch=1, dpm=dpm)
-    assert error(fit(Plan(network, Task(CPU, SLOW.replace(beta=2)), Budget(500))), 2) < 0.1
+    assert error(fit(FitSpec(network, Task(CPU, SLOW.replace(beta=2)), Budget(500))), 2) < 0.1
 
 
 def test_phase_2_starts_from_the_parent_without_its_unused_directions():
     torch.manual_seed(0)
-    parent = fit(Plan(SMALL, Task(CPU, EQUATIONS["convection"]()), Budget(1)))
+    parent = fit(FitSpec(SMALL, Task(CPU, EQUATIONS["convection"]()), Budget(1)))
     parent.surrogate.network.hyper[-2].bias[:5] = -100
-    plan = finetune.specialise(parent, {"beta": 3}, Budget(3), CPU)
-    assert plan.architecture.ranks == (11, 16, 16)
-    inputs = to_tensors(plan.task.equation.samples(0, [0]))
-    assert torch.allclose(plan.surrogate(inputs)["u"], parent.surrogate(inputs)["u"], atol=1e-5)
+    spec = finetune.specialise(parent, {"beta": 3}, Budget(3), CPU)
+    assert spec.architecture.ranks == (11, 16, 16)
+    inputs = to_tensors(spec.task.equation.samples(0, [0]))
+    assert torch.allclose(spec.surrogate(inputs)["u"], parent.surrogate(inputs)["u"], atol=1e-5)
 
-    before = {name: value.clone() for name, value in plan.surrogate.network.state_dict().items()}
-    after = fit(plan).surrogate.network.state_dict()
+    before = {name: value.clone() for name, value in spec.surrogate.network.state_dict().items()}
+    after = fit(spec).surrogate.network.state_dict()
     changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
     assert changed == {"first", "diagonals", "last"}
 
@@ -121,7 +121,7 @@ def test_finetune_keeps_the_parent(finetuned):
 @pytest.mark.cuda
 @pytest.mark.parametrize("network", [SMALL, PLAIN.replace(dpm=True)], ids=["hyper", "dpm"])
 def test_training_learns_inside_a_cuda_graph(network):
-    bundle = fit(Plan(network, Task(torch.device("cuda"), SLOW), Budget(800)))
+    bundle = fit(FitSpec(network, Task(torch.device("cuda"), SLOW), Budget(800)))
     assert error(bundle, 2) < 0.1
 
 
@@ -145,5 +145,5 @@ class Heat(PointEquation):
 
 def test_a_new_equation_needs_only_its_mathematics():
     truth = Heat().generate(0, range(4), CPU)
-    found = fit(Plan(SMALL, Task(CPU, Heat()), Budget(300))).surrogate(truth)
+    found = fit(FitSpec(SMALL, Task(CPU, Heat()), Budget(300))).surrogate(truth)
     assert (found["u"] - truth["u"]).norm() < 0.1 * truth["u"].norm()

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.pinn_papers import experiments, extrapolation
+from benchmarks.pinn_papers.extrapolation import BENCHMARKS, SPANS, Extrapolation
 from data_gen.errors import FormatError
 from models.training.trainer import Budget
-from models.workflows.comparison import extrapolation
-from models.workflows.comparison import pinn_experiments as experiments
-from models.workflows.comparison.extrapolation import BENCHMARKS, SPANS, Extrapolation
 
 
 @pytest.mark.parametrize("problem", BENCHMARKS)
@@ -27,20 +26,20 @@ def test_the_three_intervals_split_the_public_file(problem, shared_data):
 
 
 def test_training_and_selection_never_see_the_test_interval(monkeypatch):
-    plans = []
+    specs = []
 
-    def fit(plan, real=extrapolation.fit):
-        plans.append(plan)
-        return real(replace(plan, budget=Budget(1)))
+    def fit(spec, real=extrapolation.fit):
+        specs.append(spec)
+        return real(replace(spec, budget=Budget(1)))
 
     monkeypatch.setattr(extrapolation, "fit", fit)
     Extrapolation("Burgers", "paper", dpm=True, seed=0).run(Budget(1))
-    (plan,) = plans
-    times = plan.task.validation.read(0, 1)["points"][..., 1]
+    (spec,) = specs
+    times = spec.task.validation.read(0, 1)["points"][..., 1]
     assert 0.5 < times.min() < times.max() <= np.float32(0.8)
-    equation = plan.task.equation
-    surrogate = plan.architecture.build(equation.signature, equation)
-    batch = plan.architecture.stages(surrogate, plan.task)[0].draw(torch.Generator())
+    equation = spec.task.equation
+    surrogate = spec.architecture.build(equation.signature, equation)
+    batch = spec.architecture.stages(surrogate, spec.task)[0].draw(torch.Generator())
     assert 0.49 < batch["points"][..., 1].max() <= 0.5
     assert 0.49 < batch["edges"][..., 1].max() <= 0.5
 

@@ -22,7 +22,7 @@ from models.architectures.pinn.plain import PINN, solution_error
 from models.bundles.bundle import Bundle
 from models.training.stage import Task
 from models.training.trainer import Budget
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 
 SHOCK = 0.01 / math.pi
 TRAINED, SELECTED = 0.5, 0.8
@@ -152,7 +152,7 @@ class Extrapolation:
         caps = (budget.steps, benchmark.our_steps if self.recipe == "ours" else None)
         steps = min(filter(None, caps), default=None)
         each = Budget(steps, budget.seconds and budget.seconds / len(networks))
-        bundles = [fit(Plan(network, task, each, self.seed, checkpoint)) for network in networks]
+        bundles = [fit(FitSpec(network, task, each, self.seed, checkpoint)) for network in networks]
         best = min(bundles, key=lambda bundle: _error(bundle, selection))
         return best.manifest.training | {
             "problem": self.problem,

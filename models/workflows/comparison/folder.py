@@ -17,12 +17,10 @@ from models.workflows.comparison.problems import PROBLEMS, Problem, shrunk
 FORMAT_VERSION = 1
 SETTINGS = "comparison.json"
 TABLES = "results.md"
-PINNS = "pinn"
-PARTS = (*PROBLEMS, PINNS)
-PINN_SECONDS = {"small": 5.0, "full": 120.0}
+MOVED = "The PINN experiments are now `python -m benchmarks.pinn_papers`, in the source checkout."
 
 
-class Study(Settings):
+class Comparison(Settings):
     """What must be the same for results to stand in one table."""
 
     small: bool = False
@@ -38,32 +36,19 @@ class Study(Settings):
         self,
         folder: Path,
         device: torch.device,
-        parts: Sequence[str] = PARTS,
-        public: Path | None = None,
+        parts: Sequence[str] = tuple(PROBLEMS),
         report: Report | None = None,
     ) -> str:
         """Do what `folder` lacks of `parts`, and return the tables of all that it then holds."""
         for part in parts:
-            if part not in PARTS:
-                raise InputError("--only", repr(part), "some of " + ", ".join(PARTS))
+            if part not in PROBLEMS:
+                remedy = MOVED if part == "pinn" else ""
+                raise InputError("--only", repr(part), "some of " + ", ".join(PROBLEMS), remedy)
         self._claim(folder)
-        say = report or (lambda *_: None)
-        seconds = self.minutes and 60 * self.minutes
         for part in parts:
-            if part == PINNS:
-                from models.workflows.comparison import pinn_experiments as experiments
-
-                experiments.run(
-                    folder / PINNS,
-                    seconds=seconds or PINN_SECONDS["small" if self.small else "full"],
-                    small=self.small,
-                    public=public,
-                    report=lambda done, note: say(done, note, "PINNs"),
-                )
-            else:
-                problem = self.problem(part)
-                budget = Budget(self.steps or problem.steps, seconds)
-                grids.run(problem, folder / f"{part}.json", device, budget, say)
+            problem = self.problem(part)
+            budget = Budget(self.steps or problem.steps, self.minutes and 60 * self.minutes)
+            grids.run(problem, folder / f"{part}.json", device, budget, report or (lambda *_: None))
             write_atomically(folder / TABLES, self.tables(folder).encode())
         return self.tables(folder)
 
@@ -72,10 +57,6 @@ class Study(Settings):
         tables = [grids.table(self.problem(name), rows) for name, rows in done.items() if rows]
         if any("†" in table for table in tables):
             tables.append("† Not checked against the paper.\n")
-        if (folder / PINNS).is_dir():
-            from models.workflows.comparison import pinn_experiments as experiments
-
-            tables.append(experiments.tables(folder / PINNS))
         return "\n".join(tables)
 
     def _claim(self, folder: Path) -> None:

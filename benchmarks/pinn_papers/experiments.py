@@ -1,4 +1,4 @@
-"""The PINNs' part of `fieldcast compare`: many short CPU runs, each saved as one JSON file."""
+"""Many short CPU runs, each saved as one JSON file."""
 
 import itertools
 import json
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.pinn_papers.extrapolation import BENCHMARKS, SHOCK, Extrapolation
 from data_gen.equations import EQUATIONS
 from data_gen.equations.base import Equation
 from data_gen.files import write_atomically
@@ -22,9 +23,8 @@ from models.architectures.pinn.plain import PINN, solution_error
 from models.bundles.bundle import Bundle
 from models.training.stage import Task
 from models.training.trainer import Budget
-from models.workflows.comparison.extrapolation import BENCHMARKS, SHOCK, Extrapolation
 from models.workflows.finetune import specialise
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 from models.workflows.recipes.pinn import RECIPES
 
 Row = dict[str, Any]
@@ -61,7 +61,7 @@ class Plain:
         values = CASES[self.equation][self.case]
         task = Task(CPU, EQUATIONS[self.equation].parse(values))
         network = PINN(width=64, batch=1, points=512)
-        bundle = fit(Plan(network, task, budget, checkpoint=checkpoint))
+        bundle = fit(FitSpec(network, task, budget, checkpoint=checkpoint))
         return {"scores": [_score("PINN", bundle, values)]} | bundle.manifest.training
 
 
@@ -78,7 +78,7 @@ class Hyper:
     def run(self, budget: Budget, checkpoint: Path | None = None) -> Row:
         recipe = next(r for r in RECIPES.values() if r.equation.name == self.equation)
         network = recipe.architecture.replace(batch=16, points=32)
-        parent = fit(Plan(network, Task(CPU, recipe.equation), budget, checkpoint=checkpoint))
+        parent = fit(FitSpec(network, Task(CPU, recipe.equation), budget, checkpoint=checkpoint))
         short = Budget(budget.steps, budget.seconds and PHASE_2_SHARE * budget.seconds)
         scores = []
         for values in CASES[self.equation]:

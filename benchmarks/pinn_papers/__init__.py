@@ -1,0 +1,1 @@
+"""The experiments of the Hyper-LR-PINN and DPM papers."""
