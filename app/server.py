@@ -13,16 +13,16 @@ from fastapi import FastAPI
 
 from app import web
 from app.http.answers import Answer
-from app.http.call import Call
 from app.http.endpoints import Endpoint, build_routes
 from app.http.gateway import Gateway
 from app.http.openapi import build_openapi
+from app.http.request import Request
 from app.jobs.runner import JobRunner
 from app.jobs.store import JobStore
 from app.protocols import inference, umbridge
 from app.routes import derivatives, equations, health, jobs, models, predictions
-from app.runtime.capacity import keep_freed_memory
 from app.runtime.logs import JsonHandler, log, writing_logs
+from app.runtime.memory import keep_freed_memory
 from app.runtime.service import Service
 from app.settings import ServerSettings
 from data_gen.errors import FieldcastError
@@ -120,11 +120,11 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _openapi(call: Call) -> Answer:
+async def _openapi(request: Request) -> Answer:
     # The models' names and inputs are for those who may call them.
-    visible = {} if call.owner is None else call.service.catalogue.models
-    keyed = bool(call.service.settings.api_keys)
-    return Answer.json(await call.service.codecs.run(build_openapi, ENDPOINTS, visible, keyed))
+    visible = {} if request.owner is None else request.service.catalogue.models
+    keyed = bool(request.service.settings.api_keys)
+    return Answer.json(await request.service.codecs.run(build_openapi, ENDPOINTS, visible, keyed))
 
 
 def _is_public(path: str) -> bool:

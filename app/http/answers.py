@@ -94,9 +94,10 @@ class Problem:
         if isinstance(error, ServiceError):
             return cls(error.status, error.kind, str(error), error.members, error.headers)
         if isinstance(error, InputError):
-            members = {key: getattr(error, key) for key in ("field", "got", "expected", "remedy")}
+            members = {"field": error.field, "got": error.got, "expected": error.expected}
+            members |= {"remedy": error.remedy} if error.remedy else {}
             kind = "limit" if isinstance(error, LimitError) else "invalid-input"
-            return cls(422, kind, str(error), {k: v for k, v in members.items() if v})
+            return cls(422, kind, str(error), members)
         if isinstance(error, FormatError):
             return cls(400, "malformed", str(error))
         return cls(422, "invalid-input", str(error))

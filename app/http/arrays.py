@@ -11,7 +11,6 @@ import numpy as np
 
 from app.errors import UnsupportedMedia
 from app.http.answers import Answer
-from app.http.call import Call
 from app.http.codecs import JSON, NDJSON, NPY, NPZ, Body
 from app.http.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
 from app.http.codecs.numpy_files import (
@@ -22,7 +21,8 @@ from app.http.codecs.numpy_files import (
     write_npy,
     write_npz,
 )
-from app.runtime.capacity import measure
+from app.http.request import Request
+from app.runtime.memory import measure
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch, check_batch
@@ -43,21 +43,21 @@ _quoted = lru_cache(256)(quote)
 class Posted:
     """A body that has been read but not decoded."""
 
-    call: Call
+    request: Request
     body: Body
     media: str
 
     @classmethod
-    async def read(cls, call: Call) -> "Posted":
+    async def read(cls, request: Request) -> "Posted":
         """First bytes outrank the Content-Type, which many clients get wrong or leave out."""
-        body = await call.body()
-        declared = call.header("content-type").partition(";")[0].strip().lower()
+        body = await request.body()
+        declared = request.header("content-type").partition(";")[0].strip().lower()
         media = declared if declared in (NPY, NPZ) else JSON
         if body.startswith(NPY_MAGIC):
             media = NPY
         elif body.startswith(NPZ_MAGIC):
             media = NPZ
-        return cls(call, body, media)
+        return cls(request, body, media)
 
     @property
     def seconds(self) -> float:
@@ -66,7 +66,7 @@ class Posted:
     def groups(self, signature: Signature, *names: str) -> dict[str, Arrays]:
         """Maps of named arrays, such as `inputs`. In npz a member is named `GROUP.NAME`."""
         if self.media == JSON:
-            return _json_groups(read_json(self.body, self.call.reserve), names)
+            return _json_groups(read_json(self.body, self.request.reserve), names)
         groups: dict[str, Arrays] = {name: {} for name in names}
         if self.media == NPY:
             name = only_array(signature) if names == ("inputs",) else None
@@ -76,7 +76,7 @@ class Posted:
                 )
             groups["inputs"][name] = read_npy(self.body, name)
             return groups
-        for key, array in read_npz(self.body, self.call.inflate).items():
+        for key, array in read_npz(self.body, self.request.inflate).items():
             group, dot, name = key.partition(".")
             group, name = (group, name) if dot and group in groups else ("inputs", key)
             groups[group][name] = array
@@ -95,7 +95,7 @@ def scalar_names(signature: Signature) -> tuple[str, ...]:
 
 
 def admit_batch(
-    call: Call, signature: Signature, given: Arrays, steps: int | None, media: str
+    request: Request, signature: Signature, given: Arrays, steps: int | None, media: str
 ) -> Batch:
     """Validate inputs, and reserve the memory that their answer will take as `media`."""
     if signature.stepping and "steps" in given:
@@ -111,7 +111,7 @@ def admit_batch(
         raise LimitError("inputs", got, expected, f"Send `Accept: {NPZ}`, or split the batch.")
     converted = sum(4 * value.size for value in given.values() if value.dtype != np.float32)
     # Each sample also has a source, a bound and perhaps a reason, however small it is.
-    call.reserve(converted + count * ANSWER_BYTES[media] + 256 * samples)
+    request.reserve(converted + count * ANSWER_BYTES[media] + 256 * samples)
     return batch
 
 
@@ -123,16 +123,20 @@ def with_scalars(given: Arrays, scalars: Mapping[str, float]) -> Arrays:
 
 
 async def answer_arrays(
-    call: Call, media: str, document: Mapping[str, Any], arrays: Arrays, headers: dict[str, str]
+    request: Request,
+    media: str,
+    document: Mapping[str, Any],
+    arrays: Arrays,
+    headers: dict[str, str],
 ) -> Answer:
     """`document` is the answer in JSON, and `arrays` are the same in npz. npy takes the first."""
     seconds = sum(value.size for value in arrays.values()) * SECONDS_PER_NUMBER[media]
     if media == NPY:
         parts = write_npy(next(iter(arrays.values())))
     elif media == NPZ:
-        parts = await call.run(seconds, write_npz, arrays)
+        parts = await request.run(seconds, write_npz, arrays)
     else:
-        parts = await call.run(seconds, write_json, document)
+        parts = await request.run(seconds, write_json, document)
     return Answer(parts, media, headers=headers)
 
 

@@ -1,4 +1,4 @@
-"""Declares routes. A handler takes only the `Call`, so nothing pays for dependency injection."""
+"""Declares routes. A handler takes only the `Request`, so nothing pays for dependency injection."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,10 +7,10 @@ from typing import Any
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.http.call import Call
+from app.http.request import Request
 from data_gen.settings import Settings
 
-Handler = Callable[[Call], Awaitable[ASGIApp]]
+Handler = Callable[[Request], Awaitable[ASGIApp]]
 Content = Mapping[str, Mapping[str, Any]]
 """A JSON schema for each media type."""
 
@@ -49,10 +49,10 @@ class Resource:
         self.handlers: dict[str, Handler] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call: Call = scope["call"]
-        call.route = self.path
+        request: Request = scope["request"]
+        request.route = self.path
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
-        response = await self.handlers[method](call)
+        response = await self.handlers[method](request)
         await response(scope, receive, send)
 
 

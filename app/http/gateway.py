@@ -9,15 +9,15 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.routing import Route
 from starlette.types import ASGIApp, Lifespan, Message, Receive, Scope, Send
 
 from app.http.access import Access
 from app.http.answers import Answer, Problem
-from app.http.call import Call
+from app.http.request import Request
 from app.runtime.logs import log, log_failure
 from app.runtime.service import Service
 from data_gen.errors import FieldcastError
@@ -56,38 +56,38 @@ class Gateway(FastAPI):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await super().__call__(scope, receive, send)
-        scope["call"] = call = Call(self.service, scope, receive)
-        given = call.headers.get(b"x-request-id", b"")
-        call.id = given.decode() if _REQUEST_ID.fullmatch(given) else self._new_id()
+        scope["request"] = request = Request(self.service, scope, receive)
+        given = request.headers.get(b"x-request-id", b"")
+        request.id = given.decode() if _REQUEST_ID.fullmatch(given) else self._new_id()
         status, detail = CLIENT_LEFT, None
 
         async def answer(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-request-id", call.id.encode())]
+                message["headers"] = [*message["headers"], (b"x-request-id", request.id.encode())]
             await send(message)
 
         try:
-            self._admit(call)
+            self._admit(request)
             route, parameters = self._match(scope["method"], scope["path"])
             scope.update(app=self, path_params=parameters.copy())
             await (route or super().__call__)(scope, receive, answer)
         except (ClientDisconnect, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and not call.left:
+            if isinstance(error, asyncio.CancelledError) and not request.left:
                 raise
         except Exception as error:
             if not isinstance(error, FieldcastError):
-                log_failure("request_failed", error, request_id=call.id)
+                log_failure("request_failed", error, request_id=request.id)
             if status == CLIENT_LEFT:
                 problem = Problem.of(error)
                 detail = problem.detail
                 await self._in_form(scope, problem)(scope, receive, answer)
         finally:
-            call.close()
-            # The call refers to the scope too, and a cycle would wait for the collector.
-            del scope["call"]
-            self._record(call, status, detail)
+            request.close()
+            # The request refers to the scope too, and a cycle would wait for the collector.
+            del scope["request"]
+            self._record(request, status, detail)
 
     def _look_up(self, method: str, path: str) -> tuple[ASGIApp | None, dict[str, str]]:
         for route in self._own_routes:
@@ -98,32 +98,34 @@ class Gateway(FastAPI):
     def _in_form(self, scope: Scope, problem: Problem) -> Answer:
         return self.forms.get(scope["path"][1:].partition("/")[0], Problem.answer)(problem)
 
-    async def _answer_framework_error(self, request: Request, error: Exception) -> Any:
-        return self._in_form(request.scope, Problem.of(error))
+    async def _answer_framework_error(self, connection: HTTPConnection, error: Exception) -> Any:
+        return self._in_form(connection.scope, Problem.of(error))
 
     def _new_id(self) -> str:
         return f"{self._prefix}-{next(self._numbers)}"
 
-    def _admit(self, call: Call) -> None:
+    def _admit(self, request: Request) -> None:
         try:
-            call.owner = self.access.owner(call.headers, (call.scope.get("server") or [""])[0])
+            request.owner = self.access.owner(
+                request.headers, (request.scope.get("server") or [""])[0]
+            )
         except FieldcastError:
-            if not self.is_public(call.scope["path"]):
+            if not self.is_public(request.scope["path"]):
                 raise
 
-    def _record(self, call: Call, status: int, detail: str | None) -> None:
-        seconds = time.perf_counter() - call.began
-        self.service.metrics.count_request(call.route, status, seconds)
-        path = call.scope["path"]
+    def _record(self, request: Request, status: int, detail: str | None) -> None:
+        seconds = time.perf_counter() - request.began
+        self.service.metrics.count_request(request.route, status, seconds)
+        path = request.scope["path"]
         if self.service.settings.access_log and (status >= 400 or not self.is_public(path)):
             log(
                 "request",
                 "error" if status == 500 else "info",
-                request_id=call.id,
-                method=call.scope["method"],
+                request_id=request.id,
+                method=request.scope["method"],
                 path=path[:200],
                 status=status,
                 ms=round(1000 * seconds, 2),
-                model=call.model_name,
+                model=request.model_name,
                 error=detail,
             )

@@ -4,13 +4,17 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from app.errors import Conflict
 from app.http.codecs.json_arrays import describe
-from app.runtime.served import Served
 from data_gen.errors import InputError
 from data_gen.settings import Settings
 from data_gen.validation import MAX_STEPS
 from models.inference.predictor import Fallback, Policy
+
+
+class VersionOptions(Settings):
+    """`Request.find_model` acts on this, as the other parameters depend on the version."""
+
+    version: str | None = Field(None, description="A kept version, instead of the current one.")
 
 
 class SolveOptions(Settings):
@@ -40,12 +44,8 @@ class PolicyOptions(SolveOptions):
         return Policy(self.tolerance, self.fallback)
 
 
-class ModelOptions(PolicyOptions):
-    version: str | None = Field(None, description="Answer 409 if the model has another version.")
-
-    def check_version(self, model: Served) -> None:
-        if self.version not in (None, model.version):
-            raise Conflict(f"{model.name} is now at version {model.version}.")
+class ModelOptions(VersionOptions, PolicyOptions):
+    pass
 
 
 class ExampleOptions(Settings):

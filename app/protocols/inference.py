@@ -17,11 +17,11 @@ from app.http.arrays import (
     prediction_headers,
     worst_marks,
 )
-from app.http.call import Call
 from app.http.codecs import JSON, NPZ, Parts
 from app.http.codecs.json_arrays import as_array, as_integers, member, read_json, write_json
 from app.http.endpoints import Endpoints
 from app.http.options import PolicyOptions
+from app.http.request import Request
 from app.routes import health
 from app.runtime.served import Served
 from app.runtime.service import raise_refusals
@@ -71,37 +71,37 @@ def error_answer(problem: Problem) -> Answer:
 @endpoints.add(
     "POST", "/v2/models/{name}/versions/{version}/infer", body=schemas.json_of(REQUEST), answer=ANY
 )
-async def infer(call: Call) -> Answer:
+async def infer(request: Request) -> Answer:
     """Predict
 
     `steps`, `tolerance` and `fallback` are the request's parameters. A refused sample fails the
     request, unless it asks for the `source` output by name.
     """
-    model = _model(call)
-    call.service.batcher.check()
-    body = await call.body()
-    length = call.header(HEADER_LENGTH) or str(len(body))
+    model = _model(request)
+    request.service.batcher.check()
+    body = await request.body()
+    length = request.header(HEADER_LENGTH) or str(len(body))
     if not (length.isdecimal() and len(length) < 12 and int(length) <= len(body)):
         raise InputError(HEADER_LENGTH, repr(length), f"a length of at most {len(body)}")
     seconds = int(length) * SECONDS_PER_BYTE[JSON] + len(body) * 1e-9
-    request = await call.run(seconds, _decode, call, model.signature, body, int(length))
+    inference = await request.run(seconds, _decode, request, model.signature, body, int(length))
     del body
-    prediction = await call.service.predict(model, request.batch, request.options.policy)
-    batched = request.batch.batched
-    if not (batched and request.reads_source):
+    prediction = await request.service.predict(model, inference.batch, inference.options.policy)
+    batched = inference.batch.batched
+    if not (batched and inference.reads_source):
         remedy = "Ask for the `source` output to keep the other samples." if batched else ""
         raise_refusals(prediction, batched, remedy)
     tensors = {name: value if batched else value[0] for name, value in prediction.outputs.items()}
     tensors |= {"source": prediction.source, "error_bound": prediction.error_bound}
     document = {"model_name": model.name, "model_version": model.version}
-    document |= {} if request.id is None else {"id": request.id}
-    size = sum(tensors[name].size for name, binary in request.binary.items() if not binary)
-    text, blobs = await call.run(
+    document |= {} if inference.id is None else {"id": inference.id}
+    size = sum(tensors[name].size for name, binary in inference.binary.items() if not binary)
+    text, blobs = await request.run(
         size * SECONDS_PER_NUMBER[JSON] + len(prediction) * SECONDS_PER_SAMPLE,
         _encode,
         document | {"parameters": worst_marks(prediction)},
         tensors,
-        request.binary,
+        inference.binary,
     )
     headers = prediction_headers(prediction, model=model.name, version=model.version)
     if not blobs:
@@ -111,38 +111,38 @@ async def infer(call: Call) -> Answer:
 
 
 @endpoints.add("GET", "/v2", answer=ANY)
-async def server_metadata(call: Call) -> Answer:
+async def server_metadata(request: Request) -> Answer:
     """The server's name and extensions"""
     return Answer.json({"name": "fieldcast", "version": "2", "extensions": ["binary_tensor_data"]})
 
 
 @endpoints.add("GET", "/v2/health/live", answer=ANY)
-async def live(call: Call) -> Answer:
+async def live(request: Request) -> Answer:
     """Whether the process answers"""
     return Answer.json({"live": True})
 
 
 @endpoints.add("GET", "/v2/health/ready", answer=ANY)
-async def ready(call: Call) -> Answer:
+async def ready(request: Request) -> Answer:
     """Whether the engine can work"""
-    await health.ready(call)
+    await health.ready(request)
     return Answer.json({"ready": True})
 
 
 @endpoints.add("GET", "/v2/models/{name}/ready", answer=ANY)
 @endpoints.add("GET", "/v2/models/{name}/versions/{version}/ready", answer=ANY)
-async def model_ready(call: Call) -> Answer:
+async def model_ready(request: Request) -> Answer:
     """Whether a model can answer"""
-    model = _model(call)
-    await health.ready(call)
+    model = _model(request)
+    await health.ready(request)
     return Answer.json({"name": model.name, "ready": True})
 
 
 @endpoints.add("GET", "/v2/models/{name}", answer=ANY)
 @endpoints.add("GET", "/v2/models/{name}/versions/{version}", answer=ANY)
-async def model_metadata(call: Call) -> Answer:
+async def model_metadata(request: Request) -> Answer:
     """A model's tensors. The first axis is the batch, and may be left out"""
-    model = _model(call)
+    model = _model(request)
 
     def tensor(variable: Variable) -> dict[str, Any]:
         axes = map(model.signature.axis, variable.axes)
@@ -161,16 +161,16 @@ async def model_metadata(call: Call) -> Answer:
     )
 
 
-def _model(call: Call) -> Served:
-    model = call.model()
+def _model(request: Request) -> Served:
+    model = request.model()
     # Clients written for Triton ask for version 1 by habit.
-    if call.path("version") not in ("", "1", model.version):
+    if request.path("version") not in ("", "1", model.version):
         raise NotFound(f"{model.name} is served at version {model.version} only.")
     return model
 
 
-def _decode(call: Call, signature: Signature, body: bytearray, length: int) -> Inference:
-    document = read_json(body if length == len(body) else body[:length], call.reserve)
+def _decode(request: Request, signature: Signature, body: bytearray, length: int) -> Inference:
+    document = read_json(body if length == len(body) else body[:length], request.reserve)
     parameters = member(document, "parameters", dict, {})
     all_binary = member(parameters, "binary_data_output", bool, False)
     options = PolicyOptions.from_json(
@@ -180,7 +180,7 @@ def _decode(call: Call, signature: Signature, body: bytearray, length: int) -> I
             for k, v in parameters.items()
             if k not in ("binary_data_output", "priority", "timeout")
         },
-        call.query(PolicyOptions)[0],
+        request.query(PolicyOptions)[0],
     )
     names = [*(variable.name for variable in signature.outputs), *MARKS]
     binary = {}
@@ -195,7 +195,7 @@ def _decode(call: Call, signature: Signature, body: bytearray, length: int) -> I
     given = _read_inputs(member(document, "inputs", list), memoryview(body)[length:])
     media = NPZ if all(wanted.values()) else JSON
     batch = admit_batch(
-        call, signature, _with_plain_scalars(signature, given), options.steps, media
+        request, signature, _with_plain_scalars(signature, given), options.steps, media
     )
     return Inference(batch, options, wanted, "source" in binary, member(document, "id", str, None))
 

@@ -7,7 +7,6 @@ from typing import Any
 from app.http import schemas
 from app.http.answers import Answer, Problem
 from app.http.arrays import SECONDS_PER_BYTE, SECONDS_PER_NUMBER, admit_batch, prediction_headers
-from app.http.call import Call
 from app.http.codecs import JSON
 from app.http.codecs.json_arrays import (
     Numbers,
@@ -20,6 +19,7 @@ from app.http.codecs.json_arrays import (
 )
 from app.http.endpoints import Content, Endpoints
 from app.http.options import PolicyOptions
+from app.http.request import Request
 from app.runtime.served import Served
 from app.runtime.service import raise_refusals
 from data_gen.errors import InputError
@@ -56,7 +56,7 @@ def error_answer(problem: Problem) -> Answer:
 class Posted:
     """A request, with the vectors' shapes that its `config` implies."""
 
-    call: Call
+    request: Request
     model: Served
     document: dict[str, Any]
     options: PolicyOptions
@@ -67,15 +67,15 @@ class Posted:
     seconds: float
 
     @classmethod
-    async def read(cls, call: Call) -> "Posted":
-        body = await call.body()
+    async def read(cls, request: Request) -> "Posted":
+        body = await request.body()
         seconds = len(body) * SECONDS_PER_BYTE[JSON]
-        return await call.run(seconds, cls._decode, call, body, seconds)
+        return await request.run(seconds, cls._decode, request, body, seconds)
 
     @classmethod
-    def _decode(cls, call: Call, body: bytearray, seconds: float) -> "Posted":
-        document = read_json(body, call.reserve)
-        model = call.model(member(document, "name", str))
+    def _decode(cls, request: Request, body: bytearray, seconds: float) -> "Posted":
+        document = read_json(body, request.reserve)
+        model = request.model(member(document, "name", str))
         signature = model.signature
         config = dict(member(document, "config", dict, {}))
         sizes = {axis.name: axis.size for axis in signature.axes}
@@ -100,7 +100,7 @@ class Posted:
             {v.name: tuple(sizes[axis] for axis in v.axes) for v in variables if not v.domain}
             for variables in (signature.inputs, signature.outputs)
         )
-        return cls(call, model, document, options, points, inputs, outputs, seconds)
+        return cls(request, model, document, options, points, inputs, outputs, seconds)
 
     def batch(self) -> Batch:
         vectors = self.document.get("input")
@@ -109,7 +109,7 @@ class Posted:
         rows = zip(self.inputs.items(), vectors.rows("input", len(self.inputs)), strict=True)
         given = {name: _shaped(name, row, shape) for (name, shape), row in rows}
         signature = self.model.signature
-        return admit_batch(self.call, signature, given | self.points, self.options.steps, JSON)
+        return admit_batch(self.request, signature, given | self.points, self.options.steps, JSON)
 
     def pick(self, key: str, shapes: Shapes) -> str:
         """The variable that an index such as `inWrt` stands for."""
@@ -125,18 +125,20 @@ class Posted:
     async def answer(self, output: Array | list[Array], prediction: Prediction) -> Answer:
         """The protocol allows no other member, so the source and the bound go in headers."""
         size = sum(v.size for v in output) if isinstance(output, list) else output.size
-        parts = await self.call.run(size * SECONDS_PER_NUMBER[JSON], write_json, {"output": output})
+        parts = await self.request.run(
+            size * SECONDS_PER_NUMBER[JSON], write_json, {"output": output}
+        )
         labels = {"model": self.model.name, "version": self.model.version}
         return Answer(parts, headers=prediction_headers(prediction, **labels))
 
 
 @endpoints.add("POST", "/umbridge/Evaluate", body=_body(input=schemas.list_of(VECTOR)), answer=ANY)
-async def evaluate(call: Call) -> Answer:
+async def evaluate(request: Request) -> Answer:
     """Predict one sample"""
-    call.service.batcher.check()
-    posted = await Posted.read(call)
-    batch = await call.run(posted.seconds, posted.batch)
-    prediction = await call.service.predict(posted.model, batch, posted.options.policy)
+    request.service.batcher.check()
+    posted = await Posted.read(request)
+    batch = await request.run(posted.seconds, posted.batch)
+    prediction = await request.service.predict(posted.model, batch, posted.options.policy)
     raise_refusals(prediction, batched=False)
     return await posted.answer([prediction.outputs[n].ravel() for n in posted.outputs], prediction)
 
@@ -147,9 +149,9 @@ async def evaluate(call: Call) -> Answer:
     body=_body("outWrt", "inWrt", input=schemas.list_of(VECTOR), sens=VECTOR),
     answer=ANY,
 )
-async def gradient(call: Call) -> Answer:
+async def gradient(request: Request) -> Answer:
     """The gradient of sens · output"""
-    return await _differentiate(call, "inWrt", sens="outWrt")
+    return await _differentiate(request, "inWrt", sens="outWrt")
 
 
 @endpoints.add(
@@ -158,9 +160,9 @@ async def gradient(call: Call) -> Answer:
     body=_body("outWrt", "inWrt", input=schemas.list_of(VECTOR), vec=VECTOR),
     answer=ANY,
 )
-async def apply_jacobian(call: Call) -> Answer:
+async def apply_jacobian(request: Request) -> Answer:
     """The Jacobian applied to vec"""
-    return await _differentiate(call, "outWrt", vec="inWrt")
+    return await _differentiate(request, "outWrt", vec="inWrt")
 
 
 @endpoints.add(
@@ -171,43 +173,43 @@ async def apply_jacobian(call: Call) -> Answer:
     ),
     answer=ANY,
 )
-async def apply_hessian(call: Call) -> Answer:
+async def apply_hessian(request: Request) -> Answer:
     """The Hessian of sens · output applied to vec"""
-    return await _differentiate(call, "inWrt1", sens="outWrt", vec="inWrt2")
+    return await _differentiate(request, "inWrt1", sens="outWrt", vec="inWrt2")
 
 
 @endpoints.add("GET", "/umbridge/Info", answer=ANY)
-async def info(call: Call) -> Answer:
+async def info(request: Request) -> Answer:
     """List the models"""
-    return Answer.json({"protocolVersion": 1.0, "models": list(call.service.catalogue.models)})
+    return Answer.json({"protocolVersion": 1.0, "models": list(request.service.catalogue.models)})
 
 
 @endpoints.add("POST", "/umbridge/ModelInfo", body=_body(), answer=ANY)
-async def model_info(call: Call) -> Answer:
+async def model_info(request: Request) -> Answer:
     """What a model supports"""
-    await Posted.read(call)
+    await Posted.read(request)
     features = ("Evaluate", "Gradient", "ApplyJacobian", "ApplyHessian")
     return Answer.json({"support": dict.fromkeys(features, True)})
 
 
 @endpoints.add("POST", "/umbridge/InputSizes", body=_body(), answer=ANY)
-async def input_sizes(call: Call) -> Answer:
+async def input_sizes(request: Request) -> Answer:
     """The length of each input vector"""
-    posted = await Posted.read(call)
+    posted = await Posted.read(request)
     return Answer.json({"inputSizes": list(map(math.prod, posted.inputs.values()))})
 
 
 @endpoints.add("POST", "/umbridge/OutputSizes", body=_body(), answer=ANY)
-async def output_sizes(call: Call) -> Answer:
+async def output_sizes(request: Request) -> Answer:
     """The length of each output vector"""
-    posted = await Posted.read(call)
+    posted = await Posted.read(request)
     return Answer.json({"outputSizes": list(map(math.prod, posted.outputs.values()))})
 
 
-async def _differentiate(call: Call, result: str, sens: str = "", vec: str = "") -> Answer:
+async def _differentiate(request: Request, result: str, sens: str = "", vec: str = "") -> Answer:
     """Each argument names the request's index of the variable that it concerns."""
-    call.service.derivatives.check()
-    posted = await Posted.read(call)
+    request.service.derivatives.check()
+    posted = await Posted.read(request)
     name = posted.pick(result, posted.inputs if sens else posted.outputs)
 
     def decode() -> tuple[Batch, dict[str, Arrays]]:
@@ -216,8 +218,8 @@ async def _differentiate(call: Call, result: str, sens: str = "", vec: str = "")
         given |= {"tangents": posted.direction("vec", vec, posted.inputs)} if vec else {}
         return batch, check_directions(posted.model.signature, batch, given)
 
-    batch, directions = await call.run(posted.seconds, decode)
-    derivatives, prediction = await call.service.differentiate(
+    batch, directions = await request.run(posted.seconds, decode)
+    derivatives, prediction = await request.service.differentiate(
         posted.model, batch, posted.options.policy, **directions
     )
     return await posted.answer(derivatives[name].ravel(), prediction)

@@ -11,10 +11,10 @@ from app.http.arrays import (
     unbatch,
     with_scalars,
 )
-from app.http.call import Call
 from app.http.codecs import JSON, NPY, NPZ
 from app.http.endpoints import Content, Endpoints
 from app.http.options import ModelOptions
+from app.http.request import Request
 from data_gen.signature import Arrays
 from data_gen.validation import Batch
 from models.inference.derivatives import check_directions
@@ -37,17 +37,17 @@ def _body(*directions: str) -> Content:
 @endpoints.add(
     "POST", "/v1/models/{name}/vjp", query=ModelOptions, body=_body("cotangents"), answer=ANSWER
 )
-async def vjp(call: Call) -> Answer:
+async def vjp(request: Request) -> Answer:
     """The gradient of cotangents · outputs, for each posted input"""
-    return await _differentiate(call, "cotangents")
+    return await _differentiate(request, "cotangents")
 
 
 @endpoints.add(
     "POST", "/v1/models/{name}/jvp", query=ModelOptions, body=_body("tangents"), answer=ANSWER
 )
-async def jvp(call: Call) -> Answer:
+async def jvp(request: Request) -> Answer:
     """The change in each output along tangents of the inputs"""
-    return await _differentiate(call, "tangents")
+    return await _differentiate(request, "tangents")
 
 
 @endpoints.add(
@@ -57,29 +57,28 @@ async def jvp(call: Call) -> Answer:
     body=_body("cotangents", "tangents"),
     answer=ANSWER,
 )
-async def hvp(call: Call) -> Answer:
+async def hvp(request: Request) -> Answer:
     """The Hessian of cotangents · outputs applied to tangents, for each posted input"""
-    return await _differentiate(call, "cotangents", "tangents")
+    return await _differentiate(request, "cotangents", "tangents")
 
 
-async def _differentiate(call: Call, *kinds: str) -> Answer:
-    model = call.model()
+async def _differentiate(request: Request, *kinds: str) -> Answer:
+    model = await request.find_model()
     signature = model.signature
-    options, scalars = call.query(ModelOptions, scalar_names(signature))
-    options.check_version(model)
-    call.service.derivatives.check()
-    posted = await Posted.read(call)
-    media = call.choose(NPZ if posted.media == NPY else posted.media, JSON, NPZ)
+    options, scalars = request.query(ModelOptions, scalar_names(signature))
+    request.service.derivatives.check()
+    posted = await Posted.read(request)
+    media = request.choose(NPZ if posted.media == NPY else posted.media, JSON, NPZ)
 
     def decode() -> tuple[Arrays, Batch, dict[str, Arrays]]:
         groups = posted.groups(signature, "inputs", *kinds)
         given = with_scalars(groups.pop("inputs"), scalars)
-        batch = admit_batch(call, signature, given, options.steps, media)
-        call.reserve(24 * sum(value.size for value in batch.inputs.values()))
+        batch = admit_batch(request, signature, given, options.steps, media)
+        request.reserve(24 * sum(value.size for value in batch.inputs.values()))
         return given, batch, check_directions(signature, batch, groups)
 
-    given, batch, directions = await call.run(posted.seconds, decode)
-    result, prediction = await call.service.differentiate(
+    given, batch, directions = await request.run(posted.seconds, decode)
+    result, prediction = await request.service.differentiate(
         model, batch, options.policy, **directions
     )
     if "cotangents" in kinds:
@@ -94,5 +93,5 @@ async def _differentiate(call: Call, *kinds: str) -> Answer:
     bound = unbatch({"error_bound": prediction.error_bound}, batch.batched)
     document = {**labels, "outputs": outputs, **bound}
     return await answer_arrays(
-        call, media, document, outputs, prediction_headers(prediction, **labels)
+        request, media, document, outputs, prediction_headers(prediction, **labels)
     )

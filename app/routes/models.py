@@ -3,10 +3,10 @@
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import answer_arrays, only_array
-from app.http.call import Call
 from app.http.codecs import JSON, NPY, NPZ
 from app.http.endpoints import Endpoints
 from app.http.options import ExampleOptions
+from app.http.request import Request
 from data_gen.signature import Arrays, Signature
 
 endpoints = Endpoints("models")
@@ -24,15 +24,15 @@ CARD = schemas.record(name=schemas.TEXT, version=schemas.TEXT, signature=schemas
 
 
 @endpoints.add("GET", "/v1/models", answer=schemas.json_of(LIST))
-async def list_models(call: Call) -> Answer:
+async def list_models(request: Request) -> Answer:
     """List the models, and the bundles that failed to load"""
-    catalogue = call.service.catalogue
+    catalogue = request.service.catalogue
     models = [
         {
             "name": model.name,
             "version": model.version,
             "description": model.bundle.manifest.description,
-            "equation": getattr(model.predictor.equation, "name", None),
+            "equation": model.predictor.equation and model.predictor.equation.name,
             "architecture": model.bundle.manifest.architecture.name,
             "signature": model.signature.model_dump(mode="json"),
         }
@@ -43,12 +43,12 @@ async def list_models(call: Call) -> Answer:
 
 
 @endpoints.add("GET", "/v1/models/{name}", answer=schemas.json_of(CARD))
-async def model_card(call: Call) -> Answer:
+async def model_card(request: Request) -> Answer:
     """The model card
 
     What the model takes and gives, what it was trained on, and how far it can be trusted.
     """
-    model = call.model()
+    model = await request.find_model()
     has_solver = model.predictor.equation is not None
     return Answer.json({"name": model.name, "has_solver": has_solver, **model.predictor.card()})
 
@@ -59,24 +59,26 @@ async def model_card(call: Call) -> Answer:
     query=ExampleOptions,
     answer=schemas.arrays_of(schemas.INPUTS),
 )
-async def model_example(call: Call) -> Answer:
+async def model_example(request: Request) -> Answer:
     """A body that can be posted to `predict` as it is"""
-    model = call.model()
-    options, _ = call.query(ExampleOptions)
-    with call.service.examples.place():
-        inputs = await call.service.examples.run(model.predictor.example, options.seed)
+    model = await request.find_model()
+    options, _ = request.query(ExampleOptions)
+    with request.service.examples.place():
+        inputs = await request.service.examples.run(model.predictor.example, options.seed)
     lists = {v.name for v in model.signature.inputs if v.domain}
     return await answer_inputs(
-        call, model.signature, {name: v for name, v in inputs.items() if name not in lists}
+        request, model.signature, {name: v for name, v in inputs.items() if name not in lists}
     )
 
 
-async def answer_inputs(call: Call, signature: Signature, inputs: Arrays, **headers: str) -> Answer:
+async def answer_inputs(
+    request: Request, signature: Signature, inputs: Arrays, **headers: str
+) -> Answer:
     """One sample as a request body. npy is on offer only if it would hold all that is required."""
     required = [v.name for v in signature.inputs if v.required]
     if required == [only_array(signature)]:
-        media = call.choose(JSON, NPZ, NPY)
+        media = request.choose(JSON, NPZ, NPY)
     else:
-        media = call.choose(JSON, NPZ)
+        media = request.choose(JSON, NPZ)
     arrays = {name: inputs[name] for name in required} | inputs
-    return await answer_arrays(call, media, {"inputs": inputs}, arrays, headers)
+    return await answer_arrays(request, media, {"inputs": inputs}, arrays, headers)

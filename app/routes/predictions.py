@@ -24,11 +24,11 @@ from app.http.arrays import (
     unbatch,
     with_scalars,
 )
-from app.http.call import Call
 from app.http.codecs import JSON, NDJSON, NPY, NPZ, Parts
 from app.http.codecs.json_arrays import write_json
 from app.http.endpoints import Endpoints
 from app.http.options import ModelOptions, SolveOptions
+from app.http.request import Request
 from app.routes.equations import find_equation
 from app.runtime.logs import log_failure
 from app.runtime.served import Served
@@ -56,72 +56,75 @@ class PredictOptions(ModelOptions):
     body=BODY,
     answer={**ANSWER, NDJSON: schemas.TEXT},
 )
-async def predict(call: Call) -> Answer:
+async def predict(request: Request) -> Answer:
     """Predict one sample, or a batch
 
     One extra leading axis makes a batch. A sample whose error bound is over the tolerance goes to
     the solver, or is refused. A scalar input may also be given as a query parameter.
     """
-    model = call.model()
-    options, scalars = call.query(PredictOptions, scalar_names(model.signature))
-    options.check_version(model)
+    model = await request.find_model()
+    options, scalars = request.query(PredictOptions, scalar_names(model.signature))
     if options.stream and not model.signature.stepping:
         raise InputError("stream", "true", "false, as this model does not step in time")
-    call.service.batcher.check()
-    posted = await Posted.read(call)
+    request.service.batcher.check()
+    posted = await Posted.read(request)
     streams = (NDJSON,) if model.signature.stepping else ()
     media = NDJSON if options.stream else _choose(posted, model.signature, *streams)
     batch = await _read_batch(posted, model.signature, scalars, options.steps, media)
     del posted
     if media == NDJSON:
-        lines = _stream(call, model, batch, options.policy)
+        lines = _stream(request, model, batch, options.policy)
         headers = {"fieldcast-version": model.version, "x-accel-buffering": "no"}
         # The first frame comes before the status, so that an early refusal is an ordinary error.
         return Answer(await anext(lines), NDJSON, headers=headers, more=lines)
     began = time.perf_counter()
-    prediction = await call.service.predict(model, batch, options.policy)
+    prediction = await request.service.predict(model, batch, options.policy)
     if media == NPY or not batch.batched:
         raise_refusals(prediction, batch.batched, KEEP_THE_REST if batch.batched else "")
     labels = {"model": model.name, "version": model.version}
-    return await _answer(call, media, prediction, batch.batched, labels, began)
+    return await _answer(request, media, prediction, batch.batched, labels, began)
 
 
 @endpoints.add("POST", "/v1/equations/{name}/solve", query=SolveOptions, body=BODY, answer=ANSWER)
-async def solve_equation(call: Call) -> Answer:
+async def solve_equation(request: Request) -> Answer:
     """Solve with the classical solver, on the posted grid"""
-    equation = await find_equation(call)
-    return await _solve(call, equation, equation.signature)
+    equation = await find_equation(request)
+    return await _solve(request, equation, equation.signature)
 
 
 @endpoints.add("POST", "/v1/models/{name}/solve", query=SolveOptions, body=BODY, answer=ANSWER)
-async def solve_for_model(call: Call) -> Answer:
+async def solve_for_model(request: Request) -> Answer:
     """Solve with the classical solver, at the settings that a model was trained for"""
-    model = call.model()
+    model = await request.find_model()
     if model.predictor.equation is None:
         raise NotFound(f"{model.name} has no known equation, and so no solver.")
-    return await _solve(call, model.predictor.equation, model.signature)
+    return await _solve(request, model.predictor.equation, model.signature)
 
 
-async def _solve(call: Call, equation: Equation, signature: Signature) -> Answer:
-    options, scalars = call.query(SolveOptions, scalar_names(signature))
-    call.service.solvers.check()
-    posted = await Posted.read(call)
+async def _solve(request: Request, equation: Equation, signature: Signature) -> Answer:
+    options, scalars = request.query(SolveOptions, scalar_names(signature))
+    request.service.solvers.check()
+    posted = await Posted.read(request)
     media = _choose(posted, signature)
     batch = await _read_batch(posted, signature, scalars, options.steps, media)
     del posted
     began = time.perf_counter()
-    solution = await call.service.solve(equation, signature, batch)
+    solution = await request.service.solve(equation, signature, batch)
     if media == NPY or not batch.batched:
         remedy = KEEP_THE_REST if batch.batched else ""
         raise_refusals(solution, batch.batched, remedy, SolverFailed)
-    return await _answer(call, media, solution, batch.batched, {"equation": equation.name}, began)
+    return await _answer(
+        request, media, solution, batch.batched, {"equation": equation.name}, began
+    )
 
 
 def _choose(posted: Posted, signature: Signature, *others: str) -> str:
     if len(signature.outputs) == 1:
-        return posted.call.choose(posted.media, JSON, NPZ, NPY, *others)
+        return posted.request.choose(posted.media, JSON, NPZ, NPY, *others)
     try:
-        return posted.call.choose(NPZ if posted.media == NPY else posted.media, JSON, NPZ, *others)
+        return posted.request.choose(
+            NPZ if posted.media == NPY else posted.media, JSON, NPZ, *others
+        )
     except NotAcceptable as error:
         raise NotAcceptable(f"{error} npy cannot hold its several outputs.") from None
 
@@ -131,13 +134,13 @@ async def _read_batch(
 ) -> Batch:
     def decode() -> Batch:
         given = with_scalars(posted.groups(signature, "inputs")["inputs"], scalars)
-        return admit_batch(posted.call, signature, given, steps, media)
+        return admit_batch(posted.request, signature, given, steps, media)
 
-    return await posted.call.run(posted.seconds, decode)
+    return await posted.request.run(posted.seconds, decode)
 
 
 async def _answer(
-    call: Call,
+    request: Request,
     media: str,
     prediction: Prediction,
     batched: bool,
@@ -154,17 +157,17 @@ async def _answer(
             arrays = unbatch(prediction.outputs, batched)
         return document, arrays, prediction_headers(prediction, **labels) | timing
 
-    arranged = await call.run(len(prediction) * SECONDS_PER_SAMPLE, arrange)
-    return await answer_arrays(call, media, *arranged)
+    arranged = await request.run(len(prediction) * SECONDS_PER_SAMPLE, arrange)
+    return await answer_arrays(request, media, *arranged)
 
 
 async def _stream(
-    call: Call, model: Served, batch: Batch, policy: Policy
+    request: Request, model: Served, batch: Batch, policy: Policy
 ) -> AsyncGenerator[Parts, None]:
     assert model.signature.rollout is not None
     step = 0
     try:
-        async with aclosing(call.service.frames(model, batch, policy)) as frames:
+        async with aclosing(request.service.frames(model, batch, policy)) as frames:
             async for frame in frames:
                 if not batch.batched:
                     raise_refusals(frame, batched=False)
@@ -173,12 +176,12 @@ async def _stream(
                 line = {"step": step, "time": step * model.signature.rollout.interval}
                 line |= prediction_document(frame, batch.batched)
                 seconds = sum(v.size for v in frame.outputs.values()) * SECONDS_PER_NUMBER[JSON]
-                yield [*await call.run(seconds, write_json, line), b"\n"]
+                yield [*await request.run(seconds, write_json, line), b"\n"]
         last = {"done": True, "model": model.name, "version": model.version, "steps": step}
     except Exception as error:
         if step == 0:
             raise
         if not isinstance(error, FieldcastError):
-            log_failure("request_failed", error, request_id=call.id)
+            log_failure("request_failed", error, request_id=request.id)
         last = {"error": Problem.of(error).document()}
     yield [*write_json(last), b"\n"]

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from app.errors import EngineFailed, Overloaded
-from app.runtime.capacity import Extent, measure
 from app.runtime.logs import log, log_failure
+from app.runtime.memory import Extent, measure
 from app.runtime.metrics import Metrics
 from app.runtime.served import Served
 from data_gen.arrays import join
@@ -80,7 +80,7 @@ class Batcher:
         cost = 0.0
         if not background:
             # A long request takes turns with the others, so alone it must not shut them out.
-            seconds = count * model.pace.seconds(extent) / len(self.workers)
+            seconds = count * model.times.seconds(extent) / len(self.workers)
             cost = min(seconds, self.max_wait / 4)
         ticket = Ticket(model, batch, count, extent, cost, self._loop.create_future())
         with self._changed:
@@ -136,7 +136,7 @@ class Batcher:
         while queues and not shares:
             key = next(iter(queues))
             (model, extent), queue = key, queues.pop(key)
-            fitting = min(PASS_CELLS / extent.cells, model.pace.samples_in_pass(extent))
+            fitting = min(PASS_CELLS / extent.cells, model.times.samples_in_pass(extent))
             room, merging = max(1, int(fitting)), MERGE_CELLS // extent.cells
             # A request is split only if it is too long for a pass of its own.
             while queue and not (shares and queue[0].count - queue[0].taken > min(room, merging)):
@@ -208,7 +208,7 @@ class Worker(threading.Thread):
         began = time.perf_counter()
         estimate = first.model.predictors[self.index].estimate(batch)
         seconds = time.perf_counter() - began
-        first.model.pace.observe(first.extent, seconds / len(batch))
+        first.model.times.observe(first.extent, seconds / len(batch))
         self.metrics.batch_size.labels(first.model.name).observe(len(batch))
         self.metrics.engine_seconds.labels(self.device).inc(seconds)
         stop, finished = 0, list[Outcome]()

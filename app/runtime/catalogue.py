@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from app.errors import NotFound
+from app.errors import Conflict, NotFound
 from app.runtime.logs import log
 from app.runtime.served import Prepared, Served
 from app.settings import ServerSettings
@@ -43,6 +43,12 @@ class Catalogue:
             raise NotFound(f"The model did not load: {self.failed[name]}", model=name)
         known = ", ".join(list(self.models)[:30]) or "none"
         raise NotFound(f"There is no model {name[:80]!r}. Being served: {known}.", model=name[:80])
+
+    async def find(self, name: str, version: str | None) -> Served:
+        model = self[name]
+        if version not in (None, model.version):
+            raise Conflict(f"{name} is now at version {model.version}.")
+        return model
 
     def load(self, name: str, folder: Path) -> Served:
         """Load and warm a bundle, without offering it or pausing the engine."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from app.runtime.capacity import MAX_SHAPES, Extent, measure
+from app.runtime.memory import MAX_SHAPES, Extent, measure
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
 from models.engine.replacement import linearise
@@ -40,7 +40,7 @@ class Prepared(NamedTuple):
         return cls(predictor, probe, time.perf_counter() - began)
 
 
-class Pace:
+class PassTimes:
     """The engine's seconds for one sample, learned for each shape as it comes."""
 
     def __init__(self, probed: Extent, seconds: float, fixed_cost: bool = False) -> None:
@@ -81,7 +81,7 @@ class Served:
         self.signature = self.predictor.signature
         self.version = self.bundle.version
         fixed_cost = not self.predictor.engine.static
-        self.pace = Pace(measure(self.signature, self.probe), seconds, fixed_cost)
+        self.times = PassTimes(measure(self.signature, self.probe), seconds, fixed_cost)
         self.retired = False
 
     def differentiable(self, order: int) -> Surrogate:

@@ -10,10 +10,11 @@ import numpy as np
 
 from app.errors import Refused, ServiceError
 from app.runtime.batching import Batcher, join_predictions
-from app.runtime.capacity import MemoryBudget, Pool, find_devices, measure, usable_memory
 from app.runtime.catalogue import Catalogue
+from app.runtime.memory import MemoryBudget, find_devices, measure, usable_memory
 from app.runtime.metrics import Metrics
 from app.runtime.served import Served
+from app.runtime.threads import WorkThreads
 from app.settings import MB, ServerSettings
 from data_gen.arrays import join
 from data_gen.equations.base import Equation
@@ -44,13 +45,13 @@ class Service:
         self.batcher = Batcher(self.devices, settings.max_wait, metrics)
         self.catalogue = Catalogue(settings, self.devices)
         # A GPU's libraries keep their plans by thread, so there the threads stay.
-        for_torch = partial(Pool, passing=self.devices[0].type == "cpu")
+        for_torch = partial(WorkThreads, passing=self.devices[0].type == "cpu")
         self.solvers = for_torch("solver", min(4, max(2, usable_cores() // 4)), places=64)
         self.derivatives = for_torch("derivatives", 1, places=64)
         self.streams = for_torch("streams", 16, places=64)
         self.uploads = for_torch("uploads", 2, places=32)
         self.examples = for_torch("examples", 2, places=256)
-        self.codecs = Pool("codecs", 2, places=0)
+        self.codecs = WorkThreads("codecs", 2, places=0)
         metrics.queue_requests.set_function(lambda: self.batcher.waiting)
         metrics.queue_seconds.set_function(lambda: self.batcher.backlog)
         metrics.queue_bytes.set_function(lambda: self.memory.used)

@@ -107,7 +107,7 @@ class Client(httpx.Client):
         return self.until(f"/v1/jobs/{job}", lambda answer: answer.json()["finished"]).json()
 
     def assume_seconds_per_sample(self, seconds):
-        self.service.catalogue["wave"].pace.seconds = lambda extent: seconds
+        self.service.catalogue["wave"].times.seconds = lambda extent: seconds
 
     def metric(self, name):
         lines = self.get("/metrics").text.splitlines()

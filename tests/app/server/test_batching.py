@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from app.runtime import batching
-from app.runtime.capacity import Extent
-from app.runtime.served import PASS_SECONDS, Pace
+from app.runtime.memory import Extent
+from app.runtime.served import PASS_SECONDS, PassTimes
 
 
 @pytest.fixture
@@ -136,20 +136,20 @@ def test_a_short_request_does_not_wait_for_the_end_of_a_long_one(start, clients,
 
 def test_a_coarse_grid_is_not_assumed_cheap_until_it_has_been_timed():
     trained, coarse, fine = (Extent(((n,),), 1, 2 * n, n, n) for n in (100, 2, 1000))
-    pace = Pace(trained, 1.0)
-    assert (pace.seconds(coarse), pace.seconds(fine)) == (1, 10)
-    pace.observe(coarse, 0.02)
-    pace.observe(trained, 50)
-    assert (pace.seconds(coarse), pace.seconds(trained)) == (0.02, 1.5)
+    times = PassTimes(trained, 1.0)
+    assert (times.seconds(coarse), times.seconds(fine)) == (1, 10)
+    times.observe(coarse, 0.02)
+    times.observe(trained, 50)
+    assert (times.seconds(coarse), times.seconds(trained)) == (0.02, 1.5)
 
 
 @pytest.mark.parametrize(("fixed_cost", "least", "most"), [(False, 1, 1), (True, 200, 256)])
 def test_passes_grow_until_they_repay_a_fixed_cost(fixed_cost, least, most):
     step, rollout = (Extent(((64,),), n, 64 + 64 * n, 64 * n, 64) for n in (1, 10))
-    pace = Pace(step, 0.008, fixed_cost)
+    times = PassTimes(step, 0.008, fixed_cost)
     for _ in range(20):
-        count = max(1, int(pace.samples_in_pass(rollout)))
-        pace.observe(rollout, (0.08 + 0.001 * count) / count)
+        count = max(1, int(times.samples_in_pass(rollout)))
+        times.observe(rollout, (0.08 + 0.001 * count) / count)
     assert least <= count <= most
 
 

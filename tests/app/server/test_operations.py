@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from app.http import call
+from app.http import request
 from app.runtime import catalogue
 from app.settings import ServerSettings
 from data_gen.errors import FieldcastError
@@ -82,7 +82,7 @@ def test_bodies_past_the_limit_are_refused_however_they_come(start):
 
 
 def test_a_body_that_stops_coming_times_out(api, monkeypatch):
-    monkeypatch.setattr(call, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(request, "STALL_SECONDS", 0.05)
     stalled = b"POST %s HTTP/1.1\r\nContent-Length: 9\r\n\r\n{" % WAVE.encode()
     assert raw_request(api, stalled).startswith(b"HTTP/1.1 408")
 
