@@ -84,7 +84,7 @@ class FNO(Supervised):
         conventions = [axis.convention for axis in surrogate.space]
         periodic = [convention == "periodic" for convention in conventions]
         # A mode that the trained grid cannot hold would stay random, and spoil finer grids.
-        grid = surrogate.working_grid or surrogate.signature.grid
+        grid = surrogate.network_grid or surrogate.signature.grid
         kept = [min(sized.modes, max(1, math.ceil((size - 1) / 2))) for size in grid]
         modes = [2 * m for m in kept[:-1]] + kept[-1:]
         residual = self.block == "residual"

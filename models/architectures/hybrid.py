@@ -55,7 +55,7 @@ class HybridSurrogate(GridSurrogate):
             derived=tuple(coarse.values()),
         )
         self.resolution = settings.coarse or max(signature.grid)
-        self.state = {name: variable.name for name, variable in coarse.items()}
+        self.bases = {name: variable.name for name, variable in coarse.items()}
 
     def derive(self, inputs: Tensors) -> Tensors:
         like = next(iter(inputs.values()))
@@ -65,4 +65,4 @@ class HybridSurrogate(GridSurrogate):
             if v.default is not None and v.name not in inputs
         }
         frames = self.equation.approximate(inputs | fixed, self.resolution, 1)
-        return {coarse: frames[name][:, 0] for name, coarse in self.state.items()}
+        return {coarse: frames[name][:, 0] for name, coarse in self.bases.items()}

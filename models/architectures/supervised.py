@@ -4,21 +4,18 @@ import math
 from functools import partial
 from typing import Literal
 
-import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from data_gen.datasets.dataset import Dataset
 from data_gen.errors import InputError
 from data_gen.signature import Signature
-from data_gen.tensors import Tensors, to_tensors
+from data_gen.tensors import Tensors
 from models.architectures.base import Architecture
 from models.surrogates.base import Surrogate
 from models.surrogates.grid import GridSurrogate
-from models.training.examples import Pool
+from models.training.examples import Examples
+from models.training.losses import RelativeLoss
 from models.training.stage import Group, Stage, Task
-
-VALIDATION_CELLS = {"cpu": 2**15, "cuda": 2**20}
 
 
 class Supervised(Architecture):
@@ -51,30 +48,30 @@ class Supervised(Architecture):
 
     def stages(self, surrogate: Surrogate, task: Task) -> list[Stage]:
         assert isinstance(surrogate, GridSurrogate) and task.training is not None
-        pool = Pool(surrogate, task.training, task.device)
-        surrogate.fit_scaling(pool.examples())
-        loss = _Loss(surrogate, pool)
+        examples = Examples(surrogate, task.training, task.device)
+        surrogate.fit_scaling(examples.single_steps())
+        loss = RelativeLoss(surrogate, examples)
         cells = math.prod(surrogate.working_grid or surrogate.signature.grid)
         batch = self.batch or min(16, max(2, 2**17 // cells))
         # Each example is drawn about twice before its window moves on.
-        period = max(1, 2 * pool.size * pool.times // batch)
+        period = max(1, 2 * examples.size * examples.times // batch)
         validate = task.validation and partial(loss.on, task.validation)
 
         def stage(name: str, unroll: int, share: float, slower: float) -> Stage:
             return Stage(
                 name,
                 [group.slowed(slower) for group in self.groups(surrogate)],
-                partial(self._draw, pool, loss, max(min(batch, 2), batch // unroll), unroll),
+                partial(self._draw, examples, loss, max(min(batch, 2), batch // unroll), unroll),
                 loss,
                 static=True,
                 share=share,
                 validate=validate or None,
-                refresh=lambda step: pool.load(step // period),
+                refresh=lambda step: examples.load(step // period),
                 schedule=self.schedule,
                 precision=self.training_precision,
             )
 
-        unroll = min(self.unroll, pool.times)
+        unroll = min(self.unroll, int(examples.lengths.median()))
         if unroll == 1:
             return [stage("fit", 1, 1.0, 1.0)]
         return [
@@ -83,58 +80,18 @@ class Supervised(Architecture):
         ]
 
     def _draw(
-        self, pool: Pool, loss: "_Loss", size: int, unroll: int, generator: torch.Generator
+        self,
+        examples: Examples,
+        loss: RelativeLoss,
+        size: int,
+        unroll: int,
+        generator: torch.Generator,
     ) -> Tensors:
-        batch = pool.draw(size, unroll, generator)
-        equation, state = pool.surrogate.equation, pool.surrogate.signature.state
+        batch = examples.draw(size, unroll, generator)
+        equation, state = examples.surrogate.equation, examples.surrogate.signature.state
         if self.symmetries and equation:
             batch = equation.augment(batch, generator)
         for name, output in state.items() if self.noise and unroll == 1 else ():
-            noise = torch.randn(batch[name].shape, generator=generator, device=pool.device)
+            noise = torch.randn(batch[name].shape, generator=generator, device=examples.device)
             batch[name] = batch[name] + self.noise * loss.spreads[output] * noise
         return batch
-
-
-class _Loss:
-    """The mean relative error, made fit for fields with a huge mean, a tiny size or zeros."""
-
-    def __init__(self, surrogate: GridSurrogate, pool: Pool) -> None:
-        self.surrogate = surrogate
-        self.device = pool.device
-        self.centres, self.spreads = {}, {}
-        for name in pool.outputs:
-            spread, mean = map(float, torch.std_mean(pool.tensors[name].double(), correction=0))
-            # Against a large offset every error would look small, and the gradient would vanish.
-            self.centres[name] = mean if abs(mean) > 4 * spread else 0.0
-            self.spreads[name] = spread or abs(mean) or 1.0
-
-    def __call__(self, batch: Tensors) -> torch.Tensor:
-        truth = {name: batch[name] for name in self.centres}
-        inputs = {name: value for name, value in batch.items() if name not in truth}
-        if self.surrogate.signature.stepping:
-            predicted = self.surrogate(inputs, next(iter(truth.values())).shape[1])
-        else:
-            predicted = {name: v[:, None] for name, v in self.surrogate(inputs).items()}
-        return self._errors(predicted, truth).mean()
-
-    @torch.no_grad()
-    def on(self, data: Dataset) -> float:
-        """The same measure on held-out samples, over whole rollouts and on their own grid."""
-        size = max(1, VALIDATION_CELLS[self.device.type] // math.prod(data.signature.grid))
-        errors = []
-        for chunk in data.chunks(size):
-            values = to_tensors(chunk, self.device)
-            inputs = {v.name: values[v.name] for v in self.surrogate.signature.inputs}
-            predicted = self.surrogate(inputs, data.signature.default_steps)
-            errors += self._errors(predicted, values).tolist()
-        return float(np.mean(errors))
-
-    def _errors(self, predicted: Tensors, truth: Tensors) -> torch.Tensor:
-        errors = []
-        for name, centre in self.centres.items():
-            count = len(truth[name])
-            miss = ((predicted[name] - truth[name]) / self.spreads[name]).reshape(count, -1)
-            size = ((truth[name] - centre) / self.spreads[name]).reshape(count, -1)
-            floor = 0.02 * size.shape[1] ** 0.5
-            errors.append(miss.norm(dim=1) / size.norm(dim=1).clamp(min=floor))
-        return torch.stack(errors).mean(0)

@@ -12,6 +12,8 @@ from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays, Axis, Signature, Variable, unit_nodes
 from data_gen.tensors import Tensors
 from models.surrogates.base import Surrogate
+from models.surrogates.channels import Channels
+from models.surrogates.gaps import Gaps
 from models.surrogates.scaling import Scaling
 
 
@@ -21,6 +23,7 @@ class GridSurrogate(Surrogate):
     The network maps [batch, *grid, in_channels] to [batch, *grid, out_channels]. One that is tied
     to a grid names it as `working_grid`, and other grids are resampled to and from it. A rollout's
     network predicts the change of state. `derived` describes further fields that it is shown.
+    A stretched grid is modelled by the index of its nodes.
     """
 
     static = True
@@ -38,27 +41,44 @@ class GridSurrogate(Surrogate):
         super().__init__(signature)
         self.equation = equation
         self.coordinates = coordinates
-        self.working_grid = working_grid
         self.space = signature.space
-        self.features = (*signature.inputs, *derived)
-        self.state = {output: start for start, output in signature.state.items()}
-        self.components = {
-            v.name: tuple(a.size for a in map(signature.axis, v.axes) if a.kind == "component")
-            for v in self.features + signature.outputs
-        }
-        self.input_scaling = Scaling(self._channels(self.features))
-        self.output_scaling = Scaling(self._channels(signature.outputs))
-        self.out_channels = self._channels(signature.outputs)
+        self.fields = {v.name for v in (*signature.variables, *derived) if signature.is_field(v)}
+        self.derived = tuple(variable.name for variable in derived)
+        self.bases = {output: start for start, output in signature.state.items()}
+        """The input to which each of these outputs adds its change."""
+        self.gaps = Gaps(signature) if signature.with_gaps else None
+        self.network_grid = working_grid
+        # A gap cannot be resampled, so such fields keep their grid and the channels move instead.
+        self.working_grid = signature.grid if self.gaps else working_grid
+        self.features = Channels(signature, (*signature.inputs, *derived))
+        self.targets = Channels(signature, signature.outputs)
+        self.input_scaling = Scaling(self.features.count)
+        self.output_scaling = Scaling(self.targets.count)
         context = self.context(signature.grid, torch.device("cpu"), torch.float32)
-        self.in_channels = self._channels(self.features) + context.shape[-1]
+        self.in_channels = self.features.count + context.shape[-1]
+        self.out_channels = self.targets.count
+        if self.gaps:
+            self.in_channels += self.gaps.in_channels
+            self.out_channels += self.gaps.outputs.count
 
     def step(self, inputs: Tensors) -> Tensors:
+        outputs, margins = self.everywhere(inputs)
+        return self.gaps.cut_out(outputs, margins) if self.gaps else outputs
+
+    def everywhere(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        """One step's outputs with a value at every node, and the margins that place their gaps."""
         grid = self.grid_of(inputs)
         inputs = self.on_grid(inputs, self.signature.inputs, self.working_grid or grid)
-        if self.features[-1].name not in inputs:  # Training derives them once, beforehand.
+        if self.derived and self.derived[0] not in inputs:  # Training derives them beforehand.
             inputs = inputs | self.derive(inputs)
-        outputs = self.decode(self.network(self.encode(inputs)), inputs)
-        return self.on_grid(outputs, self.signature.outputs, grid)
+        channels, margins = self.encode(inputs), {}
+        if self.gaps:
+            channels = self._moved(self.network(self._moved(channels, self.network_grid)), grid)
+            margins = self.gaps.margins(channels[..., self.targets.count :], inputs)
+            channels = channels[..., : self.targets.count]
+        else:
+            channels = self.network(channels)
+        return self.on_grid(self.decode(channels, inputs), self.signature.outputs, grid), margins
 
     def derive(self, inputs: Tensors) -> Tensors:
         """The `derived` fields, from inputs on the working grid."""
@@ -66,24 +86,38 @@ class GridSurrogate(Surrogate):
 
     def encode(self, inputs: Tensors) -> torch.Tensor:
         grid = self.grid_of(inputs)
-        packed = self.input_scaling(self.pack(inputs, self.features, grid))
+        packed = self.features.pack(inputs, grid)
+        if self.gaps:
+            # Filled before they are scaled too, or a gradient would meet the NaN.
+            absent = packed.isnan()
+            scaled = self.input_scaling(packed.masked_fill(absent, 1.0)).masked_fill(absent, 0.0)
+            parts = [scaled, *self.gaps.features(inputs)]
+        else:
+            parts = [self.input_scaling(packed)]
         context = self.context(grid, packed.device, packed.dtype)
-        return torch.cat([packed, context.expand(packed.shape[0], *context.shape)], -1)
+        return torch.cat([*parts, context.expand(packed.shape[0], *context.shape)], -1)
 
     def decode(self, channels: torch.Tensor, inputs: Tensors) -> Tensors:
-        outputs = self.unpack(self.output_scaling.invert(channels))
-        return outputs | {name: outputs[name] + inputs[start] for name, start in self.state.items()}
+        outputs = self.targets.unpack(self.output_scaling.invert(channels))
+        return outputs | {name: outputs[name] + base for name, base in self._bases(inputs).items()}
 
     def fit_scaling(self, examples: Iterable[Tensors]) -> None:
         """Set the scalings from single steps: inputs and outputs, with no steps axis."""
         inputs, outputs = self.input_scaling.fitter(), self.output_scaling.fitter()
+        agreements = []
         for example in examples:
             grid = self.grid_of(example)
-            change = {name: example[name] - example[start] for name, start in self.state.items()}
-            inputs.add(self.pack(example, self.features, grid))
-            outputs.add(self.pack(example | change, self.signature.outputs, grid))
+            change = {name: example[name] - base for name, base in self._bases(example).items()}
+            inputs.add(self.features.pack(example, grid))
+            outputs.add(self.targets.pack(example | change, grid))
+            if self.gaps:
+                agreements.append(self.gaps.agreement(example))
         inputs.finish(logarithms=True)
         outputs.finish(logarithms=False)
+        # An output that never varied is given exactly, with none of the network's noise.
+        self.output_scaling.spread.masked_fill_(outputs.plain.high == outputs.plain.low, 0.0)
+        if self.gaps:
+            self.gaps.follow(torch.stack(agreements).all(0))
 
     def context(
         self, grid: tuple[int, ...], device: torch.device, dtype: torch.dtype
@@ -93,45 +127,32 @@ class GridSurrogate(Surrogate):
 
     def grid_of(self, inputs: Tensors | Arrays) -> tuple[int, ...]:
         for variable in self.signature.inputs:
-            if self._is_field(variable):
+            if variable.name in self.fields:
                 return tuple(inputs[variable.name].shape[-len(self.space) :])
         return self.signature.grid
 
     def on_grid(
         self, values: Tensors, variables: Sequence[Variable], grid: tuple[int, ...]
     ) -> Tensors:
-        fields = (v.name for v in variables if self._is_field(v))
+        fields = (v.name for v in variables if v.name in self.fields)
         return values | {name: resample(values[name], self.space, grid) for name in fields}
 
-    def pack(
-        self, values: Tensors, variables: Sequence[Variable], grid: tuple[int, ...]
-    ) -> torch.Tensor:
-        """The variables side by side as [batch, *grid, channels]; scalars fill the grid."""
-        parts = []
-        for variable in variables:
-            count = math.prod(self.components[variable.name])
-            extent = grid if self._is_field(variable) else (1,) * len(grid)
-            value = values[variable.name].reshape(-1, count, *extent)
-            parts.append(value.movedim(1, -1).expand(-1, *grid, count))
-        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+    def _bases(self, inputs: Tensors) -> Tensors:
+        """What each state's change is added to: its latest frame, or its mean across a gap."""
+        rollout, bases = self.signature.rollout, {}
+        for name, start in self.bases.items():
+            base = inputs[start][:, -1] if rollout and rollout.history > 1 else inputs[start]
+            if self.gaps and start in self.signature.with_gaps:
+                absent, axes = base.isnan(), tuple(range(-len(self.space), 0))
+                base = base.masked_fill(absent, 0.0)
+                base = base + absent * base.sum(axes, True) / (~absent).sum(axes, True).clamp(min=1)
+            bases[name] = base
+        return bases
 
-    def unpack(self, channels: torch.Tensor) -> Tensors:
-        outputs, start = {}, 0
-        for variable in self.signature.outputs:
-            components = self.components[variable.name]
-            stop = start + math.prod(components)
-            value = channels[..., start:stop].movedim(-1, 1)
-            if not self._is_field(variable):
-                value = value.flatten(2).mean(2)
-            outputs[variable.name] = value.reshape(-1, *components, *value.shape[2:])
-            start = stop
-        return outputs
-
-    def _is_field(self, variable: Variable) -> bool:
-        return self.space[-1].name in variable.axes
-
-    def _channels(self, variables: Sequence[Variable]) -> int:
-        return sum(math.prod(self.components[variable.name]) for variable in variables)
+    def _moved(self, channels: torch.Tensor, grid: tuple[int, ...] | None) -> torch.Tensor:
+        if grid is None or grid == channels.shape[1:-1]:
+            return channels
+        return resample(channels.movedim(-1, 1), self.space, grid).movedim(1, -1)
 
 
 @constant

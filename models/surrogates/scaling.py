@@ -1,10 +1,12 @@
 """Brings each channel to zero mean and unit spread, whatever its physical size."""
 
+import math
+
 import torch
 from torch import nn
 
 LOGARITHM_RATIO = 30.0
-"""A positive input that spans this factor, as permeability or viscosity may, is scaled in logs."""
+"""A positive input must span this factor to be scaled in logarithms, as permeability may."""
 _TINY = torch.finfo(torch.float32).tiny
 
 
@@ -38,32 +40,66 @@ class Scaling(nn.Module):
         return Fitter(self)
 
 
-class Fitter:
-    """Gathers statistics a chunk at a time, in float64, so that a huge mean hides no spread."""
+class Moments:
+    """Each channel's statistics, gathered a chunk at a time in float64. NaN is passed over."""
 
-    def __init__(self, scaling: Scaling) -> None:
-        self.scaling = scaling
-        self.counts: list[int] = []
-        self.chunks: list[torch.Tensor] = []
+    def __init__(self) -> None:
+        self._origin = torch.empty(0)
+        self._sums = self.low = self.high = torch.empty(0)
 
     def add(self, values: torch.Tensor) -> None:
+        """`values` ends with the channels."""
         values = values.reshape(-1, values.shape[-1]).double()
-        plain = torch.var_mean(values, 0, correction=0)
-        logs = torch.var_mean(values.clamp(min=_TINY).log(), 0, correction=0)
-        self.counts.append(len(values))
-        self.chunks.append(torch.stack([*plain, *logs, values.amin(0), values.amax(0)]).cpu())
+        low = values.nan_to_num(math.inf).amin(0)
+        high = values.nan_to_num(-math.inf).amax(0)
+        if not len(self._origin):
+            # Powers are taken about the first mean, so that a huge mean hides no spread.
+            self._origin = values.nanmean(0).nan_to_num(0.0)
+            self._sums, self.low, self.high = values.new_zeros(4, len(low)), low, high
+        centred = values - self._origin
+        square = centred * centred
+        powers = (centred, square, square * centred)
+        self._sums += torch.stack([(~values.isnan()).sum(0), *(x.nansum(0) for x in powers)])
+        self.low, self.high = self.low.minimum(low), self.high.maximum(high)
+
+    @property
+    def mean(self) -> torch.Tensor:
+        return self._origin + self._about_origin[0]
+
+    @property
+    def spread(self) -> torch.Tensor:
+        first, second, _ = self._about_origin
+        return (second - first**2).clamp(min=0).sqrt()
+
+    @property
+    def skew(self) -> torch.Tensor:
+        first, second, third = self._about_origin
+        return (third - 3 * first * second + 2 * first**3) / self.spread**3
+
+    @property
+    def _about_origin(self) -> torch.Tensor:
+        return self._sums[1:] / self._sums[0].clamp(min=1)
+
+
+class Fitter:
+    def __init__(self, scaling: Scaling) -> None:
+        self.scaling = scaling
+        self.plain, self.logarithms = Moments(), Moments()
+
+    def add(self, values: torch.Tensor) -> None:
+        self.plain.add(values)
+        self.logarithms.add(values.clamp(min=_TINY).log())
 
     def finish(self, logarithms: bool) -> None:
-        variance, mean, log_variance, log_mean, low, high = torch.stack(self.chunks, 1)
-        share = torch.tensor(self.counts, dtype=torch.float64)[:, None] / sum(self.counts)
-        low, high = low.amin(0), high.amax(0)
-        logarithmic = (low > 0) & (high > LOGARITHM_RATIO * low) & logarithms
-        means = log_mean.where(logarithmic, mean)
-        mean = (share * means).sum(0)
-        variance = log_variance.where(logarithmic, variance) + (means - mean) ** 2
-        spread = (share * variance).sum(0).sqrt()
+        plain, logs = self.plain, self.logarithms
+        wide = (plain.low > 0) & (plain.high > LOGARITHM_RATIO * plain.low)
+        # A rate drawn evenly from zero up spans a wide factor too, but its logarithm is the more
+        # lopsided, and would put zero infinitely far away. Two values tie, and take logarithms.
+        logarithmic = wide & (logs.skew.abs() < plain.skew.abs() + 1e-3) & logarithms
+        mean = logs.mean.where(logarithmic, plain.mean)
+        spread = logs.spread.where(logarithmic, plain.spread)
         # A constant channel has no spread to divide by.
-        spread = spread.where(high > low, mean.abs().where(mean != 0, 1.0))
+        spread = spread.where(plain.high > plain.low, mean.abs().where(mean != 0, 1.0))
         self.scaling.mean.copy_(mean)
         self.scaling.spread.copy_(spread)
         self.scaling.logarithmic.copy_(logarithmic)

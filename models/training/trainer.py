@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -152,7 +153,9 @@ class Run:
         if at.stage + 1 == len(self.stages):
             at.finished = True
             self.model.zero_grad()
-            self.save()
+            # The bundle is smaller, and may yet fit on a disk that is too full for this.
+            with suppress(OSError):
+                self.save()
             return
         self.best = {}
         self.position = Position(

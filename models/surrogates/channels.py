@@ -1,0 +1,37 @@
+"""Lays named arrays side by side as the channels of a grid, and takes them apart again."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+
+from data_gen.signature import Signature, Variable
+from data_gen.tensors import Tensors
+
+
+class Channels:
+    """For single frames of these variables. One that is not a field fills the grid."""
+
+    def __init__(self, signature: Signature, variables: Iterable[Variable]) -> None:
+        self.layout = {v.name: (signature.components(v), signature.is_field(v)) for v in variables}
+        self.count = sum(math.prod(components) for components, _ in self.layout.values())
+
+    def pack(self, values: Tensors, grid: tuple[int, ...]) -> torch.Tensor:
+        """[batch, *grid, count]"""
+        parts = []
+        for name, (components, is_field) in self.layout.items():
+            count = math.prod(components)
+            value = values[name].reshape(-1, count, *(grid if is_field else (1,) * len(grid)))
+            parts.append(value.movedim(1, -1).expand(-1, *grid, count))
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def unpack(self, channels: torch.Tensor) -> Tensors:
+        values, start = {}, 0
+        for name, (components, is_field) in self.layout.items():
+            stop = start + math.prod(components)
+            value = channels[..., start:stop].movedim(-1, 1)
+            if not is_field:
+                value = value.flatten(2).mean(2)
+            values[name] = value.reshape(-1, *components, *value.shape[2:])
+            start = stop
+        return values

@@ -1,0 +1,1 @@
+"""Small simulators in real units, which share no code with fieldcast."""
