@@ -13,7 +13,7 @@ from models.engine import Engine
 from models.training.stage import Task
 from models.training.trainer import Budget
 from models.workflows.evaluate import evaluate
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 
 CPU = torch.device("cpu")
 TINY = {"width": 4, "layers": 2, "head": 8, "taps": 5}
@@ -48,7 +48,7 @@ def shifts(size, shift):
 
 
 def trained(architecture, data, steps, device=CPU):
-    return fit(Plan(architecture, Task(device, training=data), Budget(steps)))
+    return fit(FitSpec(architecture, Task(device, training=data), Budget(steps)))
 
 
 def error(bundle, data):
