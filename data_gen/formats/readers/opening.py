@@ -19,7 +19,8 @@ from data_gen.formats.readers.storage import Opened
 from data_gen.signature import Signature
 
 
-def read_contents(opened: Opened) -> Contents:
+def read_contents(opened: Opened, listed: bool = False) -> Contents:
+    """`listed` keeps a table's rows as they are, for a model that takes a list of points."""
     head = opened.bytes.read(0, min(opened.size, 128))
     if not head:
         raise FormatError("The file is empty.")
@@ -40,7 +41,7 @@ def read_contents(opened: Opened) -> Contents:
         raise FormatError("NetCDF's CDF-5 is not read. Convert it: nccopy -k nc4 OLD NEW.")
     if head.startswith(b"\x80"):
         raise FormatError("Pickles are not read. Save the arrays with numpy.savez or torch.save.")
-    return csv_files.read_csv(opened)
+    return csv_files.read_csv(opened, listed)
 
 
 def _read_hdf5(opened: Opened, from_matlab: bool) -> Contents:
@@ -54,9 +55,9 @@ def _read_hdf5(opened: Opened, from_matlab: bool) -> Contents:
 
 
 def _generated(contents: Contents, attributes: h5py.AttributeManager) -> None:
-    if attributes["format_version"] != FORMAT_VERSION:
+    if attributes["format_version"] > FORMAT_VERSION:
         raise FormatError(
-            f"Dataset format {attributes['format_version']}, but this release reads format"
+            f"Dataset format {attributes['format_version']}, but this release reads up to"
             f" {FORMAT_VERSION}. Upgrade fieldcast."
         )
     if not attributes["complete"]:

@@ -27,6 +27,8 @@ from data_gen.formats.readers.contents import Index, Stored
 from data_gen.signature import Array
 
 PIECE_BYTES = 2**24
+_SPOOL_BYTES = 2**18
+"""Scratch space stays in memory up to this size, as making a file costs more than a small read."""
 MAX_ARRAYS = 10_000
 UNPACKED_FLOOR, UNPACKED_RATIO, UNPACKED_CEILING = 2**28, 200, 2**35
 """An untrusted file may unpack to the floor plus the ratio times its size, up to the ceiling."""
@@ -76,7 +78,7 @@ class Opened(ExitStack):
         self.bytes = Bytes(self.enter_context(path.open("rb")))
 
     def scratch(self) -> IO[bytes]:
-        return self.enter_context(tempfile.TemporaryFile())
+        return self.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
 
     def unpacked(self, blocks: Callable[[], Iterable[bytes]]) -> Callable[[], Bytes]:
         """Compressed bytes, which are written to a scratch file when first needed."""
@@ -84,7 +86,9 @@ class Opened(ExitStack):
         @functools.cache
         def unpack() -> Bytes:
             file = self.scratch()
-            file.writelines(blocks())
+            # writelines would hold them all in memory before it moved them to disk.
+            for block in blocks():
+                file.write(block)
             return Bytes(file)
 
         return unpack
@@ -162,6 +166,7 @@ def _transposed(stored: Stored, order: tuple[int, ...], file: IO[bytes]) -> Stor
     strides, undo = dense_strides(shape), np.argsort(order)
     itemsize = stored.dtype.itemsize
     run = max(2**14, PIECE_BYTES // count) // itemsize
+    file.truncate(stored.nbytes)
     for box in _boxes(cells, run):
         block = max(1, PIECE_BYTES // (itemsize * math.prod(p.stop - p.start for p in box)))
         start = sum(part.start * stride for part, stride in zip(box, strides[1:], strict=True))

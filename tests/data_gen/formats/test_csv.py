@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError, FormatError
-from data_gen.formats.readers import csv_files
+from data_gen.formats.readers import csv_rows
 from data_gen.formats.readers.csv_files import read_csv
 from data_gen.formats.readers.storage import Opened, reading
 
@@ -37,6 +37,9 @@ def parse(tmp_path_factory):
         "beta [m/s]\tnu (m²/s)\n1.5\t1200.5\n-3\t1e-3\n",
         "beta,nu\n(m/s),-\n1.5,1200.5\nbeta,nu\n-3,0.001\n",
         "# made by a script\n# beta nu\n  1.5   1200.5\n -3.0   0.001\n",
+        "beta,nu\nm/s,Pa s\n1.5,1200.5\n-3,0.001\n",
+        "beta [m/s] nu [Pa]\n1.5 1200.5\n-3 0.001\n",
+        'beta,note,nu\n1.5,"two\nlines, one cell",1200.5\n-3,5" pipe,0.001\n',
         ",case,beta,nu\n0,first,1.5,1200.5\n1,second,-3,0.001\n",
     ],
 )
@@ -50,21 +53,21 @@ ODD_LINES = ["a|b", "# note", "1|2|3", "1", "1|", "1_0|2", "0x1|2", '"3"|−4', 
 @given(
     lines=st.lists(st.sampled_from(["0.25|-1e3", " 7 |8", *ODD_LINES]), max_size=5),
     delimiter=st.sampled_from(",;\t "),
-    block=st.sampled_from([1, 12, 1000]),
+    block=st.sampled_from([1, 200, 1000]),
 )
-def test_blocks_of_plain_lines_read_as_they_do_row_by_row(parse, lines, delimiter, block):
+def test_blocks_of_plain_lines_read_as_they_do_cell_by_cell(parse, lines, delimiter, block):
     text = "\n".join(["a|b", "1.5|2", *lines, *["3.5|4"] * 9]).replace("|", delimiter)
 
     def outcome(*replaced):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(*replaced)
             try:
-                return parse(text)
-            except FormatError as error:
-                return str(error)
+                return repr(parse(text))
+            except FormatError:
+                return "refused"
 
-    by_rows = outcome(csv_files._Numbers, "parse_plain", lambda *_: None)
-    assert outcome(csv_files, "_BLOCK_CHARACTERS", block) == by_rows
+    by_cells = outcome(csv_rows.DecimalMarks, "settled", lambda *_: None)
+    assert outcome(csv_rows, "_BLOCK_CHARACTERS", block) == by_cells
 
 
 @pytest.mark.parametrize(
@@ -74,6 +77,8 @@ def test_blocks_of_plain_lines_read_as_they_do_row_by_row(parse, lines, delimite
         "0,1,2\n1,2,3.5\n4,5,6\n",
         ",0,1,2\n0,1,2,3.5\n1,4,5,6\n",
         "1;2;3,5\n4;5;6",
+        "1,2,3.5,\n4,5,6,\n",
+        ",1,2,3\nfirst,1,2,3.5\nsecond,4,5,6\n",
     ],
 )
 def test_a_grid_as_people_save_it(text, parse):
@@ -88,11 +93,17 @@ def test_a_column_as_people_save_it(text, parse):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a,b\nn/a,1\n2,3\n", "line 2, column 1: got 'n/a'"),
+        ("a,b\nfailed,1\n2,3\n", "line 2, column 1: got 'failed'"),
+        ("a,b\n2 mm,1\n3 mm,3\n", "Give units in the header"),
         ("a,b\n#DIV/0!,1\n2,3\n", "line 2, column 1"),
-        ("#N/A,1\n2,3\n", "line 1, column 1"),
-        ("a,b\n1,\n2,\n", "line 2: got 1 values; expected 2"),
-        ("a,b\n1,2\n,3\n", "line 3, column 1: got an empty cell"),
+        ("#REF!,1\n2,3\n", "line 1, column 1"),
+        ("a,b\n1\n2,3\n", "line 2: got 1 values; expected 2"),
+        ("1.5,2\n,3\n", "line 2, column 1: got an empty cell; .* Write NaN"),
+        ('""\n1.5\n2.5\n', "line 1, column 1: got an empty cell"),
+        ("1,5\n2,25\n3,5\n", "one number with a decimal comma, or two"),
+        ("0,1,2\n3,4,5\n", "may number the columns"),
+        ('a,b\n1,"open\n2,3\n', "line 2: a quote is not closed"),
+        ("t,u\n2024-01-01,1\nnoon,2\n", "line 3, column 1: got 'noon'; expected a date"),
         ("u\nabout 1.5\n2\n", "line 2, column 1"),
         ("u\n1\n2\n\n4\n", "line 4: is blank"),
         ("1,2,3\n4,5\n", "line 2: got 2 values"),

@@ -1,0 +1,133 @@
+"""Finds the grid on which a table's rows lie."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from data_gen.errors import FormatError
+from data_gen.formats.readers.contents import (
+    SPACE_NAMES,
+    TIME,
+    Contents,
+    coordinate_label,
+    in_memory,
+    spacing,
+)
+from data_gen.formats.readers.numpy_files import LONE
+from data_gen.formats.readers.storage import PIECE_BYTES
+from data_gen.signature import Array
+
+_AXES = (TIME, *SPACE_NAMES)
+_MAX_BYTES = 8 * PIECE_BYTES
+_MIN_COVER = 0.1
+"""The share of a grid's nodes that rows must fill. Scattered points fill far less."""
+_MIN_ROWS = 6
+"""Fewer rows than this ascend, or cover a grid, by chance."""
+
+
+def axis_of(name: str) -> str:
+    # T is a temperature.
+    return coordinate_label(name if name == "T" else name.lower())
+
+
+def pivot(contents: Contents) -> None:
+    """Turn rows of coordinates and values into fields, with NaN at the nodes that have no row."""
+    by_axis = {axis_of(name): name for name in sorted(contents.arrays)}
+    names = {axis: by_axis[axis] for axis in _AXES if axis in by_axis}
+    size = sum(stored.nbytes for stored in contents.arrays.values())
+    if not 1 < len(names) < len(contents.arrays) <= 64 or size > _MAX_BYTES:
+        return
+    columns = {axis: contents[name].whole() for axis, name in names.items()}
+    # A slice of a larger domain repeats one z or t in every row.
+    varying = {axis: column for axis, column in columns.items() if np.ptp(column)}
+    grid = _grid(list(varying.values())) if len(varying) > 1 else None
+    if grid is None:
+        return
+    nodes, places = grid
+    for name in [name for name in contents.arrays if name not in names.values()]:
+        field = np.full([len(line) for line in nodes], np.nan)
+        field.flat[places] = contents[name].whole()
+        stored = in_memory(field, tuple(varying))
+        contents.arrays[name] = replace(stored, units=contents[name].units)
+    lines = dict(zip(varying, nodes, strict=True))
+    for axis, name in names.items():
+        units = contents[name].units
+        contents.arrays[name] = replace(in_memory(lines.get(axis, columns[axis][0])), units=units)
+        contents.auxiliary.add(name)
+        if axis in lines:
+            contents.coordinates[axis], contents.units[axis] = lines[axis], units
+
+
+def _grid(columns: list[Array]) -> tuple[list[Array], Array] | None:
+    """The nodes along each axis and each row's flat index, if no two rows share a node."""
+    if not all(np.isfinite(column).all() for column in columns):
+        return None
+    nodes, indices = zip(*map(_nodes, columns), strict=True)
+    shape, rows = [len(line) for line in nodes], len(columns[0])
+    if min(shape) < 2 or rows < max(1.5 * max(shape), _MIN_COVER * math.prod(shape)):
+        return None
+    places = np.ravel_multi_index(indices, shape)
+    return (list(nodes), places) if np.bincount(places).max() == 1 else None
+
+
+def _nodes(column: Array) -> tuple[Array, Array]:
+    """The distinct positions, and each row's among them. Rounding does not make a new one."""
+    distinct, index = np.unique(column, return_inverse=True)
+    span = distinct[-1] - distinct[0]
+    rounding = 1e-6 * np.minimum(np.abs(distinct[1:]), span) + 1e-14 * span
+    new = np.concatenate([[True], np.diff(distinct) > rounding])
+    return distinct[new], (np.cumsum(new) - 1)[index]
+
+
+def find_unnamed_coordinates(contents: Contents) -> None:
+    """With no header, read `x, value` or `x, y, value` as such, and refuse what is in doubt."""
+    table = contents[LONE]
+    count, width = table.shape
+    if width < 2 or count < 2:
+        return
+    # The first rows are enough to raise a doubt in a table too large to hold.
+    rows = slice(0, min(count, _MAX_BYTES // 32))
+    first = table.read((rows, slice(0, min(width, 3)))).T
+    leading = _leading_coordinates(first) if count >= _MIN_ROWS else 0
+    if leading and width == leading + 1 and table.nbytes <= _MAX_BYTES:
+        columns = zip((*SPACE_NAMES[:leading], LONE), table.whole().T, strict=True)
+        contents.arrays = {name: in_memory(column) for name, column in columns}
+        pivot(contents)
+    elif 0 < leading < width and (leading > 1 or _stands_apart(first)):
+        names = ",".join(SPACE_NAMES[:leading])
+        raise _doubt(f"column{'s' * (leading > 1)}", f"name the columns, as in {names},u,v")
+    elif _stands_apart(table.read((slice(0, min(count, 3)), slice(0, width)))):
+        raise _doubt("row", "remove that line")
+
+
+def _leading_coordinates(columns: Array) -> int:
+    """How many of the first columns ascend, or together cover a grid."""
+    if _monotonic(columns[0]):
+        return 1
+    return next((n for n in range(2, len(columns) + 1) if _grid(list(columns[:n]))), 0)
+
+
+def _monotonic(line: Array) -> bool:
+    steps = np.diff(line)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _stands_apart(lines: Array) -> bool:
+    """Whether the first line ascends, and is unlike its neighbours in a way that values are not."""
+    if lines.shape[1] < _MIN_ROWS or not _monotonic(lines[0]):
+        return False
+    even = spacing(lines[0]) is not None
+    if len(lines) < 3:
+        return even and spacing(lines[1]) is None
+    jump, usual = np.abs(np.diff(lines, axis=0)).mean(axis=1)
+    # Stretched nodes are told from a chance ascent only by their number.
+    likely = even or lines.shape[1] >= 2 * _MIN_ROWS
+    return likely and bool(jump > 4 * usual or not _monotonic(lines[1]))
+
+
+def _doubt(part: str, remedy: str) -> FormatError:
+    return FormatError(
+        f"The table has no header, and its first {part} may hold coordinates or values. For"
+        f" coordinates, {remedy}. For values, number the columns 0,1,2,... in a new first line."
+    )
