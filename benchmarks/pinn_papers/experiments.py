@@ -23,6 +23,7 @@ from models.architectures.pinn.plain import PINN, solution_error
 from models.bundles.bundle import Bundle
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.checkpoints import Checkpoints
 from models.workflows.finetune import specialise
 from models.workflows.fit import FitSpec, fit
 from models.workflows.recipes.pinn import RECIPES
@@ -57,11 +58,11 @@ class Plain:
     def key(self) -> str:
         return f"parameters-{self.equation}-pinn-{self.case}"
 
-    def run(self, budget: Budget, checkpoint: Path | None = None) -> Row:
+    def run(self, budget: Budget, checkpoints: Checkpoints | None = None) -> Row:
         values = CASES[self.equation][self.case]
         task = Task(CPU, EQUATIONS[self.equation].parse(values))
         network = PINN(width=64, batch=1, points=512)
-        bundle = fit(FitSpec(network, task, budget, checkpoint=checkpoint))
+        bundle = fit(FitSpec(network, task, budget, checkpoints=checkpoints))
         return {"scores": [_score("PINN", bundle, values)]} | bundle.manifest.training
 
 
@@ -75,10 +76,10 @@ class Hyper:
     def key(self) -> str:
         return f"parameters-{self.equation}-hyper"
 
-    def run(self, budget: Budget, checkpoint: Path | None = None) -> Row:
+    def run(self, budget: Budget, checkpoints: Checkpoints | None = None) -> Row:
         recipe = next(r for r in RECIPES.values() if r.equation.name == self.equation)
         network = recipe.architecture.replace(batch=16, points=32)
-        parent = fit(FitSpec(network, Task(CPU, recipe.equation), budget, checkpoint=checkpoint))
+        parent = fit(FitSpec(network, Task(CPU, recipe.equation), budget, checkpoints=checkpoints))
         short = Budget(budget.steps, budget.seconds and PHASE_2_SHARE * budget.seconds)
         scores = []
         for values in CASES[self.equation]:
@@ -138,10 +139,10 @@ def run(
 
 
 def _run_trial(folder: Path, budget: Budget, trial: Trial) -> str:
-    checkpoint = folder / f".{trial.key}"
-    row = trial.run(budget, checkpoint)
+    scratch = folder / f".{trial.key}"
+    row = trial.run(budget, Checkpoints(scratch))
     write_atomically(folder / f"{trial.key}.json", json.dumps(row).encode() + b"\n")
-    shutil.rmtree(checkpoint)
+    shutil.rmtree(scratch)
     return trial.key
 
 

@@ -22,6 +22,7 @@ from models.architectures.pinn.plain import PINN, solution_error
 from models.bundles.bundle import Bundle
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.checkpoints import Checkpoints
 from models.workflows.fit import FitSpec, fit
 
 SHOCK = 0.01 / math.pi
@@ -143,7 +144,7 @@ class Extrapolation:
             return [paper]
         return [paper.replace(**OURS, **changes) for changes in benchmark.ours]
 
-    def run(self, budget: Budget, checkpoint: Path | None = None) -> dict[str, Any]:
+    def run(self, budget: Budget, checkpoints: Checkpoints | None = None) -> dict[str, Any]:
         benchmark, networks = BENCHMARKS[self.problem], self.networks
         truth = benchmark.truth(self.public)
         selection = benchmark.between(truth, TRAINED, SELECTED, SELECTION_POINTS)
@@ -152,7 +153,9 @@ class Extrapolation:
         caps = (budget.steps, benchmark.our_steps if self.recipe == "ours" else None)
         steps = min(filter(None, caps), default=None)
         each = Budget(steps, budget.seconds and budget.seconds / len(networks))
-        bundles = [fit(FitSpec(network, task, each, self.seed, checkpoint)) for network in networks]
+        bundles = [
+            fit(FitSpec(network, task, each, self.seed, checkpoints)) for network in networks
+        ]
         best = min(bundles, key=lambda bundle: _error(bundle, selection))
         return best.manifest.training | {
             "problem": self.problem,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,17 @@ from data_gen.errors import InputError, TrainingError
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures.pinn.hyper_lr import HyperLRPINN, LowRankNetwork, TunedNetwork
 from models.bundles.bundle import Bundle
+from models.bundles.manifest import Training
 from models.surrogates.points import PointSurrogate
 from models.training.metrics import relative_errors
 from models.training.stage import Task
-from models.training.trainer import Budget, Report
-from models.workflows.fit import FitSpec, fit
-from models.workflows.recipes.base import Split, as_dataset, solved
-from models.workflows.train import finish
+from models.training.trainer import Budget
+from models.workflows.defaults import from_equation
+from models.workflows.fit import FitSpec
+from models.workflows.recipes.base import Split, solved
+from models.workflows.train import ModelSpec
 
 TRAINING = {"batch": 1, "points": 1024, "learning_rate": 3e-4}
-CALIBRATION_SAMPLES = 200
 
 
 def specialise(
@@ -64,15 +66,18 @@ def _check_values(
             raise InputError(name, f"{value:g}", f"a value in the trained range, {trained}", remedy)
 
 
-def finetune(parent: Bundle, spec: FitSpec, report: Report | None = None) -> Bundle:
-    """Follow a spec from `specialise` and calibrate the result, if it beats the parent.
+def from_parent(
+    parent: Bundle, values: Mapping[str, Any], budget: Budget, device: torch.device
+) -> ModelSpec:
+    """The equation's solver serves only to compare the result with the parent, and to calibrate."""
+    spec = from_equation(specialise(parent, values, budget, device))
+    return replace(spec, review=partial(_if_better, parent))
 
-    The equation's solver serves only for that check and for the calibration.
-    """
-    equation, cpu = spec.task.equation, torch.device("cpu")
+
+def _if_better(parent: Bundle, bundle: Bundle) -> Bundle:
+    equation = bundle.equation
     assert equation is not None
-    truth = solved(equation, Split.TEST, 1, cpu)
-    bundle = fit(spec, report)
+    truth = solved(equation, Split.TEST, 1, torch.device("cpu"))
     before, after = (
         float(relative_errors(to_arrays(model.surrogate(to_tensors(truth))), truth)[0])
         for model in (parent, bundle)
@@ -82,10 +87,8 @@ def finetune(parent: Bundle, spec: FitSpec, report: Report | None = None) -> Bun
             f"Fine-tuning did not help: the error went from {before:.3g} to {after:.3g}."
             " Raise --steps, or keep using the model as it is."
         )
-    samples = solved(equation, Split.CALIBRATION, CALIBRATION_SAMPLES, cpu)
-    bundle = finish(bundle, spec.task, as_dataset(equation, samples, Split.CALIBRATION))
     where = ", ".join(f"{name} = {low:g}" for name, (low, _) in bundle.manifest.ranges.items())
-    record = {"parent": parent.version, "error_before": before, "error_after": after}
+    record = Training(parent=parent.version, error_before=before, error_after=after)
     manifest = bundle.manifest.replace(
         description=f"{equation.name}, fine-tuned for {where or 'its one solution'}.",
         training=bundle.manifest.training | record,

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from models.bundles.bundle import Bundle, Manifest, Named
 from models.surrogates.base import Surrogate
 from models.training.stage import Task
 from models.training.trainer import Budget, Report, Run, run_together
+from models.workflows.checkpoints import Checkpoints
 
 EXAMPLE_BYTES = 2**20
 
@@ -27,8 +27,8 @@ class FitSpec:
     task: Task
     budget: Budget
     seed: int = 0
-    checkpoint: Path | None = None
-    """A folder. The same spec resumes from what it left there. The caller removes it."""
+    checkpoints: Checkpoints | None = None
+    """The same spec resumes from what it left there. The caller removes them."""
     surrogate: Surrogate | None = None
     """Weights to start from, which are trained in place."""
 
@@ -87,9 +87,11 @@ def _start(spec: FitSpec) -> tuple[Bundle, Run]:
     digest.update(
         f"{manifest.model_dump_json()}{spec.budget}{spec.seed}{task.device.type}".encode()
     )
-    name = f"checkpoint-{digest.hexdigest()[:12]}.safetensors"
+    for value in spec.surrogate.state_dict().values() if spec.surrogate else ():
+        digest.update(value.cpu().numpy().tobytes())
+    checkpoint = spec.checkpoints.path(digest.hexdigest()) if spec.checkpoints else None
     generator = torch.Generator(task.device).manual_seed(spec.seed)
-    run = Run(surrogate, stages, spec.budget, generator, spec.checkpoint and spec.checkpoint / name)
+    run = Run(surrogate, stages, spec.budget, generator, checkpoint)
     # One is kept even so, in case the bundle is served where its equation is not installed.
     most = 1 if task.equation and task.equation.cheap_samples else 16
     examples = _examples(data, signature, most) if data else {}

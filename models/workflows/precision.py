@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from data_gen.datasets.dataset import Dataset
@@ -10,7 +9,7 @@ from data_gen.tensors import pick_device
 from models.bundles.bundle import Bundle
 from models.engine.engine import Engine
 from models.surrogates.base import Surrogate
-from models.training.metrics import relative_errors
+from models.workflows.evaluate import evaluate
 
 ALLOWED_RISE = 0.02
 
@@ -35,11 +34,4 @@ def with_safe_precision(bundle: Bundle, dataset: Dataset, device: str | torch.de
 
 
 def mean_error(engine: Engine, dataset: Dataset) -> float:
-    signature, steps = engine.surrogate.signature, dataset.signature.default_steps
-    errors = [
-        relative_errors(
-            engine.predict({v.name: chunk[v.name] for v in signature.inputs}, steps), chunk
-        )
-        for chunk in dataset.chunks()
-    ]
-    return float(np.concatenate(errors).mean())
+    return float(evaluate(engine, dataset).mean())

@@ -1,109 +1,71 @@
-"""What `fieldcast train` does with a user's data or equation: split, fit, calibrate, save."""
+"""The one way in which a model is made: fit, calibrate, test and save."""
 
 import os
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import distributed
 
-from data_gen.datasets.dataset import Dataset, Subset
-from data_gen.equations.base import Equation
-from data_gen.errors import TrainingError
-from models.architectures.base import Architecture
-from models.bundles.bundle import Bundle, check_replaceable
-from models.training.stage import Task
-from models.training.trainer import Budget, Report, leads
-from models.trust.calibration import calibrate
-from models.workflows.cost import with_cost
-from models.workflows.fit import FitSpec, fit
-from models.workflows.precision import with_safe_precision
-from models.workflows.recipes.base import Split, as_dataset, solved
-
-CHECKPOINTS = ".checkpoints"
-MIN_SAMPLES = 4
-DEFAULT_SECONDS = 600.0
-MIN_STEPS = 1200
-PASSES = {"cpu": 20, "cuda": 300}
-"""With no budget given, training makes this many passes over the data, if time allows."""
+from data_gen.datasets.dataset import Dataset
+from models.bundles.bundle import Bundle
+from models.bundles.destination import Destination, writing_bundle
+from models.engine import Engine
+from models.training.metrics import summarise
+from models.training.trainer import Report, leads
+from models.workflows.calibrate import with_bound
+from models.workflows.checkpoints import Checkpoints
+from models.workflows.evaluate import evaluate
+from models.workflows.fit import FitSpec, fit_together
 
 
-def split(data: Dataset, seed: int) -> tuple[Dataset, Dataset, Dataset]:
-    """Disjoint, random training, validation and calibration samples."""
-    total = len(data)
-    if total < MIN_SAMPLES:
-        raise TrainingError(
-            f"Training needs at least {MIN_SAMPLES} samples, and the data has {total}."
-            " `fieldcast inspect` shows which axis was taken for the samples."
-        )
-    validation = int(np.clip(total // 20, 1, 256))
-    # A 95% bound needs 19 samples, which small datasets pay for with up to a quarter of theirs.
-    calibration = int(np.clip(total // 10, min(40, total // 4), 1000))
-    order = np.random.default_rng(seed).permutation(total)
-    held_out, calibrating, training = np.split(order, [validation, validation + calibration])
-    return Subset(data, training), Subset(data, held_out), Subset(data, calibrating)
+@dataclass(frozen=True)
+class ModelSpec:
+    """Everything that goes into a saved model."""
+
+    fitting: FitSpec
+    held_out: Sequence[Dataset]
+    """The samples that calibrate the bound, a set for each grid."""
+    tests: Mapping[str, Dataset] = field(default_factory=dict)
+    """Samples that nothing else sees. Their errors are recorded under these names."""
+    review: Callable[[Bundle], Bundle] = lambda bundle: bundle
+    """May change or reject the fitted model, before it is calibrated."""
 
 
-def train_on_data(
-    architecture: Architecture,
-    data: Dataset,
-    folder: Path,
-    device: torch.device,
-    budget: Budget,
-    seed: int = 0,
-    report: Report | None = None,
-) -> Bundle:
-    """Train, or resume what an interrupted call left in `folder`, and save the bundle there."""
-    training, validation, calibration = split(data, seed)
-    if budget == Budget():
-        examples = len(training) * (data.signature.default_steps or 1)
-        steps = max(MIN_STEPS, PASSES[device.type] * examples // 16)
-        budget = Budget(steps, DEFAULT_SECONDS)
-    task = Task(device, data.equation, training, validation)
-    return _train(FitSpec(architecture, task, budget, seed), calibration, folder, report)
-
-
-def train_on_equation(
-    architecture: Architecture,
-    equation: Equation,
-    folder: Path,
-    device: torch.device,
-    budget: Budget,
-    seed: int = 0,
-    report: Report | None = None,
-) -> Bundle:
-    """The same with no data. The equation's solver is used only to calibrate the bound."""
-    budget = Budget(20_000, DEFAULT_SECONDS) if budget == Budget() else budget
-    solutions = solved(equation, Split.CALIBRATION, 200, device)
-    calibration = as_dataset(equation, solutions, Split.CALIBRATION)
-    spec = FitSpec(architecture, Task(device, equation), budget, seed)
-    return _train(spec, calibration, folder, report)
-
-
-def _train(spec: FitSpec, held_out: Dataset, folder: Path, report: Report | None) -> Bundle:
-    check_replaceable(folder)
-    bundle = fit(replace(spec, checkpoint=folder / CHECKPOINTS), report)
+def claim(folder: Path, overwrite: bool) -> AbstractContextManager[Destination]:
+    """Lock a model's folder for a whole command. Of several ranks, only the first writes."""
     if leads():
-        if report:
-            report(1.0, "calibrating the error bound", "training")
-        bundle = finish(bundle, spec.task, held_out)
-        bundle.save(folder)
-        shutil.rmtree(folder / CHECKPOINTS)
-    return bundle
+        return writing_bundle(folder, overwrite)
+    return nullcontext(Destination(folder, overwrite))
 
 
-def finish(
-    bundle: Bundle, task: Task, held_out: Dataset, other_grids: Sequence[Dataset] = ()
-) -> Bundle:
-    """Choose the precision, then calibrate the error bound at that precision."""
-    if task.validation is not None:
-        bundle = with_safe_precision(bundle, task.validation, task.device)
-    bundle = calibrate(bundle, held_out, task.device, task.training, other_grids)
-    return with_cost(bundle, held_out, task.device)
+def train(
+    specs: Mapping[Destination, ModelSpec], report: Report = lambda *_: None
+) -> dict[Path, Bundle]:
+    """Train side by side, or resume what an interrupted call left. Returns what this rank saved."""
+    checkpoints = {place: Checkpoints(place.folder) for place in specs}
+    fittings = {
+        str(place.folder): replace(spec.fitting, checkpoints=checkpoints[place])
+        for place, spec in specs.items()
+    }
+    fitted = fit_together(fittings, report)
+    saved = {}
+    for place, spec in specs.items() if leads() else ():
+        report(1.0, "calibrating the error bound", str(place.folder))
+        bundle = saved[place.folder] = _finished(fitted[str(place.folder)], spec)
+        bundle.save(place)
+        checkpoints[place].remove()
+    return saved
+
+
+def _finished(bundle: Bundle, spec: ModelSpec) -> Bundle:
+    task = spec.fitting.task
+    bundle = with_bound(spec.review(bundle), task, spec.held_out)
+    engine = Engine(bundle.surrogate, task.device, bundle.manifest.precision)
+    errors = {name: summarise(evaluate(engine, data)) for name, data in spec.tests.items()}
+    return replace(bundle, manifest=bundle.manifest.replace(errors=bundle.manifest.errors | errors))
 
 
 @contextmanager

@@ -36,12 +36,14 @@ def command(
     with lasting_imports():
         from app.cli.progress import progress_bar
         from data_gen.errors import InputError
-        from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, find_bundle
+        from data_gen.tensors import pick_device
+        from models.bundles.bundle import SHIPPED, Bundle, find_bundle
         from models.bundles.card import calibration_summary
+        from models.bundles.stored import MANIFEST
         from models.inference.batch_prediction import bundle_data
-        from models.trust.calibration import calibrate, check_unseen
-        from models.workflows.cost import with_cost
-        from models.workflows.precision import with_safe_precision
+        from models.training.stage import Task
+        from models.trust.calibration import check_unseen
+        from models.workflows.calibrate import with_bound
 
     source = find_bundle(model)
     if output is None and source != Path(model) and source.parent == SHIPPED:
@@ -52,8 +54,7 @@ def command(
     with ExitStack() as files, progress_bar("calibrating") as report:
         first, *others = (files.enter_context(bundle_data(bundle, path, layout)) for path in data)
         check_unseen(bundle, first)
-        bundle = with_safe_precision(bundle, first, device)
-        bundle = calibrate(bundle, first, device, other_grids=others, report=report)
-        bundle = with_cost(bundle, first, device)
+        task = Task(pick_device(device), validation=first)
+        bundle = with_bound(bundle, task, [first, *others], report)
     bundle.save(output or source)
     typer.echo(calibration_summary(bundle))

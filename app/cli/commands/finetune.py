@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.options import Assignments, Device, Model, parse_assignments
+from app.cli.options import Assignments, Device, Model, Overwrite, parse_assignments
 from data_gen.errors import InputError
 
 
@@ -14,30 +14,24 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", help="The new bundle's folder.")],
     assignments: Assignments = None,
     steps: Annotated[int, typer.Option(min=1, help="Train for this many steps.")] = 1500,
+    overwrite: Overwrite = False,
     device: Device = "auto",
 ) -> None:
     """Tune a Hyper-LR-PINN to one value of its parameters."""
-    import shutil
-    from dataclasses import replace
-
     from app.cli.progress import progress_bar
     from data_gen.tensors import pick_device
     from models.bundles.bundle import Bundle, find_bundle
     from models.training.trainer import Budget
-    from models.workflows.finetune import finetune, specialise
-    from models.workflows.train import CHECKPOINTS
+    from models.workflows.finetune import from_parent
+    from models.workflows.train import claim, train
 
     source = find_bundle(model)
     if source.resolve() == output.resolve():
         raise InputError("--output", "the model's own folder", "another, so that the model is kept")
-    parent = Bundle.load(source)
-    plan = specialise(parent, parse_assignments(assignments), Budget(steps), pick_device(device))
-    # Named after the parent, whose weights a checkpoint does not identify.
-    checkpoint = output / CHECKPOINTS / parent.version
-    with progress_bar("training") as report:
-        bundle = finetune(parent, replace(plan, checkpoint=checkpoint), report)
-    bundle.save(output)
-    shutil.rmtree(output / CHECKPOINTS)
+    values = parse_assignments(assignments)
+    with claim(output, overwrite) as place, progress_bar("training") as report:
+        spec = from_parent(Bundle.load(source), values, Budget(steps), pick_device(device))
+        bundle = train({place: spec}, report)[output]
     record = bundle.manifest.training
     typer.echo(
         f"Saved {output}: {bundle.manifest.description}"

@@ -1,21 +1,23 @@
 """`fieldcast train`."""
 
 import os
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from app.cli.data_options import with_layout
-from app.cli.options import Assignments, Device, parse_assignments, split_names
+from app.cli.options import Assignments, Device, Overwrite, parse_assignments, split_names
 from data_gen.errors import InputError
 
 if TYPE_CHECKING:
-    import torch
-
+    from data_gen.equations.base import Equation
     from data_gen.formats import Layout
+    from models.architectures.base import Architecture
     from models.bundles.bundle import Bundle
-    from models.training.trainer import Budget, Report
+    from models.workflows.recipes.base import Recipe
 
 
 @with_layout(steps=False)
@@ -37,15 +39,21 @@ def command(
     assignments: Assignments = None,
     scale: Annotated[float, typer.Option(min=0, help="Multiplies a recipe's samples.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
+    overwrite: Overwrite = False,
     device: Device = "auto",
 ) -> None:
     """Train a surrogate and calibrate its error bound. Run it again to resume."""
     # Streams that share one of the driver's default eight queues would wait for each other.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     from app.cli.progress import progress_bar
+    from data_gen.formats import open_dataset
     from data_gen.tensors import pick_device
+    from models.training.stage import Task
     from models.training.trainer import Budget, leads
-    from models.workflows.train import ranks
+    from models.workflows.defaults import from_data, from_equation
+    from models.workflows.fit import FitSpec
+    from models.workflows.recipes.making import from_recipe
+    from models.workflows.train import claim, ranks, train
 
     if (data is None) == (recipe is None):
         raise InputError("DATA", "both" if data else "nothing", "either DATA or --recipe")
@@ -55,68 +63,53 @@ def command(
         raise InputError("--minutes", f"{minutes:g}", "a time above 0")
     budget = Budget(steps, minutes and 60 * minutes)
     settings = parse_assignments(assignments)
-    with ranks(pick_device(device)) as place, progress_bar("training") as bar:
-        report = bar if leads() else None
-        if data is not None:
-            job = (arch or "fno", settings, budget, seed)
-            bundles = {output: _from_data(data, layout, job, output, place, report)}
+    with ExitStack() as held:
+        place = held.enter_context(ranks(pick_device(device)))
+        report = held.enter_context(progress_bar("training")) if leads() else lambda *_: None
+        if data is None:
+            specs = {}
+            for folder, each in _recipes(recipe or "", settings, output).items():
+                report(0.0, "generating data", str(folder))
+                destination = held.enter_context(claim(folder, overwrite))
+                specs[destination] = from_recipe(each, place, budget, scale)
         else:
-            bundles = _from_recipes(recipe or "", settings, budget, scale, output, place, report)
-        saved = bundles if leads() else {}
+            architecture, equation = _architecture(arch or "fno", settings, data)
+            destination = held.enter_context(claim(output, overwrite))
+            dataset = None if equation else held.enter_context(open_dataset(Path(data), layout))
+            task = Task(place, dataset.equation if dataset else equation, dataset)
+            fitting = FitSpec(architecture, task, budget, seed)
+            specs = {destination: from_data(fitting) if dataset else from_equation(fitting)}
+        saved = train(specs, report)
     for folder, bundle in saved.items():
         typer.echo(_summary(folder, bundle))
 
 
-def _from_data(
-    source: str,
-    layout: "Layout",
-    job: tuple[str, dict[str, Any], "Budget", int],
-    output: Path,
-    device: "torch.device",
-    report: "Report | None",
-) -> "Bundle":
+def _architecture(
+    name: str, settings: dict[str, Any], source: str
+) -> tuple["Architecture", "Equation | None"]:
+    """One that needs no data comes with its equation, which takes the settings that it does not."""
     from data_gen.equations import EQUATIONS
-    from data_gen.formats import open_dataset
     from models.architectures import ARCHITECTURES
-    from models.workflows.train import train_on_data, train_on_equation
 
-    name, settings, budget, seed = job
     kind = ARCHITECTURES[name]
     if kind.needs_data:
-        architecture = kind.parse(settings)
-        with open_dataset(Path(source), layout) as data:
-            return train_on_data(architecture, data, output, device, budget, seed, report)
+        return kind.parse(settings), None
     physical = {k: v for k, v in settings.items() if k not in kind.model_fields}
     equation = EQUATIONS[source].parse(physical)
-    architecture = kind.parse({k: v for k, v in settings.items() if k not in physical})
-    return train_on_equation(architecture, equation, output, device, budget, seed, report)
+    return kind.parse({k: v for k, v in settings.items() if k not in physical}), equation
 
 
-def _from_recipes(
-    names: str,
-    settings: dict[str, Any],
-    budget: "Budget",
-    scale: float,
-    output: Path,
-    device: "torch.device",
-    report: "Report | None",
-) -> dict[Path, "Bundle"]:
-    from dataclasses import replace
-
+def _recipes(names: str, settings: dict[str, Any], output: Path) -> dict[Path, "Recipe"]:
     from models.workflows.recipes import recipes
-    from models.workflows.recipes.making import make
 
     known = recipes()
-    chosen = {
-        n: known[n] for n in (known.rows if names == "all" else split_names(names) or [names])
-    }
-    by_folder = {
+    chosen = list(known.rows) if names == "all" else split_names(names) or [names]
+    return {
         output / name if len(chosen) > 1 else output: replace(
-            recipe, architecture=recipe.architecture.replace(**settings)
+            known[name], architecture=known[name].architecture.replace(**settings)
         )
-        for name, recipe in chosen.items()
+        for name in chosen
     }
-    return make(by_folder, device, budget, scale, report)
 
 
 def _summary(folder: Path, bundle: "Bundle") -> str:

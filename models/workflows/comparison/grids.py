@@ -15,6 +15,7 @@ from models.engine import Engine
 from models.training.metrics import summarise
 from models.training.stage import Task
 from models.training.trainer import Budget, Report
+from models.workflows.checkpoints import Checkpoints
 from models.workflows.comparison.problems import Problem
 from models.workflows.evaluate import evaluate
 from models.workflows.fit import FitSpec, fit_together
@@ -36,7 +37,10 @@ def run(problem: Problem, path: Path, device: torch.device, budget: Budget, repo
     task = Task(device, problem.equation, training, validation)
     # Small networks overlap on a GPU. On a CPU they would only take each other's time.
     for names in [missing] if device.type == "cuda" else [[name] for name in missing]:
-        specs = {name: FitSpec(problem.entrants[name], task, budget, 0, scratch) for name in names}
+        specs = {
+            name: FitSpec(problem.entrants[name], task, budget, 0, Checkpoints(scratch))
+            for name in names
+        }
         bundles = fit_together(
             specs, lambda done, note, name: report(done, note, f"{problem.title}: {name}")
         )

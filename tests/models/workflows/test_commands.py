@@ -21,7 +21,7 @@ from data_gen.signature import Axis, Signature, Variable
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle
 from models.inference.predictor import Predictor
-from models.workflows.train import split
+from models.workflows.defaults import split
 
 X = Axis(name="x", size=24, convention="periodic")
 SMALL = ["--set", "width=8", "--set", "modes=3", "--set", "layers=2", "--set", "learning_rate=0.01"]

@@ -11,6 +11,7 @@ from models.training import trainer
 from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows.checkpoints import Checkpoints
 from models.workflows.fit import FitSpec, fit, fit_together
 
 CPU = torch.device("cpu")
@@ -107,7 +108,7 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, stop_at):
     monkeypatch.setattr(trainer, "REPORT_SECONDS", 0.0)
     task = Task(CPU, training=data, validation=heat_frames(5, 1))
     whole = fit(FitSpec(SMALL, task, Budget(40)))
-    spec, notes = FitSpec(SMALL, task, Budget(40), checkpoint=tmp_path), []
+    spec, notes = FitSpec(SMALL, task, Budget(40), checkpoints=Checkpoints(tmp_path)), []
 
     def interrupt(fraction, note, name):
         notes.append(note)

@@ -16,7 +16,7 @@ from models.bundles.bundle import Bundle
 from models.inference.predictor import Predictor
 from models.training.stage import Task
 from models.training.trainer import Budget
-from models.workflows import finetune
+from models.workflows import defaults, finetune
 from models.workflows.fit import FitSpec, fit
 
 CPU = torch.device("cpu")
@@ -40,7 +40,7 @@ def parent():
 
 @pytest.fixture
 def finetuned(parent, tmp_path, monkeypatch):
-    monkeypatch.setattr(finetune, "CALIBRATION_SAMPLES", 24)
+    monkeypatch.setattr(defaults, "EQUATION_SAMPLES", 24)
     parent.save(tmp_path / "parent")
 
     def run(*arguments, output="tuned"):
