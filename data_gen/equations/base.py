@@ -1,8 +1,10 @@
 """What every equation offers."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from operator import attrgetter
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +12,21 @@ import torch
 from data_gen.settings import Settings
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_tensors
+
+
+class Solution(NamedTuple):
+    outputs: Tensors
+    error_bound: torch.Tensor
+    """Each sample's relative error from the converged answer, in its worst output; or NaN."""
+
+
+class Forecast(NamedTuple):
+    """What is known of each sample's solve before it starts."""
+
+    refusals: list[str]
+    """Why the solve can only be refused; empty where it may succeed."""
+    seconds: list[float]
+    """Roughly what it takes on one CPU core; 0 where that is little or unknown."""
 
 
 class Equation(Settings):
@@ -30,6 +47,8 @@ class Equation(Settings):
     """Whether several threads may generate at once."""
     cheap_samples: ClassVar[bool] = True
     """False where `sample` has to run the solver."""
+    differentiable_inputs: ClassVar[tuple[str, ...]] = ()
+    """The inputs in which torch can differentiate the solver's answer twice."""
 
     @property
     @abstractmethod
@@ -42,6 +61,52 @@ class Equation(Settings):
     @abstractmethod
     def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
         """The converged answer on the posted grid, or a `SolverError`. Its work is capped."""
+
+    def bounded_solve(
+        self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
+    ) -> Solution:
+        """The answer that users are given, with a bound on each sample's error.
+
+        A solver may work harder to meet `tolerance`. If it cannot, it gives its best answer.
+        """
+        bound = math.nan if self.accuracy is None else self.accuracy
+        return Solution(self.solve(inputs, steps), torch.full((_count(inputs),), bound))
+
+    def forecast(self, inputs: Tensors, steps: int | None = None) -> Forecast:
+        """A look at the inputs that costs far less than solving them."""
+        return Forecast([""] * _count(inputs), [0.0] * _count(inputs))
+
+    def with_defaults(self, inputs: Tensors, steps: int | None = None) -> Tensors:
+        """These inputs, and the optional ones that they lack, on the same grid and device."""
+        signature = self.signature
+        like = next(iter(inputs.values()))
+        sizes = {axis.name: steps for axis in signature.axes if axis.kind == "steps" and steps}
+        for variable in signature.inputs:
+            if variable.name in inputs:
+                sizes.update(zip(variable.axes, inputs[variable.name].shape[1:], strict=True))
+        filled = dict(inputs)
+        for variable in signature.inputs:
+            if variable.name in inputs or variable.required:
+                continue
+            value = torch.as_tensor(variable.default_value(), device=like.device)
+            if value.is_floating_point() and like.dtype == torch.float64:
+                value = value.double()
+            shape = [sizes.get(name, signature.axis(name).size) for name in variable.axes]
+            filled[variable.name] = value.expand(len(like), *shape).contiguous()
+        return filled
+
+    def physical_settings(self) -> dict[str, float]:
+        """The values of the settings that `physical` names."""
+        # A user's `physical` may name a property or a class constant as well as a field.
+        return {name: attrgetter(name)(self) for name in self.physical}
+
+    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
+        """Each scalar input's lowest and highest value, where the settings state them."""
+        return {}
+
+    def generation_grid(self) -> tuple[int, ...]:
+        """Roughly the grid on which `generate` solves, which sets how many samples fit at once."""
+        return self.signature.grid
 
     def generate(self, seed: int, indices: Sequence[int], device: torch.device) -> Tensors:
         """Inputs and outputs of these samples. Sample i depends only on the seed and i."""
@@ -78,3 +143,7 @@ class Equation(Settings):
     def context(self, grid: tuple[int, ...]) -> torch.Tensor | None:
         """Fixed fields that a network should see, such as a forcing, as [*grid, channels]."""
         return None
+
+
+def _count(inputs: Tensors) -> int:
+    return len(next(iter(inputs.values())))

@@ -65,6 +65,9 @@ class Burgers(Viscous):
             ),
         )
 
+    def generation_grid(self) -> tuple[int, ...]:
+        return (max(self.solver_grid, self.grid),)
+
     def sample(self, rng: np.random.Generator) -> Arrays:
         modes, nu = self._draw([rng], CPU)
         return to_arrays({"u0": to_nodes(modes, [self.grid])[0].float(), "nu": nu[0]})

@@ -10,6 +10,7 @@ import torch
 
 from data_gen.equations.point import Field, PointEquation, Range
 from data_gen.errors import SolverError
+from data_gen.numerics.interruption import checkpoint
 from data_gen.signature import Axis, Variable
 from data_gen.tensors import Tensors
 
@@ -66,6 +67,7 @@ class BurgersShock(PointEquation):
         u = torch.empty_like(x)
         size = max(1, CHUNK_TERMS // len(z))
         for start in range(0, len(x), size):
+            checkpoint()
             part = slice(start, start + size)
             angle = math.pi * (x[part] - z * (2 * nu * t[part]).sqrt())
             weights = (angle.cos() / (-math.tau * nu) - z**2 / 2).softmax(-1)

@@ -54,6 +54,9 @@ class Darcy(Equation):
             outputs=(Variable(name="u", axes=axes, description="Pressure"),),
         )
 
+    def generation_grid(self) -> tuple[int, ...]:
+        return (max(self.solver_grid, self.grid),) * 2
+
     def sample(self, rng: np.random.Generator) -> Arrays:
         return to_arrays({"a": self._draw([rng], self.grid, torch.device("cpu"))[0]})
 

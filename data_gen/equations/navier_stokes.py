@@ -77,6 +77,9 @@ class NavierStokes(Viscous):
             rollout=Rollout(state=(("w0", "w"),)),
         )
 
+    def generation_grid(self) -> tuple[int, ...]:
+        return (self._resolution,) * 2
+
     def sample(self, rng: np.random.Generator) -> Arrays:
         state, nu = self._draw([rng], torch.device("cpu"))
         return to_arrays({"w0": _frame(state, (self.grid, self.grid))[0], "nu": nu[0]})

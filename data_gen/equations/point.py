@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from data_gen.equations.base import Equation
 from data_gen.errors import SolverError
+from data_gen.numerics.interruption import checkpoint
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors
 from data_gen.validation import check_values
@@ -102,7 +103,11 @@ class PointEquation(Equation):
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        return {variable.name: getattr(self, variable.name) for variable in self.parameters}
+        settings = dict(self)
+        return {variable.name: settings[variable.name] for variable in self.parameters}
+
+    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
+        return self.ranges
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
@@ -149,6 +154,7 @@ class PointEquation(Equation):
         points = inputs["points"]
         answers = points.new_empty(len(self.outputs), *points.shape[:-1])
         for index, sample in enumerate(points):
+            checkpoint()
             x, t = sample.double().split(1, dim=-1)
             values = {name: inputs[name][index].item() for name in self.ranges}
             answers[:, index] = self.reference(x, t, values).T

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from data_gen.numerics.interruption import checkpoint
+
 # A CPU wants its arrays in cache; a GPU wants enough work to hide each kernel's launch.
 CPU_NODES = 2**16
 GPU_NODES = 2**24
@@ -17,5 +19,8 @@ def batch_size(nodes: int, device: torch.device) -> int:
 def in_batches(function: Callable[..., Tensor], nodes: int, *tensors: Tensor) -> Tensor:
     """Apply `function` to slices of the sample axis, where it works on `nodes` per sample."""
     size = batch_size(nodes, tensors[0].device)
-    slices = zip(*(tensor.split(size) for tensor in tensors), strict=True)
-    return torch.cat([function(*parts) for parts in slices])
+    results = []
+    for parts in zip(*(tensor.split(size) for tensor in tensors), strict=True):
+        checkpoint()
+        results.append(function(*parts))
+    return torch.cat(results)

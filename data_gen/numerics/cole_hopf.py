@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from data_gen.numerics.fourier import to_nodes
+from data_gen.numerics.interruption import checkpoint
 from data_gen.numerics.resampling import fourier_resample
 
 MAX_TERMS = 2**28
@@ -45,6 +46,7 @@ def cole_hopf(modes: Tensor, nu: float, time: float, size: int, points: int) -> 
     nodes = torch.arange(count, device=modes.device).double() * (2 * math.pi / count)
     answers = []
     for x in ((nodes - mean * time) % (2 * math.pi))[:, None].split(max(1, BLOCK // reach)):
+        checkpoint()
         sources = (x / spacing).round().long() + offsets
         distance = x - sources.double() * spacing
         action = potential[sources % points] + distance**2 / (2 * time)

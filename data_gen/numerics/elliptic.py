@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from data_gen.numerics.constants import constant
+from data_gen.numerics.interruption import checkpoint
 
 ORDER = 2
 TOLERANCE = 1e-5
@@ -67,11 +68,13 @@ def conjugate_gradients(a: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     energy = torch.zeros_like(error)
     done = torch.zeros_like(error, dtype=torch.bool)
     while True:
+        checkpoint()
         image = diffusion(faces, with_boundary(direction))
         step = (error / _dot(direction, image).where(~done, 1)).where(~done, 0)
         u = torch.addcmul(u, step, direction)
         residual = torch.addcmul(residual, step, image, value=-1)
         energy = energy + step * error
+        checkpoint()
         smoothed = inverse_laplacian(residual.to(rough)).to(a.dtype)
         previous, error = error, _dot(residual, smoothed)
         done = done | (error <= TOLERANCE**2 * lowest * energy)
@@ -108,6 +111,7 @@ def factorised_solve(a: Tensor) -> Tensor:
     factors = scipy.sparse.linalg.splu(sparse_matrix(a), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
     # The flux form loses less to rounding than the matrix does, so corrections measure the error.
     for _ in range(6):
+        checkpoint()
         residual = 1 - diffusion(faces, with_boundary(u[None]))
         correction = torch.from_numpy(factors.solve(residual.numpy().ravel())).view_as(u)
         u = u + correction

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data_gen.numerics.interruption import checkpoint
+
 Operator = Callable[[Tensor], Tensor]
 Stepper = Callable[[Tensor, Sequence[Tensor], int], Tensor]
 """Takes a number of steps with the given weights."""
@@ -40,6 +42,7 @@ def advance(
     remaining = np.full(len(state), float(duration))
     taken = np.zeros(len(state))
     while (active := np.flatnonzero(remaining)).size:
+        checkpoint()
         rates = np.array(frequency(state.detach()[_index(active, state)]).tolist())
         needed = np.ceil(remaining[active] * rates / COURANT).clip(min=1)
         viable = taken[active] + needed <= max_steps
@@ -82,10 +85,12 @@ def take_steps(nonlinear: Operator, u: Tensor, weights: Sequence[Tensor], count:
     """With `nonlinear` bound, a `Stepper`."""
     half_decay, half_gain, change, first, middle, last = weights
     for _ in range(count):
+        checkpoint()
         decayed = half_decay * u
         at_u = nonlinear(u)
         a = torch.addcmul(decayed, half_gain, at_u)
         at_a = nonlinear(a)
+        checkpoint()
         at_b = nonlinear(torch.addcmul(decayed, half_gain, at_a))
         slope = torch.add(at_b, at_u, alpha=-0.5)
         at_c = nonlinear(torch.addcmul(half_decay * a, half_gain, slope, value=2))

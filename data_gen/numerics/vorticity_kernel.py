@@ -12,6 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from data_gen.numerics.interruption import checkpoint
+
 BLOCK = 256
 START = 4
 """Not a stage: it only writes the velocity of the state."""
@@ -45,6 +47,7 @@ def take_steps(
     with torch.cuda.device_of(u):
         launch(torch.view_as_real(padded), *fixed, START, BLOCK)
         for stage in range(4 * count):
+            checkpoint()
             z = torch.fft.ifft2(padded, norm="forward")
             squares = torch.fft.fft2(z.mul_(z)).contiguous()
             launch(torch.view_as_real(squares), *fixed, stage % 4, BLOCK)

@@ -1,16 +1,21 @@
-"""Products of a surrogate's first and second derivatives with vectors, in bounded memory."""
+"""Products of first and second derivatives with vectors, in bounded memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from data_gen.errors import InputError, LimitError
+from data_gen.equations.base import Equation
+from data_gen.errors import InputError, LimitError, SolverError
+from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.recomputation import recomputing
 from data_gen.signature import Arrays, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch, check_values
 from models.engine.gpu.graphs import strict_float32
+from models.inference.solving import solve_tensors
 from models.surrogates.base import Surrogate
 
 PIECE_BYTES = 2**27
@@ -22,23 +27,39 @@ def check_directions(
 ) -> dict[str, Arrays]:
     """Valid `tangents` and `cotangents`, whichever are given, with the sample axis first."""
     shapes = {
-        "tangents": {name: value.shape[1:] for name, value in batch.inputs.items()},
+        "tangents": {name: batch.inputs[name].shape[1:] for name in _floats(batch)},
         "cotangents": signature.output_shapes(batch.inputs, batch.steps),
     }
-    return {kind: _check(kind, arrays, shapes[kind], batch) for kind, arrays in given.items()}
+    return {
+        kind: _check(kind, arrays, shapes[kind], signature, batch) for kind, arrays in given.items()
+    }
 
 
-def _check(kind: str, given: Arrays, shapes: Mapping[str, tuple[int, ...]], batch: Batch) -> Arrays:
+def _floats(batch: Batch) -> list[str]:
+    return [name for name, value in batch.inputs.items() if value.dtype.kind == "f"]
+
+
+def _check(
+    kind: str,
+    given: Arrays,
+    shapes: Mapping[str, tuple[int, ...]],
+    signature: Signature,
+    batch: Batch,
+) -> Arrays:
     if not given:
         raise InputError(kind, "nothing", "an array for at least one of " + ", ".join(shapes))
     direction = {}
     for name, value in given.items():
         if name not in shapes:
-            raise InputError(f"{kind}.{name}", "an unknown name", "one of " + ", ".join(shapes))
+            whole = kind == "tangents" and name in batch.inputs
+            got = "an input of whole numbers" if whole else "an unknown name"
+            raise InputError(f"{kind}.{name}", got, "one of " + ", ".join(shapes))
         full = (len(batch), *shapes[name])
         if value.shape != shapes[name] and not (batch.batched and value.shape == full):
             expected = list(full if batch.batched else shapes[name])
             raise InputError(f"{kind}.{name}", f"shape {list(value.shape)}", f"shape {expected}")
+        if name in signature.with_gaps:
+            value = np.where(np.isnan(value), 0, value)
         variable = Variable(name=f"{kind}.{name}", axes=("",) * len(shapes[name]))
         direction[name] = np.broadcast_to(check_values(variable, value), full)
     return direction
@@ -57,41 +78,113 @@ def differentiate(
     - tangents t alone give (∂y/∂x) t, for each output;
     - both give the Hessian of c·y applied to t, for each input.
 
-    One sample whose tape outgrows `memory` bytes is stopped there with a `LimitError`.
+    Only inputs of floats are differentiated, and every product is 0 at a gap. One sample whose tape
+    outgrows `memory` bytes is stopped there with a `LimitError`.
     """
     device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
-    exact = strict_float32 if device.type == "cuda" else nullcontext
-    start, count = 0, 1
-    while start < len(batch):
-        samples = slice(start, start + count)
-        piece = [
-            to_tensors({name: value[samples] for name, value in (arrays or {}).items()}, device)
-            for arrays in (batch.inputs, cotangents, tangents)
-        ]
-        with _Tape(memory) as tape, torch.enable_grad(), exact():
-            result = to_arrays(_product(surrogate, batch.steps, *piece))
-        for name, value in result.items():
-            if not np.isfinite(value).all():
-                got = "a derivative that overflows"
-                raise InputError(name, got, "finite numbers", "Scale the direction down.")
-        yield result
-        start += count
-        count = max(1, min(memory, PIECE_BYTES) * count // max(1, tape.size))
+    return _Products(surrogate, _floats(batch), memory, device).of(batch, cotangents, tangents)
 
 
-def _product(
-    surrogate: Surrogate, steps: int | None, inputs: Tensors, cotangents: Tensors, tangents: Tensors
-) -> Tensors:
-    inputs = {name: value.requires_grad_() for name, value in inputs.items()}
-    outputs = surrogate(inputs, steps)
-    if not tangents:
-        return _pull_back(outputs, inputs, cotangents)
-    if cotangents:
-        return _pull_back(_pull_back(outputs, inputs, cotangents, again=True), inputs, tangents)
-    # The pull-back is linear in its cotangent, so pulling back through it pushes forward. Unlike
-    # forward mode, this works for every layer that can be trained.
-    probes = {name: torch.zeros_like(value, requires_grad=True) for name, value in outputs.items()}
-    return _pull_back(_pull_back(outputs, inputs, probes, again=True), probes, tangents)
+def solver_refusal(equation: Equation, names: Collection[str]) -> str:
+    """Why the solver's answer has no derivative in these inputs; empty if it has one."""
+    able = equation.differentiable_inputs
+    if not able:
+        return f"The solver of {equation.name} cannot be differentiated."
+    if unable := [name for name in names if name not in able]:
+        return (
+            f"The solver of {equation.name} can be differentiated in {', '.join(able)},"
+            f" but not in {', '.join(unable)}."
+        )
+    return ""
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The map that `solve_batch` applies, given the same equation, device and tolerance."""
+
+    equation: Equation
+    device: str | torch.device = "cpu"
+    tolerance: float | None = None
+
+    @property
+    def signature(self) -> Signature:
+        return self.equation.signature
+
+    def __call__(self, inputs: Tensors, steps: int | None) -> Tensors:
+        with recomputing():
+            return solve_tensors(self.equation, inputs, steps, self.tolerance).outputs
+
+
+def differentiate_solver(
+    solver: Solver,
+    batch: Batch,
+    memory: int,
+    wanted: Collection[str] = (),
+    cotangents: Arrays | None = None,
+    tangents: Arrays | None = None,
+) -> Iterator[Arrays]:
+    """The products of `differentiate`, for the solver's answer, or a `SolverError`.
+
+    With cotangents, the results are for the `wanted` inputs: by default, all that the batch holds.
+    """
+    names = list(wanted or _floats(batch)) if cotangents else []
+    names += [name for name in tangents or {} if name not in names]
+    if refusal := solver_refusal(solver.equation, names):
+        raise SolverError(refusal)
+    products = _Products(solver, names, memory, torch.device(solver.device))
+    return products.of(batch, cotangents, tangents)
+
+
+@dataclass(frozen=True)
+class _Products:
+    function: Surrogate | Solver
+    names: Collection[str]
+    """The inputs that are differentiated."""
+    memory: int
+    device: torch.device
+
+    def of(
+        self, batch: Batch, cotangents: Arrays | None, tangents: Arrays | None
+    ) -> Iterator[Arrays]:
+        exact = strict_float32 if self.device.type == "cuda" else nullcontext
+        start, count = 0, 1
+        while start < len(batch):
+            samples = slice(start, start + count)
+            piece = [
+                to_tensors({name: x[samples] for name, x in (arrays or {}).items()}, self.device)
+                for arrays in (batch.inputs, cotangents, tangents)
+            ]
+            with _Tape(self.memory) as tape, torch.enable_grad(), exact():
+                result = to_arrays(self._product(batch.steps, *piece))
+            for name, value in result.items():
+                if not np.isfinite(value).all():
+                    got = "a derivative that overflows"
+                    raise InputError(name, got, "finite numbers", "Scale the direction down.")
+            yield result
+            start += count
+            count = max(1, min(self.memory, PIECE_BYTES) * count // max(1, tape.size))
+
+    def _product(
+        self, steps: int | None, given: Tensors, cotangents: Tensors, tangents: Tensors
+    ) -> Tensors:
+        inputs = {name: given[name].requires_grad_() for name in self.names}
+        outputs = self.function(given | self._filled(inputs, torch.nan), steps)
+        outputs = self._filled(outputs, 0.0)
+        if not tangents:
+            return _pull_back(outputs, inputs, cotangents)
+        if cotangents:
+            return _pull_back(_pull_back(outputs, inputs, cotangents, again=True), inputs, tangents)
+        # The pull-back is linear in its cotangent, so pulling back through it pushes forward.
+        # Unlike forward mode, this works for every layer that can be trained.
+        probes = {name: torch.zeros_like(y, requires_grad=True) for name, y in outputs.items()}
+        return _pull_back(_pull_back(outputs, inputs, probes, again=True), probes, tangents)
+
+    def _filled(self, tensors: Tensors, value: float) -> Tensors:
+        """With a constant at the gaps, through which nothing passes back, not even a NaN."""
+        gaps = self.function.signature.with_gaps
+        return {
+            name: x.where(~x.isnan(), value) if name in gaps else x for name, x in tensors.items()
+        }
 
 
 def _pull_back(outputs: Tensors, inputs: Tensors, weights: Tensors, again: bool = False) -> Tensors:
@@ -109,10 +202,10 @@ def _pull_back(outputs: Tensors, inputs: Tensors, weights: Tensors, again: bool 
 
 
 class _Tape(torch.autograd.graph.saved_tensors_hooks):
-    """Counts the bytes that autograd keeps, as it keeps them."""
+    """Counts the bytes that autograd keeps, as it keeps them, and lets either pass be stopped."""
 
     def __init__(self, limit: int) -> None:
-        super().__init__(self._keep, lambda tensor: tensor)
+        super().__init__(self._keep, self._fetch)
         self.limit = limit
         self.size = 0
         self._seen: set[int] = set()
@@ -122,6 +215,7 @@ class _Tape(torch.autograd.graph.saved_tensors_hooks):
         return self
 
     def _keep(self, tensor: torch.Tensor) -> torch.Tensor:
+        checkpoint()
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in self._seen:
             self._seen.add(storage.data_ptr())
@@ -132,3 +226,7 @@ class _Tape(torch.autograd.graph.saved_tensors_hooks):
             raise LimitError("inputs", got, expected, "Use a coarser grid or fewer steps.")
         # Detached, or a saved output would keep its own graph alive for ever.
         return tensor.detach()
+
+    def _fetch(self, tensor: torch.Tensor) -> torch.Tensor:
+        checkpoint()
+        return tensor

@@ -6,32 +6,37 @@ import numpy as np
 import torch
 
 from data_gen.arrays import finite_samples
-from data_gen.equations.base import Equation
+from data_gen.equations.base import Equation, Forecast, Solution
 from data_gen.errors import FieldcastError, SolverError
-from data_gen.signature import Arrays
-from data_gen.tensors import to_arrays, to_tensors
+from data_gen.numerics.interruption import checkpoint
+from data_gen.signature import Array, Arrays
+from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.inference.prediction import Prediction
 
 SMALL_BATCH = 32
 
 
-def solve_batch(equation: Equation, batch: Batch, device: str | torch.device = "cpu") -> Prediction:
+def solve_batch(
+    equation: Equation,
+    batch: Batch,
+    device: str | torch.device = "cpu",
+    tolerance: float | None = None,
+) -> Prediction:
     """Solve every sample. One whose solve fails is refused, with the cause; the rest are kept.
 
-    Optional inputs that the batch lacks take the equation's defaults.
+    Each answer has its own bound, which may be over `tolerance`: that only tells the solver how
+    hard to try. Optional inputs that the batch lacks take the equation's defaults. A checkpoint's
+    `Stopped` ends the whole call.
     """
-    count, signature = len(batch), equation.signature
-    inputs = dict(batch.inputs)
-    for variable in signature.inputs:
-        if variable.name not in inputs:
-            default = variable.default_value()
-            inputs[variable.name] = np.broadcast_to(default, (count, *default.shape))
-    answer = Prediction.refusals(signature.output_shapes(inputs, batch.steps), [""] * count)
+    first = equation.with_defaults(to_tensors(batch[:1].inputs), batch.steps)
+    shapes = equation.signature.output_shapes(first, batch.steps)
+    answer = Prediction.refusals(shapes, [""] * len(batch))
 
     def attempt(start: int, stop: int) -> None:
+        checkpoint()
         try:
-            outputs = _solve(equation, Batch(inputs, batch.steps)[start:stop], device)
+            outputs, bounds = _solve(equation, batch[start:stop], device, tolerance)
         except FieldcastError as error:
             if stop - start == 1:
                 answer.reasons[start] = str(error)
@@ -44,20 +49,35 @@ def solve_batch(equation: Equation, batch: Batch, device: str | torch.device = "
         for name, value in answer.outputs.items():
             value[start:stop] = outputs[name]
         answer.source[start:stop] = "solver"
-        answer.error_bound[start:stop] = np.nan if equation.accuracy is None else equation.accuracy
+        answer.error_bound[start:stop] = bounds
 
-    attempt(0, count)
+    attempt(0, len(batch))
     return answer
 
 
-def _solve(equation: Equation, batch: Batch, device: str | torch.device) -> Arrays:
+def forecast(equation: Equation, batch: Batch) -> Forecast:
+    """Which samples `solve_batch` can only refuse, and roughly how long the others take."""
+    with torch.no_grad():
+        inputs = equation.with_defaults(to_tensors(batch.inputs), batch.steps)
+        return equation.forecast(inputs, batch.steps)
+
+
+def solve_tensors(
+    equation: Equation, inputs: Tensors, steps: int | None, tolerance: float | None
+) -> Solution:
     try:
-        with torch.no_grad():
-            solved = equation.solve(to_tensors(batch.inputs, device), batch.steps)
+        return equation.bounded_solve(equation.with_defaults(inputs, steps), steps, tolerance)
     except (ArithmeticError, np.linalg.LinAlgError, torch.linalg.LinAlgError) as error:
         # A user's own solver may fail on odd input in its libraries' terms.
         raise SolverError(f"{equation.name}: {type(error).__name__}.") from error
-    outputs = to_arrays({name: value.float() for name, value in solved.items()})
-    if not finite_samples(outputs).all():
+
+
+def _solve(
+    equation: Equation, batch: Batch, device: str | torch.device, tolerance: float | None
+) -> tuple[Arrays, Array]:
+    with torch.no_grad():
+        solved = solve_tensors(equation, to_tensors(batch.inputs, device), batch.steps, tolerance)
+    outputs = to_arrays({name: value.float() for name, value in solved.outputs.items()})
+    if not finite_samples(outputs, equation.signature.with_gaps).all():
         raise SolverError(f"{equation.name}: the solution is not finite.")
-    return outputs
+    return outputs, solved.error_bound.cpu().numpy()
