@@ -15,6 +15,7 @@ from data_gen.formats.readers.csv_rows import Block, Rows
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.storage import Bytes, Opened, check_count, strided
 
+_MAX_NAMES = 2**17
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DATE_UNITS = "seconds since 1970-01-01"
 
@@ -31,7 +32,11 @@ def read_csv(opened: Opened, listed: bool = False) -> Contents:
     rows.gaps_may_be_empty = not is_grid or bool(_labels(header))
     times = [i for i, (name, _) in columns.items() if csv_grids.axis_of(name) == TIME]
     dated: set[int] = set()
+    named = bool(columns and header.titles[0] and _labels(header))
+    names: list[str] = []
     for block in rows.blocks():
+        # Past the limit there are too few names for the rows, and they are dropped.
+        names += block.cells.get(0, ()) if named and len(names) < _MAX_NAMES else ()
         dated.update(column for column in times if _fill_dates(block, column))
         scratch.write(block.values.data)
     text = rows.text_columns(labels=[*unnamed, *dated]) - dated
@@ -56,6 +61,8 @@ def read_csv(opened: Opened, listed: bool = False) -> Contents:
         else:
             units = _DATE_UNITS if column in dated else units
             contents.add(name, replace(part(column, [count]), units=units))
+    if len(names) == count and 0 in text and len(set(names)) == count:
+        contents.names = tuple(names)
     if not listed:
         csv_grids.pivot(contents)
     return contents

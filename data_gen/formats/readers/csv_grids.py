@@ -45,6 +45,7 @@ def pivot(contents: Contents) -> None:
     if grid is None:
         return
     nodes, places = grid
+    contents.names = ()
     for name in [name for name in contents.arrays if name not in names.values()]:
         field = np.full([len(line) for line in nodes], np.nan)
         field.flat[places] = contents[name].whole()

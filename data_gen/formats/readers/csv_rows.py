@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Rows:
     """The data below a file's header."""
 
     def __init__(self, opened: Opened) -> None:
-        lines = _lines(opened.enter_context(opened.path.open(encoding="utf-8-sig")))
+        lines = read_lines(opened)
         head = list(itertools.islice(lines, _HEAD_LINES))
         self.header = find_header(head)
         self.settings = settings(head)
@@ -176,8 +176,9 @@ class Rows:
         return values
 
 
-def _lines(file: IO[str]) -> Iterator[Line]:
+def read_lines(opened: Opened) -> Iterator[Line]:
     """The lines that are not blank. A quoted cell may run over several."""
+    file = opened.enter_context(opened.path.open(encoding="utf-8-sig"))
     numbered = enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1)
     try:
         for line, text in numbered:

@@ -6,14 +6,13 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import h5py
 import numpy as np
 
 from data_gen.errors import FormatError, LimitError
-from data_gen.formats.readers import matlab, netcdf
+from data_gen.formats.readers import cf, matlab
 from data_gen.formats.readers.contents import Contents, Index, Stored
 from data_gen.formats.readers.storage import Opened, check_count
 from data_gen.signature import Array
@@ -25,6 +24,7 @@ _DEFLATE_RATIO = 1032
 """The most by which deflate can compress."""
 _SAFE_FILTERS = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
 _COMPRESSORS = (h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_LZF)
+_NETCDF_FILE = "_NCProperties"
 _NUMBERED = re.compile(r"(\D*)(\d{1,9})")
 
 
@@ -32,39 +32,53 @@ def open_hdf5(opened: Opened) -> h5py.File:
     return opened.enter_context(h5py.File(opened.path, "r", rdcc_nbytes=2**24, locking=False))
 
 
+def is_flat_netcdf(file: h5py.File) -> bool:
+    """Whether a NetCDF library wrote this file, and put every variable at its root."""
+    if _NETCDF_FILE not in file.attrs:
+        return False
+    return not any(file.get(name, getclass=True) is h5py.Group for name in file)
+
+
 def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Contents:
     contents = Contents("HDF5", attributes=numbers_of(file))
     groups = _sample_groups(file, opened.untrusted)
     found = dict(_datasets(file[groups[0]] if groups else file, opened.untrusted))
     leaves = [path.rpartition("/")[2] for path in found]
-    uses = Counter(leaves)
+    uses, variables = Counter(leaves), {}
+    netcdf = _NETCDF_FILE in file.attrs
     for (path, dataset), leaf in zip(found.items(), leaves, strict=True):
-        name = path.replace("/", "_") if uses[leaf] > 1 else leaf
-        stored = stored_array(dataset, opened.untrusted)
+        name = path.replace("/", "_") if uses[leaf] > 1 else leaf.removeprefix("_nc4_non_coord_")
+        stored, held = stored_array(dataset, opened.untrusted), _attribute_names(dataset)
+        netcdf = netcdf or "_Netcdf4Dimid" in held
         if groups and not path.startswith("grid/"):
-            contents.add(name, _stacked(file, groups, path, stored, opened.untrusted))
-        elif from_matlab or "MATLAB_class" in dataset.attrs:
+            contents.add(name, _stacked(file, groups, path, opened.untrusted))
+        elif from_matlab or "MATLAB_class" in held:
             contents.kind = "MATLAB v7.3"
             _add_matlab(contents, name, dataset, stored)
-        elif dimensions := _dimensions(dataset):
-            if "not a netCDF variable" not in netcdf.text(dataset.attrs.get("NAME", "")):
-                contents.kind = "NetCDF-4"
-                attributes = {k: dataset.attrs[k] for k in netcdf.ATTRIBUTES if k in dataset.attrs}
-                netcdf.add_variable(contents, name, stored, dimensions, attributes)
-        else:
-            contents.add(name, replace(stored, units=netcdf.text(dataset.attrs.get("units", ""))))
+        elif "NAME" not in held or "not a netCDF variable" not in cf.text(dataset.attrs["NAME"]):
+            attributes = {key: dataset.attrs[key] for key in held & cf.ATTRIBUTES}
+            variables[name] = cf.Variable(stored, attributes, _dimensions(dataset, held))
+    cf.add_variables(contents, variables, netcdf)
     if groups:
-        contents.kind = "HDF5 with one group per sample"
+        contents.kind, contents.names = "HDF5 with one group per sample", tuple(groups)
+        _add_group_numbers(contents, file, groups, opened.untrusted)
+    elif netcdf:
+        contents.kind = "NetCDF-4"
     return contents
+
+
+def _attribute_names(node: h5py.HLObject) -> set[str]:
+    # Asking for the count is far cheaper than listing none.
+    return set(node.attrs) if h5py.h5a.get_num_attrs(node.id) else set()
 
 
 def numbers_of(node: h5py.HLObject) -> dict[str, float]:
     """The attributes that hold one real number."""
-    numbers = {}
-    for name in node.attrs:
-        attribute = node.attrs.get_id(name)
+    numbers, attributes = {}, node.attrs
+    for name in attributes if len(attributes) else ():
+        attribute = attributes.get_id(name)
         if attribute.dtype.kind in "fiu" and attribute.shape in ((), (1,)):
-            numbers[name] = float(np.ravel(node.attrs[name])[0])
+            numbers[name] = float(np.ravel(attributes[name])[0])
     return numbers
 
 
@@ -97,12 +111,16 @@ def _datasets(root: h5py.Group, untrusted: bool) -> Iterator[tuple[str, h5py.Dat
 def stored_array(dataset: h5py.Dataset, untrusted: bool) -> Stored:
     if untrusted:
         _check_storage(dataset)
-    check_chunks = functools.cache(functools.partial(_check_chunks, dataset))
+        check_chunks = functools.cache(functools.partial(_check_chunks, dataset))
 
     def read(index: Index) -> Array:
         if untrusted:
             check_chunks()
-        values = np.asarray(dataset[index])
+        try:
+            values = np.asarray(dataset[index])
+        except OSError:
+            _check_filters(dataset)
+            raise
         return values["real"] + 1j * values["imag"] if paired else values
 
     paired = dataset.dtype.names == ("real", "imag")
@@ -115,13 +133,25 @@ def _filters(dataset: h5py.Dataset) -> list[int]:
     return [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
 
 
+def _check_filters(dataset: h5py.Dataset) -> None:
+    for code in _filters(dataset):
+        if not h5py.h5z.filter_avail(code):
+            raise FormatError(
+                f"{dataset.name[1:81]}: is compressed with HDF5 filter {code}, which is not"
+                f" installed. Point HDF5_PLUGIN_PATH at its plugin, or save the file with gzip."
+            )
+
+
 def _check_storage(dataset: h5py.Dataset) -> None:
     name = dataset.name[1:81]
     if dataset.is_virtual or dataset.external:
         raise FormatError(f"{name}: lies in other files. An uploaded file must hold its own data.")
     packers = [code for code in _filters(dataset) if code not in _SAFE_FILTERS]
     if len(packers) > 1 or not set(packers) <= set(_COMPRESSORS):
-        raise FormatError(f"{name}: an uploaded file may be compressed with gzip or lzf only.")
+        raise FormatError(
+            f"{name}: an uploaded file may be compressed with gzip or lzf only."
+            " Save it with one of those (zlib, to NetCDF), or with no compression."
+        )
     size = math.prod(dataset.chunks or [0]) * dataset.dtype.itemsize
     if size > MAX_CHUNK_BYTES:
         raise LimitError(name, f"chunks of {size:,} bytes", f"at most {MAX_CHUNK_BYTES:,}")
@@ -158,11 +188,17 @@ def _sample_groups(file: h5py.File, untrusted: bool) -> list[str]:
     return names if isinstance(child(file, names[0], untrusted), h5py.Group) else []
 
 
-def _stacked(
-    file: h5py.File, groups: list[str], path: str, first: Stored, untrusted: bool
-) -> Stored:
+def _stacked(file: h5py.File, groups: list[str], path: str, untrusted: bool) -> Stored:
+    def member(group: str) -> Stored:
+        try:
+            dataset = child(file, f"{group}/{path}", untrusted)
+        except KeyError:
+            raise FormatError(f"{group}: has no {path[:80]}, which {groups[0]} has.") from None
+        attributes = {key: dataset.attrs[key] for key in _attribute_names(dataset) & cf.ATTRIBUTES}
+        return cf.decoded(cf.Variable(stored_array(dataset, untrusted), attributes))
+
     def reader(group: str) -> Callable[[Index], Array]:
-        stored = stored_array(child(file, f"{group}/{path}", untrusted), untrusted)
+        stored = member(group)
         if stored.shape != first.shape or stored.dtype.kind != first.dtype.kind:
             got = f"{stored.dtype} {list(stored.shape)}"
             expected = f"{first.dtype} {list(first.shape)}, as in {groups[0]}"
@@ -172,7 +208,25 @@ def _stacked(
     def read(index: Index) -> Array:
         return np.stack([reader(group)(index[1:]) for group in groups[index[0]]])
 
-    return Stored((len(groups), *first.shape), first.dtype, read)
+    first = member(groups[0])
+    return Stored((len(groups), *first.shape), first.dtype, read, units=first.units)
+
+
+def _add_group_numbers(
+    contents: Contents, file: h5py.File, groups: list[str], untrusted: bool
+) -> None:
+    """A run's attributes can be named as inputs. They are as likely to be a seed or a date."""
+
+    def read(name: str, index: Index) -> Array:
+        members = (child(file, group, untrusted) for group in groups[index[0]])
+        return np.array([numbers_of(member).get(name, np.nan) for member in members])
+
+    names = [name for name in numbers_of(file[groups[0]]) if name not in contents.arrays]
+    check_count(len(names))
+    for name in names:
+        stored = Stored((len(groups),), np.dtype(np.float64), functools.partial(read, name))
+        contents.add(name, stored)
+        contents.auxiliary.add(name)
 
 
 def _add_matlab(contents: Contents, name: str, dataset: h5py.Dataset, stored: Stored) -> None:
@@ -187,12 +241,11 @@ def _add_matlab(contents: Contents, name: str, dataset: h5py.Dataset, stored: St
         contents.add(name, flipped)
 
 
-def _dimensions(dataset: h5py.Dataset) -> list[str]:
-    """The names of the dimension scales, if every axis has one."""
-    if dataset.is_scale and dataset.ndim == 1:
-        scales = [dataset]
-    elif "DIMENSION_LIST" in dataset.attrs and all(len(axis) for axis in dataset.dims):
-        scales = [axis[0] for axis in dataset.dims]
-    else:
-        return []
-    return [scale.name.rpartition("/")[2] for scale in scales]
+def _dimensions(dataset: h5py.Dataset, attributes: set[str]) -> tuple[str, ...] | None:
+    """The name of each axis's scale, or else its label, if every axis has one."""
+    if "CLASS" in attributes and dataset.is_scale and dataset.ndim == 1:
+        return (dataset.name.rpartition("/")[2],)
+    if not attributes & {"DIMENSION_LIST", "DIMENSION_LABELS"}:
+        return None
+    names = [axis[0].name.rpartition("/")[2] if len(axis) else axis.label for axis in dataset.dims]
+    return tuple(names) if all(names) else None

@@ -1,4 +1,4 @@
-"""MATLAB's v5 to v7 files. SciPy reads these only whole, and they may be larger than memory."""
+"""MATLAB's v4 to v7 files. SciPy reads these only whole, and they may be larger than memory."""
 
 import functools
 import math
@@ -15,10 +15,12 @@ from data_gen.signature import Array
 
 _HEADER = 128
 _COMPRESSED = 15
-_NUMERIC_CLASSES = range(6, 16)
+_CLASSES = dict(enumerate(("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), 6))
 _COMPLEX = 0x800
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}
 _TYPES |= {12: "i8", 13: "u8"}
+_V4_TYPES = ("f8", "f4", "i4", "i2", "u2", "u1")
+_V4_HEADER = 20
 OTHER = "no dense array"
 
 
@@ -77,7 +79,7 @@ def _add_matrix(
     name = parts[2].decode("latin-1")
     if not name:  # MATLAB's own workspace for objects.
         return
-    if flags & 0xFF not in _NUMERIC_CLASSES:
+    if flags & 0xFF not in _CLASSES:
         contents.unreadable[name] = OTHER
         return
     shape = [int(size) for size in np.frombuffer(parts[1], endian + "u4")]
@@ -96,5 +98,52 @@ def _add_matrix(
         return real.read(index) + 1j * numbers(kind, following + first, length).read(index)
 
     # MATLAB stores whole doubles in the smallest integer type that holds them.
-    dtype, read = (np.complex128, read_complex) if flags & _COMPLEX else (real.dtype, real.read)
-    contents.add(name, replace(real, dtype=np.dtype(dtype), read=read))
+    stored = _cast(real, _CLASSES[flags & 0xFF])
+    if flags & _COMPLEX:
+        stored = replace(real, dtype=np.dtype(np.complex128), read=read_complex)
+    contents.add(name, stored)
+
+
+def _cast(stored: Stored, code: str) -> Stored:
+    dtype = np.dtype(code)
+    return replace(stored, dtype=dtype, read=lambda i: stored.read(i).astype(dtype, copy=False))
+
+
+def v4_endian(head: bytes) -> str | None:
+    """The byte order, if this begins a v4 matrix. That format has no signature."""
+    for machine, endian in enumerate("<>" if len(head) > _V4_HEADER else ""):
+        kind, _, _, imaginary, length = struct.unpack_from(endian + "5I", head)
+        known = kind // 100 == 10 * machine and kind // 10 % 10 < len(_V4_TYPES) and kind % 10 < 3
+        if known and imaginary < 2 and 1 < length < 2**12:
+            return endian
+    return None
+
+
+def read_v4(opened: Opened) -> Contents:
+    contents, position, count = Contents("MATLAB v4"), 0, 0
+    while position < opened.size:
+        head = opened.bytes.read(position, _V4_HEADER + 1)
+        endian = v4_endian(head)
+        if endian is None:
+            raise ValueError(f"no matrix begins at byte {position}")
+        kind, rows, columns, imaginary, length = struct.unpack_from(endian + "5I", head)
+        name = opened.bytes.read(position + _V4_HEADER, length).rstrip(b"\0").decode("latin-1")
+        dtype, shape = np.dtype(endian + _V4_TYPES[kind // 10 % 10]), (rows, columns)
+        start, size = position + _V4_HEADER + length, rows * columns * dtype.itemsize
+        position, count = start + size * (1 + imaginary), count + 1
+        opened.bytes.read(position - 1, 1)
+        check_count(count)
+        real, other = (
+            strided(lambda: opened.bytes, first, dtype, shape, dense_strides(shape, fortran=True))
+            for first in (start, start + size)
+        )
+        if kind % 10:
+            contents.unreadable[name] = OTHER
+        else:
+            contents.add(name, _paired(real, other) if imaginary else _cast(real, "f8"))
+    return contents
+
+
+def _paired(real: Stored, imaginary: Stored) -> Stored:
+    dtype = np.dtype(np.complex128)
+    return replace(real, dtype=dtype, read=lambda i: real.read(i) + 1j * imaginary.read(i))

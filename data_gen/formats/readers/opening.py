@@ -1,22 +1,39 @@
 """Tells a file's format from its content."""
 
-import json
 import zipfile
 
 import h5py
 
-from data_gen.datasets.generated import FORMAT, FORMAT_VERSION
-from data_gen.equations import EQUATIONS
 from data_gen.errors import FormatError
-from data_gen.formats.readers import csv_files, hdf5, matlab, netcdf, numpy_files, torch_files, well
-from data_gen.formats.readers.contents import (
-    COMPONENT,
-    SAMPLE,
-    TIME,
-    Contents,
+from data_gen.formats.readers import (
+    csv_files,
+    hdf5,
+    matlab,
+    netcdf,
+    numpy_files,
+    octave,
+    own_files,
+    torch_files,
+    well,
 )
+from data_gen.formats.readers.contents import Contents
 from data_gen.formats.readers.storage import Opened
-from data_gen.signature import Signature
+
+_AS_CSV = "Save the sheet as CSV UTF-8."
+_AS_ARRAYS = "Save its arrays as NetCDF, HDF5 or npz."
+_NOT_READ = {
+    b"CDF\x05": "NetCDF's CDF-5 is not read. Convert it: nccopy -k nc4 OLD NEW.",
+    b"\x80": "Pickles are not read. Save the arrays with numpy.savez or torch.save.",
+    b"\x1f\x8b": "The file is packed with gzip. Unpack it first.",
+    b"\xd0\xcf\x11\xe0": f"Excel workbooks are not read. {_AS_CSV}",
+    b"PAR1": "Parquet is not read. Save the table as CSV.",
+    b"GRIB": "GRIB is not read. Convert it to NetCDF.",
+    b"Octave-1-": "Octave's binary format is not read. Save the file with save -v7.",
+    b"# vtk DataFile": f"VTK files are not read. {_AS_ARRAYS}",
+    b"<?xml": f"XML files, such as VTK's, are not read. {_AS_ARRAYS}",
+    b"<VTKFile": f"VTK files are not read. {_AS_ARRAYS}",
+    b"version https://git-lfs": "This is Git LFS's pointer to the file. Run git lfs pull.",
+}
 
 
 def read_contents(opened: Opened, listed: bool = False) -> Contents:
@@ -27,48 +44,40 @@ def read_contents(opened: Opened, listed: bool = False) -> Contents:
     if head.startswith(b"\x93NUMPY"):
         return numpy_files.read_npy(opened)
     if head.startswith(b"PK\x03\x04"):
-        archive = opened.enter_context(zipfile.ZipFile(opened.path))
-        if torch_files.is_torch(archive):
-            return torch_files.read_torch(opened, archive)
-        return numpy_files.read_npz(opened, archive)
+        return _read_zip(opened)
     if head[:4] in (b"CDF\x01", b"CDF\x02"):
-        return netcdf.read_classic(opened)
-    if h5py.is_hdf5(opened.path):
+        return netcdf.read_netcdf(opened, classic=True)
+    if head.startswith(b"\x89HDF") or h5py.is_hdf5(opened.path):
         return _read_hdf5(opened, from_matlab=head.startswith(b"MATLAB"))
     if head[124:] in (b"\x00\x01IM", b"\x01\x00MI"):
         return matlab.read_matlab(opened)
-    if head.startswith(b"CDF\x05"):
-        raise FormatError("NetCDF's CDF-5 is not read. Convert it: nccopy -k nc4 OLD NEW.")
-    if head.startswith(b"\x80"):
-        raise FormatError("Pickles are not read. Save the arrays with numpy.savez or torch.save.")
+    if matlab.v4_endian(head):
+        return matlab.read_v4(opened)
+    if octave.is_octave(head):
+        return octave.read_octave(opened)
+    for signature, message in _NOT_READ.items():
+        if head.startswith(signature):
+            raise FormatError(message)
     return csv_files.read_csv(opened, listed)
+
+
+def _read_zip(opened: Opened) -> Contents:
+    archive = opened.enter_context(zipfile.ZipFile(opened.path))
+    if torch_files.is_torch(archive):
+        return torch_files.read_torch(opened, archive)
+    if {"xl/workbook.xml", "content.xml"} & set(archive.namelist()):
+        raise FormatError(f"Workbooks are not read. {_AS_CSV}")
+    return numpy_files.read_npz(opened, archive)
 
 
 def _read_hdf5(opened: Opened, from_matlab: bool) -> Contents:
     file = hdf5.open_hdf5(opened)
     if well.is_well(file):
         return well.read_well(opened, file)
-    contents = hdf5.read_hdf5(opened, file, from_matlab)
-    if netcdf.text(file.attrs.get("format", "")) == FORMAT:
-        _generated(contents, file.attrs)
+    # An upload is read through the handle on which its links, filters and chunks are checked.
+    if not opened.untrusted and hdf5.is_flat_netcdf(file):
+        contents = netcdf.read_netcdf(opened, classic=False)
+    else:
+        contents = hdf5.read_hdf5(opened, file, from_matlab)
+    own_files.recognise(contents, file.attrs)
     return contents
-
-
-def _generated(contents: Contents, attributes: h5py.AttributeManager) -> None:
-    if attributes["format_version"] > FORMAT_VERSION:
-        raise FormatError(
-            f"Dataset format {attributes['format_version']}, but this release reads up to"
-            f" {FORMAT_VERSION}. Upgrade fieldcast."
-        )
-    if not attributes["complete"]:
-        raise FormatError("This dataset is unfinished. Repeat its `fieldcast generate` command.")
-    signature = Signature.model_validate_json(attributes["signature"])
-    name, settings = netcdf.text(attributes["equation"]), json.loads(attributes["settings"])
-    contents.kind, contents.signature, contents.attributes = "fieldcast dataset", signature, {}
-    contents.provenance = {"equation": name, "settings": settings, "seed": int(attributes["seed"])}
-    # A user's equation that is not installed here leaves plain data.
-    contents.equation = EQUATIONS[name].parse(settings) if name in EQUATIONS.rows else None
-    for variable in signature.inputs + signature.outputs:
-        axes = map(signature.axis, variable.axes)
-        labels = ({"steps": TIME, "space": axis.name}.get(axis.kind, COMPONENT) for axis in axes)
-        contents.label(variable.name, (SAMPLE, *labels))

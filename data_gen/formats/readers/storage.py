@@ -46,7 +46,8 @@ def reading(what: str) -> Iterator[None]:
             yield
     except (*_DAMAGE, *_MORE_DAMAGE, SyntaxError, tokenize.TokenError) as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            raise OSError(errno.ENOSPC, "no room to unpack the file; set TMPDIR") from error
+            message = "no room to unpack the file; set TMPDIR"
+            raise OSError(errno.ENOSPC, message, tempfile.gettempdir()) from error
         reason = " ".join(str(error).split())[:160] or type(error).__name__
         raise FormatError(f"{what}: cannot be read, and may be damaged: {reason}") from error
 

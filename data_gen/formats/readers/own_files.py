@@ -1,0 +1,51 @@
+"""The datasets and results that fieldcast itself writes."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from data_gen.datasets.generated import FORMAT, FORMAT_VERSION
+from data_gen.equations import EQUATIONS
+from data_gen.errors import FormatError
+from data_gen.formats.readers.cf import text
+from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Contents
+from data_gen.signature import Signature
+
+_RESULT = "fieldcast-result"
+
+
+def recognise(contents: Contents, attributes: Mapping[str, Any]) -> None:
+    """Take what a file's root `attributes` say of it, if it is one of ours."""
+    written_as = text(attributes["format"]) if "format" in attributes else ""
+    if written_as == FORMAT:
+        _dataset(contents, attributes)
+    elif written_as == _RESULT:
+        if not attributes.get("complete", True):
+            raise FormatError("This result is unfinished. Repeat its `fieldcast predict` command.")
+        contents.attributes = {}
+        contents.auxiliary.add("error_bound")
+
+
+def _dataset(contents: Contents, attributes: Mapping[str, Any]) -> None:
+    version = attributes["format_version"]
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"Dataset format {version}, but this release reads up to {FORMAT_VERSION}."
+            " Upgrade fieldcast."
+        )
+    if not attributes["complete"]:
+        raise FormatError("This dataset is unfinished. Repeat its `fieldcast generate` command.")
+    signature = Signature.model_validate_json(attributes["signature"])
+    name, settings = text(attributes["equation"]), json.loads(attributes["settings"])
+    contents.kind, contents.attributes = "fieldcast dataset", {}
+    contents.provenance = {"equation": name, "settings": settings, "seed": int(attributes["seed"])}
+    # A user's equation that is not installed here leaves plain data.
+    contents.equation = EQUATIONS[name].parse(settings) if name in EQUATIONS.rows else None
+    if version == 1 and contents.equation and not signature.rollout:
+        # Format 1 gave no rollout to an equation that maps past frames to future ones.
+        signature = signature.replace(rollout=contents.equation.signature.rollout)
+    contents.signature = signature
+    for variable in signature.variables:
+        axes = map(signature.axis, variable.axes)
+        labels = ({"steps": TIME, "space": axis.name}.get(axis.kind, COMPONENT) for axis in axes)
+        contents.label(variable.name, (SAMPLE, *labels))
