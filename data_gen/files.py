@@ -9,6 +9,7 @@ from pathlib import Path
 
 from data_gen.errors import FieldcastError
 
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PICTURE_MARK = "Drawn by fieldcast"
 """In the metadata of each picture, so that a later one may replace it."""
 
@@ -106,12 +107,12 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Report a failure to write, such as a full disk, under the name that the user gave."""
+    """Report a full disk, or a failure on a hidden file, under the name that the user gave."""
     try:
         yield
     except OSError as error:
-        hidden = error.filename is None or Path(str(error.filename)).name.startswith(".")
-        if error.errno is None or not hidden:
+        hidden = Path(str(error.filename)).name.startswith(".")
+        if error.errno not in FULL and not (hidden and error.errno):
             raise
         raise OSError(error.errno, error.strerror, str(path)) from error
 

@@ -8,6 +8,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -136,6 +137,11 @@ def _connect(address: str) -> Any:
         raise FieldcastError("--ray needs Ray: install fieldcast with its [ray] extra.") from None
     if ray.is_initialized():
         return ray
+    if address.startswith("ray://") and not find_spec("grpc"):
+        raise FieldcastError(
+            "A ray:// address needs Ray's client: pip install 'ray[client]'. On one of the"
+            " cluster's own machines, give HOST:PORT or auto instead."
+        )
     try:
         if address != "auto":
             # Ray itself would retry a wrong address for minutes.

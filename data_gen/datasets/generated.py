@@ -1,34 +1,32 @@
 """Writes generated samples to HDF5 in constant memory, and resumes a run that was stopped.
 
-A run fills `FILE.partial`, which becomes `FILE` once it is whole. Its structure and space are laid
-out before it gets that name, so later writes only replace bytes and a kill cannot corrupt it.
+A run fills `FILE.partial`, which becomes `FILE` once it is whole.
 """
 
-import errno
+import functools
 import hashlib
 import itertools
-import os
-import shutil
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
 from data_gen.datasets.generation import generate_arrays, stored_signature
+from data_gen.datasets.writer import Column, SampleWriter, attributes_of, lay_out
 from data_gen.equations.base import Equation
-from data_gen.errors import FormatError, InputError
+from data_gen.errors import InputError
+from data_gen.files import check_output, naming, sole_writer
 from data_gen.signature import Arrays
 
 FORMAT = "fieldcast-dataset"
-FORMAT_VERSION = 1
-CHECKPOINT_SECONDS = 0.5
+FORMAT_VERSION = 2
+"""Format 1 lies on the disk alike. Its `signature` has fewer fields, which all have defaults."""
 
 
 @dataclass(frozen=True)
@@ -53,24 +51,25 @@ def write_dataset(
     A file that holds anything else is refused or, with `overwrite`, replaced at the very end.
     """
     identity, partial = _identity(request), partial_path(path)
-    with _sole_writer(path):
-        if path.exists() and not overwrite:
-            return _written(path, identity, finished=True)
-        try:
-            start = _written(partial, identity) if partial.exists() else 0
-        except FormatError:
-            if not overwrite:
-                raise
-            partial.unlink()
-            start = 0
+    unrelated = functools.partial(_unrelated, identity)
+    with sole_writer(path), naming(path):
+        for existing in (path, partial):
+            check_output(existing, overwrite, unrelated, _source_files(request.equation))
+        if not overwrite and attributes_of(path).get("complete"):
+            return request.samples
+        start = 0 if unrelated(partial) else int(attributes_of(partial)["written"])
         report(start / request.samples)
         indices = range(start, request.samples)
         work = generate_arrays(request.equation, request.seed, indices, request.device, request.ray)
         with closing(work):
             first = list(itertools.islice(work, 1))
-            if not partial.exists():
+            if not start:
                 _lay_out(partial, identity, request.equation, first[0])
-            _fill(partial, itertools.chain(first, work), report)
+            with SampleWriter(partial) as writer:
+                for chunk in itertools.chain(first, work):
+                    _check_shapes(chunk, writer)
+                    writer.append(chunk)
+                    report(writer.written / request.samples)
         partial.replace(path)
         return start
 
@@ -79,107 +78,62 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.partial")
 
 
-@contextmanager
-def _sole_writer(path: Path) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    name = path.with_name(f".{path.name}.lock")
-    try:
-        held = FileLock(name).acquire(timeout=0)
-    except Timeout:
-        raise FormatError(f"{path}: another run is writing this file.") from None
-    with held:
-        try:
-            yield
-        finally:
-            name.unlink(missing_ok=True)
+def _source_files(equation: Equation) -> list[Path]:
+    module = sys.modules.get(type(equation).__module__)
+    source = vars(module).get("__file__") if module else None
+    return [Path(source)] if source else []
 
 
 def _identity(request: Request) -> dict[str, Any]:
     """The attributes that must match for a file to be this run's."""
     equation = request.equation
     # An edited solver must not finish, or pass off as its own, the samples of the one before.
-    source = getattr(sys.modules.get(type(equation).__module__), "__file__", None)
+    code = b"".join(path.read_bytes() for path in _source_files(equation))
     return {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
         "equation": equation.name,
         "settings": equation.model_dump_json(),
         "seed": str(request.seed),
         "samples": request.samples,
-        "code": hashlib.sha256(Path(source).read_bytes() if source else b"").hexdigest()[:12],
+        "code": hashlib.sha256(code).hexdigest()[:12],
     }
 
 
-def _written(path: Path, identity: dict[str, Any], finished: bool = False) -> int:
-    remedy = "Choose another name, or pass --overwrite."
-    try:
-        with h5py.File(path) as file:
-            attributes = dict(file.attrs)
-    except OSError:
-        attributes = {}
-    if str(attributes.get("format")) != FORMAT:
-        raise FormatError(f"{path} exists and is not a generated dataset. {remedy}")
+def _unrelated(identity: dict[str, Any], path: Path) -> str | None:
+    found = attributes_of(path)
+    if str(found.get("format")) != FORMAT:
+        return "something other than a generated dataset"
+    if found["format_version"] > FORMAT_VERSION:
+        return "a dataset from a later release"
     for key, value in identity.items():
-        if attributes.get(key) != value:
-            raise FormatError(f"{path} exists, and differs from this run in its {key}. {remedy}")
-    if finished and not attributes["complete"]:
-        raise FormatError(f"{path} is unfinished. To resume, rename it {partial_path(path).name}.")
-    return int(attributes["written"])
+        if found.get(key) != value:
+            changed = "solver's code, as after an upgrade" if key == "code" else key
+            return f"a dataset that differs from this run in its {changed}"
+    if not found["complete"] and path.suffix != ".partial":
+        return f"an unfinished run, which resumes if it is renamed {partial_path(path).name}"
+    return None
 
 
 def _lay_out(path: Path, identity: dict[str, Any], equation: Equation, first: Arrays) -> None:
     signature = stored_signature(equation, first)
-    needed = identity["samples"] * sum(array[0].nbytes for array in first.values())
-    free = shutil.disk_usage(path.parent).free
-    if needed > free:
-        message = f"the dataset needs {needed / 1e9:.3g} GB and the disk has {free / 1e9:.3g} GB"
-        raise OSError(errno.ENOSPC, message, str(path.with_suffix("")))
-    draft = path.with_name(f".{path.name}")
-    with h5py.File(draft, "w") as file:
+
+    def describe(file: h5py.File) -> None:
         file.attrs.update(
-            identity, signature=signature.model_dump_json(), written=0, complete=False
+            identity, format_version=FORMAT_VERSION, signature=signature.model_dump_json()
         )
-        for variable in signature.inputs + signature.outputs:
-            shape = (identity["samples"], *first[variable.name].shape[1:])
-            layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            data = file.create_dataset(variable.name, shape, "f4", dcpl=layout, fill_time="never")
+        for variable in signature.variables:
+            data = file[variable.name]
             data.attrs.update(description=variable.description, units=variable.units)
             for dimension, label in zip(data.dims, ("sample", *variable.axes), strict=True):
                 dimension.label = label
-    draft.replace(path)
+
+    columns = {name: Column(values.shape[1:], np.dtype("<f4")) for name, values in first.items()}
+    lay_out(path, columns, identity["samples"], describe)
 
 
-def _fill(path: Path, chunks: Iterator[Arrays], report: Callable[[float], None]) -> None:
-    with h5py.File(path, "r+") as file:
-        written, samples = int(file.attrs["written"]), int(file.attrs["samples"])
-        datasets = dict(file)
-        saved = 0.0
-
-        def checkpoint() -> None:
-            # The samples reach the disk before the count that vouches for them.
-            file.flush()
-            os.fsync(file.id.get_vfd_handle())
-            file.attrs.modify("written", written)
-            file.attrs.modify("complete", written == samples)
-            file.flush()
-
-        try:
-            for chunk in chunks:
-                written += _store(datasets, written, chunk)
-                report(written / samples)
-                if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    checkpoint()
-                    saved = time.monotonic()
-        finally:
-            checkpoint()
-
-
-def _store(datasets: dict[str, h5py.Dataset], start: int, chunk: Arrays) -> int:
-    for name, array in chunk.items():
-        shape = datasets[name].shape[1:]
-        if array.shape[1:] != shape:
-            got = f"shape {list(array.shape[1:])} in sample {start}"
+def _check_shapes(chunk: Arrays, writer: SampleWriter) -> None:
+    for name, values in chunk.items():
+        shape = writer.arrays[name].shape[1:]
+        if values.shape[1:] != shape:
+            got = f"shape {list(values.shape[1:])} in sample {writer.written}"
             raise InputError(name, got, f"{list(shape)}, as in the samples before")
-        datasets[name][start : start + len(array)] = array
-    return len(array)

@@ -21,8 +21,7 @@ MAX_CHUNK = 4096
 
 def chunk_size(equation: Equation, device: torch.device) -> int:
     signature = equation.signature
-    fine = getattr(equation, "solver_grid", 1)
-    nodes = math.prod(max(size, fine) for size in signature.grid)
+    nodes = math.prod(equation.generation_grid())
     points = math.prod(axis.size for axis in signature.axes if axis.kind == "points")
     return min(MAX_CHUNK, batch_size(nodes * points, device))
 

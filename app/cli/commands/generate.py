@@ -4,12 +4,7 @@ from typing import Annotated
 import typer
 
 from app.cli.loading import lasting_imports
-from app.cli.options import Assignments, Device, parse_assignments
-
-Ray = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="Work on a running Ray cluster: HOST:PORT, or auto."),
-]
+from app.cli.options import Assignments, Device, Overwrite, Ray, parse_assignments
 
 
 def command(
@@ -22,7 +17,7 @@ def command(
     assignments: Assignments = None,
     device: Device = "auto",
     ray: Ray = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Solve an equation for random inputs. Repeat the command to resume it."""
     with lasting_imports():

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,17 +16,18 @@ import torch
 from typer.testing import CliRunner
 
 from app.cli.main import cli
-from data_gen.datasets import generation
+from data_gen.datasets import generated, generation
 from data_gen.datasets.generated import Request, partial_path, write_dataset
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.navier_stokes import NavierStokes
-from data_gen.errors import FieldcastError, FormatError, InputError, SolverError
+from data_gen.errors import FieldcastError, InputError, SolverError
+from data_gen.files import Occupied
 from data_gen.formats import open_dataset
 
 TINY = Burgers(grid=8, solver_grid=8)
 KILLABLE = """
 import os, signal
-from data_gen.datasets import generated
+from data_gen.datasets import writer
 from data_gen.equations.burgers import Burgers
 
 class Killable(Burgers):
@@ -34,7 +36,7 @@ class Killable(Burgers):
 
     def generate(self, seed, indices, device):
         if "KILL" in os.environ:
-            generated.CHECKPOINT_SECONDS = 0
+            writer.CHECKPOINT_SECONDS = 0
             if indices[0] > 0:
                 os.kill(os.getpid(), signal.SIGKILL)
         return super().generate(seed, indices, device)
@@ -69,7 +71,7 @@ def test_a_dataset_describes_itself(tmp_path):
     generate("navier-stokes", "-n", 2, "-o", tmp_path / "new/w.h5", "--seed", 2**70, *options)
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["w.h5"]
     with h5py.File(tmp_path / "new/w.h5") as file:
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
         assert json.loads(file.attrs["settings"]).items() >= settings.items()
         assert [dimension.label for dimension in file["w"].dims] == ["sample", "steps", "x", "y"]
     with open_dataset(tmp_path / "new/w.h5") as dataset:
@@ -121,7 +123,7 @@ def test_another_file_is_replaced_only_on_request(tmp_path, other, name):
     else:
         existing.write_text("notes")
     before = existing.read_bytes()
-    with pytest.raises(FormatError, match="--overwrite"):
+    with pytest.raises(Occupied, match="--overwrite"):
         write_dataset(Request(TINY, 0, 3), path)
     assert existing.read_bytes() == before
     write_dataset(Request(TINY, 0, 3), path, overwrite=True)
@@ -138,17 +140,43 @@ def test_a_finished_file_survives_a_repeat_and_a_failed_overwrite(tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize("same_code", [True, False])
+def test_a_run_of_format_1_resumes_or_is_left_as_it_is(same_code, tmp_path):
+    stored = Path(__file__).parents[2] / "stored/format-1/datasets/burgers.h5"
+    path, partial = tmp_path / "u.h5", tmp_path / "u.h5.partial"
+    partial.write_bytes(stored.read_bytes())
+    with h5py.File(partial, "r+") as file:
+        facts = dict(file.attrs)
+        request = Request(
+            Burgers(**json.loads(facts["settings"])), int(facts["seed"]), len(file["u"])
+        )
+        file["u"][1:] = 0
+        file.attrs.update(written=1, complete=False)
+        if same_code:
+            file.attrs["code"] = generated._identity(request)["code"]
+    before = partial.read_bytes()
+    if same_code:
+        assert write_dataset(request, path) == 1
+        with open_dataset(path) as dataset:
+            np.testing.assert_allclose(dataset.read(0, 9)["u"], contents(stored)["u"], atol=1e-6)
+    else:
+        with pytest.raises(Occupied, match="as after an upgrade"):
+            write_dataset(request, path)
+        assert partial.read_bytes() == before
+
+
 def test_two_runs_cannot_share_a_file(tmp_path):
     def second_run(fraction):
-        write_dataset(Request(TINY, 0, 3), tmp_path / "u.h5")
+        with ThreadPoolExecutor(1) as rival:
+            rival.submit(write_dataset, Request(TINY, 0, 3), tmp_path / "u.h5").result()
 
-    with pytest.raises(FormatError, match="another run"):
+    with pytest.raises(Occupied, match="another command"):
         write_dataset(Request(TINY, 0, 3), tmp_path / "u.h5", report=second_run)
 
 
 def test_a_disk_that_is_too_small_is_reported_up_front(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=100))
-    with pytest.raises(OSError, match="the dataset needs") as raised:
+    with pytest.raises(OSError, match="it needs") as raised:
         write_dataset(Request(TINY, 0, 3), tmp_path / "u.h5")
     assert raised.value.errno == errno.ENOSPC
     assert not list(tmp_path.iterdir())
