@@ -1,10 +1,7 @@
 """Runs jobs one at a time, oldest first, through the engine that answers requests."""
 
 import asyncio
-import errno
 import json
-import math
-import shutil
 import threading
 import time
 from collections.abc import Coroutine
@@ -12,15 +9,16 @@ from concurrent.futures import wait
 from typing import Any
 
 from app.http.answers import Problem
+from app.jobs.format_1 import carry_over
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore
 from app.jobs.uploads import JobOptions
 from app.runtime.logs import log, log_failure
-from app.runtime.served import Served
 from app.runtime.service import Service
 from data_gen.errors import FieldcastError
-from data_gen.formats import FileDataset
-from models.inference.batch_prediction import Cancelled, Summary, predict_file
+from models.inference.batch_prediction import Cancelled, FileTask, predict_file
 from models.inference.predictor import Prediction
+from models.inference.results.summary import Summary
+from models.inference.results.targets import Target
 
 POLL_SECONDS = 0.25
 IDLE_SECONDS = 1
@@ -75,8 +73,7 @@ class JobRunner(threading.Thread):
                 self.store.clear(job.id)
                 self.store.finish(job.id, "failed", error=Problem.of(error).detail)
             else:
-                counts = {"solved": summary.solver, "refused": summary.refused}
-                self.store.finish(job.id, "succeeded", done=summary.samples, **counts)
+                self._succeed(job, summary)
             self._tidy(job)
         return True
 
@@ -90,7 +87,7 @@ class JobRunner(threading.Thread):
         if model is None or model.version != job.version:
             model = self.service.catalogue.load(job.model, folder / BUNDLE)
         options = JobOptions.model_validate_json(job.options)
-        written = 0.0
+        target, written = Target.named(folder / RESULT), 0.0
 
         def progress(done: int, total: int) -> None:
             nonlocal written
@@ -99,19 +96,32 @@ class JobRunner(threading.Thread):
                 self.store.update(job.id, done=done, attempts=0)
 
         with options.open(folder / UPLOAD, model, json.loads(job.scalars)) as dataset:
-            self._check_room(job, model, dataset, options.steps)
-            return predict_file(
-                dataset,
-                model.signature,
+            task = FileTask(dataset, model.bundle, job.model, options.steps)
+            carry_over(task, target.working, job.id)
+            summary = predict_file(
+                task,
                 lambda batch: self._wait(
                     job, self.service.predict(model, batch, options.policy, background=True)
                 ),
-                folder / RESULT,
-                steps=options.steps,
+                target.working,
                 identity=job.id,
                 progress=progress,
                 cancelled=lambda: self._cancelled(job),
             )
+        target.deliver()
+        return summary
+
+    def _succeed(self, job: Job, summary: Summary) -> None:
+        self.store.finish(
+            job.id,
+            "succeeded",
+            done=summary.samples,
+            solved=summary.solver,
+            refused=summary.refused,
+            doubted=summary.doubted,
+            reason=summary.first_reason or None,
+            worst_bound=summary.worst_bound,
+        )
 
     def _wait(self, job: Job, work: Coroutine[Any, Any, Prediction]) -> Prediction:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -124,13 +134,6 @@ class JobRunner(threading.Thread):
     def _cancelled(self, job: Job) -> bool:
         now = None if self._stopping else self.store.get(job.id)
         return now is None or now.finished is not None
-
-    def _check_room(self, job: Job, model: Served, dataset: FileDataset, steps: int | None) -> None:
-        """Fail now, rather than after filling the disk for everyone else."""
-        shapes = model.signature.output_shapes(dataset.read(0, 1), steps)
-        needed = 4 * sum(map(math.prod, shapes.values())) * (job.total - job.done)
-        if needed > shutil.disk_usage(self.store.root).free:
-            raise OSError(errno.ENOSPC, "No space left on device")
 
     def _tidy(self, job: Job) -> None:
         ended = self.store.get(job.id)

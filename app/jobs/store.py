@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from data_gen.errors import FieldcastError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UPLOAD, BUNDLE, RESULT, LOCK = "upload", "bundle", "result.h5", "lock"
 ABANDONED_SECONDS = 3600
 """An upload that has not grown for this long was cut off by a crash."""
@@ -44,6 +44,14 @@ class Job:
     error: str | None = None
     finished: float | None = None
     expires: float | None = None
+    filename: str | None = None
+    """What the client calls its upload. It is only ever shown."""
+    doubted: int = 0
+    reason: str | None = None
+    worst_bound: float | None = None
+
+
+_ADDED_IN_FORMAT_2 = ("filename", "doubted DEFAULT 0", "reason", "worst_bound")
 
 
 class JobStore:
@@ -62,7 +70,7 @@ class JobStore:
             with FileLock(self.root / LOCK):
                 self._open()
         except (OSError, sqlite3.Error) as error:
-            reason = getattr(error, "strerror", None) or error
+            reason = error.strerror if isinstance(error, OSError) and error.strerror else error
             raise FieldcastError(f"--state: cannot keep jobs in {state}: {reason}.") from None
 
     def close(self) -> None:
@@ -97,6 +105,15 @@ class JobStore:
         expires = now + self.keep_seconds
         return self.update(job_id, status=status, finished=now, expires=expires, **changes)
 
+    def cancel(self, job: Job) -> Job:
+        """The job as it then stands. One that has ended is left alone."""
+        if self.finish(job.id, "cancelled"):
+            # If it is running, its runner clears it away instead.
+            with self.claim(job.id) as idle:
+                if idle is not None:
+                    self.clear(job.id)
+        return self.get(job.id) or job
+
     def remove(self, job_id: str) -> None:
         # Files first: on a full disk, that makes the room that the database needs.
         shutil.rmtree(self.folder(job_id), ignore_errors=True)
@@ -108,7 +125,9 @@ class JobStore:
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
             elif path.name not in (LOCK, *keep):
-                path.unlink(missing_ok=True)
+                # Windows keeps a file that is open. It then goes with its job.
+                with suppress(FileNotFoundError, PermissionError):
+                    path.unlink()
 
     @contextmanager
     def claim(self, job_id: str) -> Iterator[Job | None]:
@@ -141,21 +160,25 @@ class JobStore:
             self.root / "jobs.sqlite", timeout=30, isolation_level=None, check_same_thread=False
         )
         [(version,)] = self._execute("PRAGMA user_version")
-        if version not in (0, FORMAT_VERSION):
+        if version > FORMAT_VERSION:
             self.close()
             raise FieldcastError(
                 f"--state: its jobs have format {version}, but this release reads format"
                 f" {FORMAT_VERSION}. Upgrade fieldcast, or choose another folder."
             )
         columns = ", ".join(field.name for field in fields(Job))
-        # A short log is reused rather than grown, so statuses can be written on a full disk.
+        added = _ADDED_IN_FORMAT_2 if version == 1 else ()
+        # A write-ahead log needs shared memory, which a home folder on NFS cannot give. A journal
+        # that persists keeps its room, so statuses can be written on a full disk.
         self._database.executescript(f"""
-            PRAGMA journal_mode = WAL;
-            PRAGMA wal_autocheckpoint = 16;
+            PRAGMA journal_mode = PERSIST;
+            BEGIN;
+            {"".join(f"ALTER TABLE jobs ADD COLUMN {column};" for column in added)}
             CREATE TABLE IF NOT EXISTS jobs ({columns}, PRIMARY KEY (id));
             CREATE INDEX IF NOT EXISTS by_owner ON jobs (owner, created);
             CREATE INDEX IF NOT EXISTS by_end ON jobs (finished, created);
             PRAGMA user_version = {FORMAT_VERSION};
+            COMMIT;
         """)
 
     def _select(self, clause: str, *values: Any) -> list[Job]:

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from pydantic import Field
 
-from app.http.options import PolicyOptions
+from app.http.options import ModelOptions
 from app.runtime.served import Served
 from data_gen.errors import FormatError, InputError
 from data_gen.formats import FileDataset, Layout
 from data_gen.settings import Settings
 from models.inference.batch_prediction import bundle_data
 
-_FLAG = re.compile(r"--(inputs|axes|ignore|start|steps|value)\b(?: (?=\S+=)|(?<=ignore) )?")
+_FLAG = re.compile(r"--(inputs|axes|ignore|start|steps|value|fill)\b(?: (?=\S+=)|(?<=ignore) )?")
+_RENAMED = {"value": "?", "fill": "?fill_values="}
 
 
 class LayoutOptions(Settings):
@@ -22,15 +23,19 @@ class LayoutOptions(Settings):
     inputs: str = Field("", description="The file's arrays to use, as ARRAY or NAME=ARRAY.")
     axes: str = Field("", description="An array's axes, as ARRAY=sample,x,y; join several by `;`.")
     ignore: str = Field("", description="Arrays and attributes to pass over.")
+    fill_values: str = Field("", description="Numbers that mark an absent value, joined by `,`.")
     start: int | None = Field(None, ge=0, description="Frames to skip before the initial state.")
 
     def open(self, path: Path, model: Served, scalars: Mapping[str, float]) -> FileDataset:
-        layout = Layout(
-            inputs=_split(self.inputs, ","),
-            axes=_split(self.axes, ";"),
-            ignore=_split(self.ignore, ","),
-            start=self.start,
-            values=tuple(scalars.items()),
+        layout = Layout.parse(
+            {
+                "inputs": _split(self.inputs, ","),
+                "axes": _split(self.axes, ";"),
+                "ignore": _split(self.ignore, ","),
+                "fill": _split(self.fill_values, ","),
+                "start": self.start,
+                "values": tuple(scalars.items()),
+            }
         )
         try:
             return bundle_data(model.bundle, path, layout, with_outputs=False, untrusted=True)
@@ -38,13 +43,14 @@ class LayoutOptions(Settings):
             raise type(error)(*map(_as_parameters, error.args)) from None
 
 
-class JobOptions(PolicyOptions, LayoutOptions):
+class JobOptions(ModelOptions, LayoutOptions):
     model: str = Field(description="The model's name.")
+    filename: str | None = Field(None, max_length=255, description="A name to list the job by.")
 
 
 def _as_parameters(message: str) -> str:
     """The readers name the command line's flags, which are query parameters here."""
-    return _FLAG.sub(lambda flag: "?" if flag[1] == "value" else f"?{flag[1]}=", message)
+    return _FLAG.sub(lambda flag: _RENAMED.get(flag[1], f"?{flag[1]}="), message)
 
 
 def _split(text: str, separator: str) -> tuple[str, ...]:

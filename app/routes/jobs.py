@@ -1,13 +1,13 @@
 """Files: as jobs, and as a way to fill in a request."""
 
 import asyncio
-import copy
 import json
 import os
 import secrets
 import shutil
 import tempfile
 import time
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
@@ -20,11 +20,13 @@ from app.errors import Conflict, NotFound, Overloaded, StorageFull
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import admit_batch, scalar_names, unbatch
-from app.http.call import Call
 from app.http.codecs import JSON
 from app.http.endpoints import Endpoints
+from app.http.options import VersionOptions
+from app.http.request import Request
+from app.jobs.downloads import MEDIA, ResultOptions, convert, result_path
 from app.jobs.runner import JobRunner
-from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore, Status
+from app.jobs.store import BUNDLE, UPLOAD, Job, JobStore, Status
 from app.jobs.uploads import JobOptions, LayoutOptions
 from app.routes.models import answer_inputs
 from app.runtime.served import Served
@@ -36,13 +38,16 @@ from data_gen.validation import check_batch
 endpoints = Endpoints("jobs")
 MAX_WAITING_JOBS = 1_000
 WRITE_BYTES = 2**20
-HDF5 = "application/x-hdf5"
+_TIMES = ("created", "finished", "expires")
 FILE = {"application/octet-stream": schemas.BINARY}
 JOB = schemas.record(
     (),
     **dict.fromkeys(["id", "model", "version", "created"], schemas.TEXT),
-    **dict.fromkeys(["total", "done", "solved", "refused"], schemas.INTEGER),
+    **dict.fromkeys(["total", "done", "solved", "refused", "doubted"], schemas.INTEGER),
     **dict.fromkeys(["error", "finished", "expires"], schemas.nullable(schemas.TEXT)),
+    **dict.fromkeys(["filename", "reason"], schemas.nullable(schemas.TEXT)),
+    worst_bound=schemas.nullable(schemas.NUMBER),
+    options={"type": "object"},
     status={"enum": list(get_args(Status))},
     progress=schemas.NUMBER,
 )
@@ -54,24 +59,25 @@ class ListOptions(Settings):
     skip: int = Field(0, ge=0, lt=2**31, description="How many of the newest to pass over.")
 
 
-class SampleOptions(LayoutOptions):
+class SampleOptions(VersionOptions, LayoutOptions):
     sample: int = Field(0, ge=0, description="Which of the file's samples.")
 
 
 @endpoints.add(
     "POST", "/v1/jobs", query=JobOptions, body=FILE, answer=schemas.json_of(JOB), status=202
 )
-async def submit(call: Call) -> Answer:
+async def submit(request: Request) -> Answer:
     """Predict every sample of a file
 
-    The body is the file, in any format that `fieldcast predict` reads. Once accepted, the job
-    survives a restart, and keeps the model version that it began with.
+    The body is the file, in any format that `fieldcast predict` reads, or a zip of a folder of
+    runs. Once accepted, the job survives a restart, and keeps the model version that it began with.
     """
-    name = dict(parse_qsl(call.scope["query_string"].decode(errors="replace"))).get("model")
-    scalars = scalar_names(call.model(name).signature) if name else ()
-    options, values = call.query(JobOptions, scalars)
-    model, store = call.model(options.model), _store(call)
-    await asyncio.to_thread(_check_room, call, store)
+    name = dict(parse_qsl(request.scope["query_string"].decode(errors="replace"))).get("model")
+    if not name:
+        raise InputError("model", "nothing", "a model's name")
+    model, store = await request.find_model(name), _store(request)
+    options, values = request.query(JobOptions, scalar_names(model.signature))
+    await asyncio.to_thread(_check_room, request, store)
     job_id = secrets.token_hex(12)
     folder = store.folder(job_id)
 
@@ -79,24 +85,30 @@ async def submit(call: Call) -> Answer:
         with options.open(folder / UPLOAD, model, values) as dataset:
             total = len(dataset)
             check_batch(model.signature, dataset.read(0, 1), options.steps)
-        # Saving sets the checksum, which is not this request's to change.
-        copy.copy(model.bundle).save(folder / BUNDLE)
-        settings = (options.model_dump_json(), json.dumps(values))
+        model.bundle.copy_to(folder / BUNDLE)
         job = Job(
-            job_id, call.owner or "", model.name, model.version, *settings, total, time.time()
+            id=job_id,
+            owner=request.owner or "",
+            model=model.name,
+            version=model.version,
+            options=options.model_dump_json(),
+            scalars=json.dumps(values),
+            total=total,
+            created=time.time(),
+            filename=options.filename,
         )
         store.add(job)
         return job
 
-    with call.service.uploads.place():
+    with request.service.uploads.place():
         try:
             folder.mkdir()
-            await _receive(call, folder / UPLOAD, call.service.settings.max_upload_mb)
-            job = await call.service.uploads.run(accept)
+            await _receive(request, folder / UPLOAD, request.service.settings.max_upload_mb)
+            job = await request.service.uploads.run(accept)
         except BaseException:
             await asyncio.to_thread(store.remove, job_id)
             raise
-    _runner(call).wake.set()
+    _runner(request).wake.set()
     return Answer.json(_describe(job), 202, location=f"/v1/jobs/{job_id}")
 
 
@@ -106,51 +118,58 @@ async def submit(call: Call) -> Answer:
     query=ListOptions,
     answer=schemas.json_of(schemas.record(jobs=schemas.list_of(JOB))),
 )
-async def list_jobs(call: Call) -> Answer:
+async def list_jobs(request: Request) -> Answer:
     """Your jobs, newest first"""
-    options, _ = call.query(ListOptions)
+    options, _ = request.query(ListOptions)
     jobs = await asyncio.to_thread(
-        _store(call).newest, call.owner or "", options.status, options.limit, options.skip
+        _store(request).newest, request.owner or "", options.status, options.limit, options.skip
     )
     return Answer.json({"jobs": list(map(_describe, jobs))})
 
 
 @endpoints.add("GET", "/v1/jobs/{id}", answer=schemas.json_of(JOB))
-async def watch(call: Call) -> Answer:
+async def watch(request: Request) -> Answer:
     """A job's status and progress"""
-    return Answer.json(_describe(await _find(call)))
+    return Answer.json(_describe(await _find(request)))
 
 
-@endpoints.add("GET", "/v1/jobs/{id}/result", answer={HDF5: schemas.BINARY})
-async def result(call: Call) -> FileResponse:
-    """The result as HDF5: each output, `source`, `error_bound` and `reason`"""
-    job = await _find(call)
+@endpoints.add(
+    "GET",
+    "/v1/jobs/{id}/result",
+    query=ResultOptions,
+    answer=dict.fromkeys(MEDIA.values(), schemas.BINARY) | FILE,
+)
+async def result(request: Request) -> FileResponse:
+    """The result: each output, `source`, `error_bound` and `reason`, with their coordinates"""
+    (options, _), job = request.query(ResultOptions), await _find(request)
     if job.status != "succeeded":
         raise Conflict(f"There is no result: the job's status is {job.status}. {job.error or ''}")
-    path = _store(call).folder(job.id) / RESULT
+    folder = _store(request).folder(job.id)
+    path = result_path(folder, options.format)
     if not path.is_file():
-        raise NotFound("The job's result has been deleted.")
-    response = FileResponse(path, media_type=HDF5, filename=f"{job.id}.h5")
+        with request.service.uploads.place():
+            await request.service.uploads.run(convert, folder, options.format)
+    media = MEDIA.get(options.format, "application/octet-stream")
+    response = FileResponse(path, media_type=media, filename=f"{job.id}{path.suffix}")
     response.chunk_size = 2**20
     return response
 
 
+@endpoints.add("POST", "/v1/jobs/{id}/cancel", answer=schemas.json_of(JOB))
+async def cancel(request: Request) -> Answer:
+    """Stop a job. One that has already ended stays as it is, and keeps its result"""
+    job = await _find(request)
+    return Answer.json(_describe(await asyncio.to_thread(_store(request).cancel, job)))
+
+
 @endpoints.add("DELETE", "/v1/jobs/{id}", answer=schemas.json_of(JOB))
-async def delete(call: Call) -> Answer:
-    """Cancel a job; or, if it has ended, delete it and its result"""
-    job, store = await _find(call), _store(call)
-
-    def end() -> Job:
-        if job.finished is not None:
-            store.remove(job.id)
-        elif store.finish(job.id, "cancelled"):
-            # If it is running, its runner clears it away instead.
-            with store.claim(job.id) as idle:
-                if idle is not None:
-                    store.clear(job.id)
-        return store.get(job.id) or job
-
-    return Answer.json(_describe(await asyncio.to_thread(end)))
+async def delete(request: Request) -> Answer:
+    """Delete a job that has ended, with its result; cancel one that has not"""
+    job = await _find(request)
+    if job.finished is None:
+        return await cancel(request)
+    await asyncio.to_thread(_store(request).remove, job.id)
+    return Answer.json(_describe(job))
 
 
 @endpoints.add(
@@ -160,38 +179,45 @@ async def delete(call: Call) -> Answer:
     body=FILE,
     answer=schemas.arrays_of(schemas.INPUTS),
 )
-async def read_inputs(call: Call) -> Answer:
+async def read_inputs(request: Request) -> Answer:
     """One sample of a file, as a body that can be posted to `predict`
 
     The header `Fieldcast-Samples` says how many the file holds.
     """
-    model = call.model()
-    options, scalars = call.query(SampleOptions, scalar_names(model.signature))
-    with call.service.uploads.place(), tempfile.TemporaryDirectory(dir=_store(call).root) as folder:
+    model = await request.find_model()
+    options, scalars = request.query(SampleOptions, scalar_names(model.signature))
+    with (
+        request.service.uploads.place(),
+        tempfile.TemporaryDirectory(dir=_store(request).root) as folder,
+    ):
         path = Path(folder) / UPLOAD
-        await _receive(call, path, call.service.settings.max_body_mb)
-        inputs, count = await call.service.uploads.run(_sample, call, model, options, scalars, path)
-    return await answer_inputs(call, model.signature, inputs, **{"fieldcast-samples": str(count)})
+        await _receive(request, path, request.service.settings.max_body_mb)
+        inputs, count = await request.service.uploads.run(
+            _sample, request, model, options, scalars, path
+        )
+    return await answer_inputs(
+        request, model.signature, inputs, **{"fieldcast-samples": str(count)}
+    )
 
 
 def _sample(
-    call: Call, model: Served, options: SampleOptions, scalars: dict[str, float], path: Path
+    request: Request, model: Served, options: SampleOptions, scalars: dict[str, float], path: Path
 ) -> tuple[Arrays, int]:
     with options.open(path, model, scalars) as dataset:
         if options.sample >= len(dataset):
             raise InputError("sample", str(options.sample), f"0 to {len(dataset) - 1}")
         given = dataset.read(options.sample, options.sample + 1)
-        batch = admit_batch(call, model.signature, given, None, JSON)
+        batch = admit_batch(request, model.signature, given, None, JSON)
         return unbatch({name: batch.inputs[name] for name in given}, False), len(dataset)
 
 
-async def _receive(call: Call, path: Path, limit_mb: float) -> None:
+async def _receive(request: Request, path: Path, limit_mb: float) -> None:
     """Write the body to a file, a megabyte at a time."""
-    call.check_encoding()
-    call.reserve(WRITE_BYTES)
+    request.check_encoding()
+    request.reserve(WRITE_BYTES)
     with path.open("wb") as file:
         waiting = bytearray()
-        async for chunk in call.chunks(limit_mb):
+        async for chunk in request.chunks(limit_mb):
             waiting += chunk
             if len(waiting) >= WRITE_BYTES:
                 await asyncio.to_thread(file.write, waiting)
@@ -201,35 +227,37 @@ async def _receive(call: Call, path: Path, limit_mb: float) -> None:
         await asyncio.to_thread(os.fsync, file.fileno())
 
 
-def _check_room(call: Call, store: JobStore) -> None:
-    call.check_size(call.declared_size, call.service.settings.max_upload_mb)
-    if call.declared_size > shutil.disk_usage(store.root).free:
+def _check_room(request: Request, store: JobStore) -> None:
+    request.check_size(request.declared_size, request.service.settings.max_upload_mb)
+    if request.declared_size > shutil.disk_usage(store.root).free:
         raise StorageFull
-    if store.newest(call.owner or "", "queued", 1, skip=MAX_WAITING_JOBS - 1):
+    if store.newest(request.owner or "", "queued", 1, skip=MAX_WAITING_JOBS - 1):
         raise Overloaded(f"You have {MAX_WAITING_JOBS:,} jobs waiting.", 60)
 
 
-async def _find(call: Call) -> Job:
-    job = await asyncio.to_thread(_store(call).get, call.path("id"))
+async def _find(request: Request) -> Job:
+    job = await asyncio.to_thread(_store(request).get, request.path("id"))
     # Another key's job is answered just as one that never was.
-    if job is None or job.owner != call.owner:
+    if job is None or job.owner != request.owner:
         raise NotFound("There is no such job. It may have expired.")
     return job
 
 
-def _runner(call: Call) -> JobRunner:
-    return call.scope["app"].state.jobs
+def _runner(request: Request) -> JobRunner:
+    return request.scope["app"].state.jobs
 
 
-def _store(call: Call) -> JobStore:
-    return _runner(call).store
+def _store(request: Request) -> JobStore:
+    return _runner(request).store
 
 
 def _describe(job: Job) -> dict[str, Any]:
-    plain = ("id", "model", "version", "status", "total", "done", "solved", "refused", "error")
-    times = {name: getattr(job, name) for name in ("created", "finished", "expires")}
+    record = asdict(job)
+    options = JobOptions.model_validate_json(job.options)
+    chosen = options.model_dump(exclude_defaults=True, exclude={"model", "version", "filename"})
     return {
-        **{name: getattr(job, name) for name in plain},
+        **{name: value for name, value in record.items() if name in JOB["properties"]},
+        **{name: record[name] and datetime.fromtimestamp(record[name], UTC) for name in _TIMES},
+        "options": chosen | json.loads(job.scalars),
         "progress": job.done / max(1, job.total),
-        **{name: when and datetime.fromtimestamp(when, UTC) for name, when in times.items()},
     }

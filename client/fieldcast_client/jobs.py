@@ -12,6 +12,7 @@ from fieldcast_client.errors import JobError
 from fieldcast_client.progress import Progress, Report, reporting
 
 BLOCK = 2**20
+CONVERTED = ("nc", "npz", "npy", "csv", "vti", "vtr", "vtu", "zip")
 
 
 class Job:
@@ -58,15 +59,22 @@ class Job:
     def download(
         self, path: str | os.PathLike[str], *, overwrite: bool = False, progress: Progress = None
     ) -> Path:
-        """Save the HDF5 result. `path` appears only once the file is whole."""
+        """Save the result as the type of file that `path` names; by default, HDF5.
+
+        `path` appears only once the file is whole.
+        """
         target = Path(path)
+        kind = target.suffix.lower().removeprefix(".")
+        query = {"format": kind} if kind in CONVERTED else {}
         if target.exists() and not overwrite:
             raise FileExistsError(f"{target} exists. Choose another name, or pass overwrite=True.")
         partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
         try:
             with (
                 partial.open("wb") as file,
-                self._connection.open("GET", route("jobs", self.id, "result")) as response,
+                self._connection.open(
+                    "GET", route("jobs", self.id, "result"), query=query
+                ) as response,
                 reporting(progress, "download", "bytes") as report,
             ):
                 for block in response.iter_bytes(BLOCK):
@@ -78,8 +86,7 @@ class Job:
 
     def cancel(self) -> Self:
         """Stop the job. One that has already finished keeps its result."""
-        if not self.refresh().finished:
-            self.info = self._connection.json("DELETE", route("jobs", self.id), repeatable=False)
+        self.info = self._connection.json("POST", route("jobs", self.id, "cancel"))
         return self
 
     def delete(self) -> None:

@@ -1,32 +1,30 @@
 """Streams a file's samples through a model into an HDF5 result, for `predict` and for jobs."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import hashlib
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
-import numpy as np
-
 from data_gen.datasets.cluster import ordered_map
-from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.writer import SampleWriter, attributes_of
 from data_gen.errors import FieldcastError
 from data_gen.formats import FileDataset, Layout, open_dataset
-from data_gen.signature import Arrays, Signature
-from data_gen.validation import Batch, cells, check_batch
+from data_gen.signature import Arrays
+from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
 from models.inference.predictor import Policy, Prediction, Predictor
-from models.inference.result_file import Columns, ResultFile, discard, partial_path
-
-__all__ = ["Cancelled", "Summary", "bundle_data", "discard", "partial_path", "predict_file"]
+from models.inference.results.recorder import Recorder
+from models.inference.results.stored import Result, lay_out_result
+from models.inference.results.summary import Summary, summarise
 
 CHUNK_CELLS = 2**21
 """Inputs and outputs in one chunk: enough to fill a GPU, and about a second of a CPU."""
 MAX_CHUNK = 4096
 MIN_CHUNKS = 8
 """Even a short run shows progress, and gives a cluster something to share out."""
-REASON_BYTES = 320
 
 Predict = Callable[[Batch], Prediction]
 
@@ -35,26 +33,16 @@ class Cancelled(FieldcastError):
     """The caller asked for the run to stop. It can be resumed."""
 
 
-@dataclass(frozen=True)
-class Summary:
-    samples: int
-    solver: int
-    refused: int
-    first_reason: str
-    """Why the first refused sample was refused, or else why the first solved one was solved."""
-    worst_bound: float | None = None
-
-
 def bundle_data(
     bundle: Bundle,
-    path: Path,
+    paths: Path | Sequence[Path],
     layout: Layout = Layout(),  # noqa: B008 - immutable
     with_outputs: bool = True,
     untrusted: bool = False,
 ) -> FileDataset:
-    """A file's samples for this model, provided that they pose the problem that it learned."""
+    """Samples for this model, provided that they pose the problem that it learned."""
     known = (bundle.equation, bundle.manifest.data)
-    return open_dataset(path, layout, bundle.signature, with_outputs, untrusted, *known)
+    return open_dataset(paths, layout, bundle.signature, with_outputs, untrusted, *known)
 
 
 class OnCluster:
@@ -72,118 +60,95 @@ class OnCluster:
         return ordered_map(self, batches, self.address, gpu=self.device == "cuda")
 
 
+class FileTask:
+    """A dataset to be answered by a model, which the result calls `name`."""
+
+    def __init__(
+        self, dataset: FileDataset, bundle: Bundle, name: str, steps: int | None = None
+    ) -> None:
+        self.dataset, self.signature, self.steps = dataset, bundle.signature, steps
+        self.recorder = Recorder(dataset, self.signature, self._batch(0, 1), steps)
+        self.description = self.recorder.describe(name, bundle.version)
+
+    def spans(self, start: int, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        shapes = map(self.description.shape, self.description.having("output"))
+        fitting = CHUNK_CELLS // (self.dataset.sample_bytes // 4 + sum(map(math.prod, shapes)))
+        size = max(1, min(fitting, MAX_CHUNK, -(-len(self.dataset) // MIN_CHUNKS)))
+        return self.dataset.spans(size, start, stop)
+
+    def read(self, start: int, stop: int) -> tuple[Batch, Arrays]:
+        """The inputs, and what the result keeps of them."""
+        batch = self._batch(start, stop)
+        return batch, self.recorder.given(start, batch)
+
+    def open(self, path: Path, identity: str) -> SampleWriter:
+        """Go on with the unfinished result at `path` if it is this run's, or else begin one."""
+        digest = hashlib.sha256(repr((identity, self.description)).encode()).hexdigest()[:32]
+        if attributes_of(path).get("identity") != digest:
+            path.unlink(missing_ok=True)
+            lay_out_result(path, self.description, self.recorder.shared, digest)
+        return SampleWriter(path)
+
+    def _batch(self, start: int, stop: int) -> Batch:
+        arrays = self.dataset.read(start, stop)
+        inputs = {variable.name: arrays[variable.name] for variable in self.signature.inputs}
+        return check_batch(self.signature, inputs, self.steps, start)
+
+
 def predict_file(
-    dataset: Dataset,
-    signature: Signature,
+    task: FileTask,
     predict: Predict,
     path: Path,
     *,
-    steps: int | None = None,
     identity: str = "",
-    progress: Callable[[int, int], None] | None = None,
-    cancelled: Callable[[], bool] | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    cancelled: Callable[[], bool] = lambda: False,
 ) -> Summary:
-    """Write each output, `source`, `error_bound` and `reason` to `path`, which appears only whole.
+    """Fill the working file `path`, which the caller has to itself and then delivers.
 
     A run that was stopped in any way goes on where it was, if `identity` is the same. That must
-    cover everything that decides the answers: the model, the policy and the inputs.
+    cover what decides the answers beside the model: the policy and the inputs.
     """
-
-    def batch(start: int, stop: int) -> Batch:
-        arrays = dataset.read(start, stop)
-        inputs = {variable.name: arrays[variable.name] for variable in signature.inputs}
-        return check_batch(signature, inputs, steps, start)
-
-    first, total = batch(0, 1), len(dataset)
-    fitting = CHUNK_CELLS // cells(signature, first.inputs, first.steps)
-    size = max(1, min(fitting, MAX_CHUNK, -(-total // MIN_CHUNKS)))
-    orders = _axis_orders(dataset, signature)
-    samples = total if getattr(dataset, "batched", True) else None
-    result = ResultFile(path, _columns(signature, first, orders), samples, identity)
-    report = progress or (lambda done, total: None)
     answer = predict.map if isinstance(predict, OnCluster) else functools.partial(map, predict)
+    given: deque[Arrays] = deque()
+    file = task.open(path, identity)
+
+    def write(rows: Arrays, prediction: Prediction) -> None:
+        file.append(rows | task.recorder.answered(prediction))
+
+    def batches(reader: Executor) -> Iterator[Batch]:
+        for batch, rows in _read_ahead(reader, task, task.spans(file.written)):
+            if cancelled():
+                raise Cancelled("The run was cancelled.")
+            given.append(rows)
+            yield batch
+
     try:
-        with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-            done, writing = result.done, None
-            report(done, total)
-            spans = ((start, min(start + size, total)) for start in range(done, total, size))
-            for prediction in answer(_read_ahead(reader, batch, spans, cancelled)):
+        with file, ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+            done, writing = file.written, None
+            progress(done, file.samples)
+            for prediction in answer(batches(reader)):
                 if writing:
                     writing.result()
-                writing = writer.submit(_write, result, prediction, orders)
+                writing = writer.submit(write, given.popleft(), prediction)
                 done += len(prediction)
-                report(done, total)
+                progress(done, file.samples)
             if writing:
                 writing.result()
-        result.finish()
-    except BaseException:
-        result.abandon()
-        raise
-    return summarise(path)
+    finally:
+        if not file.written:
+            path.unlink(missing_ok=True)
+    with Result(path) as result:
+        return summarise(result)
 
 
 def _read_ahead(
-    reader: Executor,
-    batch: Callable[[int, int], Batch],
-    spans: Iterable[tuple[int, int]],
-    cancelled: Callable[[], bool] | None,
-) -> Iterator[Batch]:
-    futures: Iterator[Future[Batch]] = (reader.submit(batch, *span) for span in spans)
+    reader: Executor, task: FileTask, spans: Iterable[tuple[int, int]]
+) -> Iterator[tuple[Batch, Arrays]]:
+    futures: Iterator[Future[tuple[Batch, Arrays]]] = (
+        reader.submit(task.read, *span) for span in spans
+    )
     pending = next(futures, None)
     while pending:
-        if cancelled and cancelled():
-            raise Cancelled("The run was cancelled.")
         ready, pending = pending.result(), next(futures, None)
         yield ready
-
-
-def _axis_orders(dataset: Dataset, signature: Signature) -> dict[str, list[int]]:
-    """How to turn each batched output so that its space axes lie as the input file's did."""
-    space = getattr(dataset, "file_order", None) or range(len(signature.space))
-    orders = {}
-    for variable in signature.outputs:
-        turned = space if {a.name for a in signature.space} <= set(variable.axes) else ()
-        others = 1 + len(variable.axes) - len(turned)
-        orders[variable.name] = [*range(others), *(others + axis for axis in turned)]
-    return orders
-
-
-def _columns(signature: Signature, first: Batch, orders: dict[str, list[int]]) -> Columns:
-    shapes = signature.output_shapes(first.inputs, first.steps)
-    return {
-        **{n: (tuple(shape[a - 1] for a in orders[n][1:]), "<f4") for n, shape in shapes.items()},
-        "source": ((), "S9"),
-        "error_bound": ((), "<f4"),
-        "reason": ((), f"S{REASON_BYTES}"),
-    }
-
-
-def _write(result: ResultFile, prediction: Prediction, orders: dict[str, list[int]]) -> None:
-    arrays: Arrays = {n: prediction.outputs[n].transpose(order) for n, order in orders.items()}
-    reasons = np.zeros(len(prediction), f"S{REASON_BYTES}")
-    for sample, reason in enumerate(prediction.reasons):
-        if reason:
-            # The cut must not fall inside a character.
-            reasons[sample] = reason.encode()[:REASON_BYTES].decode(errors="ignore").encode()
-    marks = {"source": prediction.source, "error_bound": prediction.error_bound, "reason": reasons}
-    result.append(arrays | marks)
-
-
-def summarise(path: Path) -> Summary:
-    counts, firsts, worst = {b"solver": 0, b"refused": 0}, {}, np.nan
-    with h5py.File(path, locking=False) as file:
-        single, total = file["source"].ndim == 0, file["source"].size
-        for start in range(0, total, 2**16):
-            part = () if single else slice(start, start + 2**16)
-            sources = np.atleast_1d(file["source"][part])
-            worst = np.fmax.reduce(np.atleast_1d(file["error_bound"][part]), initial=worst)
-            for source in counts:
-                places = np.flatnonzero(sources == source)
-                counts[source] += len(places)
-                if len(places) and source not in firsts:
-                    sample = start + int(places[0])
-                    reason = file["reason"].asstr()[() if single else sample]
-                    firsts[source] = reason if single else f"sample {sample}: {reason}"
-    reason = firsts.get(b"refused") or firsts.get(b"solver", "")
-    bound = None if np.isnan(worst) else float(worst)
-    return Summary(total, counts[b"solver"], counts[b"refused"], reason, bound)

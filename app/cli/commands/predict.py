@@ -1,19 +1,33 @@
 import functools
+import hashlib
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.commands.generate import Ray
-from app.cli.data_options import with_layout
+from app.cli.data_options import Data, with_layout
 from app.cli.loading import lasting_imports
-from app.cli.options import Device, Model
+from app.cli.options import Device, Model, Overwrite, Ray
 from data_gen.errors import FieldcastError, FormatError, InputError
+from data_gen.files import naming, sole_writer
 
 if TYPE_CHECKING:
     from data_gen.formats import Layout
-    from models.inference.batch_prediction import Summary
+    from models.inference.batch_prediction import FileTask, Predict
+    from models.inference.results.summary import Summary
+    from models.inference.results.targets import Target
+
+Output = Annotated[
+    str,
+    typer.Option(
+        "-o",
+        "--output",
+        metavar="FILE|FOLDER/",
+        help="A .h5, .nc, .npz, .npy, .csv, .vti, .vtr, .vtu, .pvd or .zip file; or a folder.",
+    ),
+]
 
 
 class Fallback(StrEnum):
@@ -25,10 +39,8 @@ class Fallback(StrEnum):
 @with_layout
 def command(
     model: Model,
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="One sample, or many.")],
-    output: Annotated[
-        Path, typer.Option("-o", "--output", dir_okay=False, help="A .h5, .npz, .npy or .csv file.")
-    ],
+    sources: Data,
+    output: Output,
     layout: "Layout",
     tolerance: Annotated[
         float | None, typer.Option(help="The largest error bound to accept from the surrogate.")
@@ -38,73 +50,72 @@ def command(
     ] = Fallback.solver,
     device: Device = "auto",
     ray: Ray = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an output that holds other arrays.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Predict every sample of a file, in constant memory. Repeat the command to resume it."""
+    """Predict every sample of the data, in constant memory. Repeat the command to resume it."""
     with lasting_imports():
-        from app.cli.progress import progress_bar
         from data_gen.datasets.cluster import pick_worker_device
         from models.bundles.bundle import Bundle, find_bundle
-        from models.inference.batch_prediction import (
-            OnCluster,
-            Predict,
-            bundle_data,
-            discard,
-            predict_file,
-        )
+        from models.inference.batch_prediction import FileTask, OnCluster, bundle_data
         from models.inference.predictor import Policy, Predictor
-        from models.inference.result_formats import check_target, deliver
+        from models.inference.results.targets import Target
 
-    bundle, policy = Bundle.load(find_bundle(model)), Policy(tolerance, fallback.value)
-    ranks = {variable.name: len(variable.axes) for variable in bundle.signature.outputs}
-    result, stat = output.with_name(f".{output.name}.result"), source.stat()
-    identity = repr((bundle.version, policy, layout, source.resolve(), stat.st_mtime_ns))
-    with bundle_data(bundle, source, layout, with_outputs=False) as data:
-        check_target(output, ranks, data.batched)
-        _prepare(output, source, overwrite)
+    target, folder = Target.named(output), find_bundle(model)
+    bundle, policy = Bundle.load(folder), Policy(tolerance, fallback.value)
+    with (
+        bundle_data(bundle, sources, layout, with_outputs=False) as data,
+        sole_writer(target.path, folder=target.is_folder),
+    ):
+        task = FileTask(data, bundle, folder.resolve().name, layout.steps)
+        inputs = [*sources, layout.table] if layout.table else sources
+        target.check(task.description, overwrite, inputs)
         place = pick_worker_device(device, ray)
         predict: Predict = (
             OnCluster(bundle, policy, place.type, ray)
             if ray
             else functools.partial(Predictor(bundle, place).predict, policy=policy)
         )
+        summary = _answer(task, predict, target, repr((policy, layout, _stamp(data.files))))
+    _tell(output, summary, data.unused)
+
+
+def _answer(task: "FileTask", predict: "Predict", target: "Target", identity: str) -> "Summary":
+    from app.cli.progress import progress_bar
+    from models.inference.batch_prediction import predict_file
+
+    with naming(target.path), progress_bar("predicting") as report:
         try:
-            with progress_bar("predicting") as report:
-                summary = predict_file(
-                    data,
-                    bundle.signature,
-                    predict,
-                    result,
-                    steps=layout.steps,
-                    identity=identity,
-                    progress=lambda done, total: report(done / total),
-                )
-            if summary.refused == summary.samples:
-                raise FieldcastError(f"No sample could be answered. {summary.first_reason}")
-            deliver(result, output, list(ranks))
+            summary = predict_file(
+                task,
+                predict,
+                target.working,
+                identity=identity,
+                progress=lambda done, total: report(done / total),
+            )
         except (InputError, FormatError):
-            discard(result)
+            # The input has to change, so there will be nothing to resume.
+            target.working.unlink(missing_ok=True)
             raise
-        finally:
-            result.unlink(missing_ok=True)
-        _tell(output, summary, data.provenance["unused"])
+        if summary.refused == summary.samples:
+            target.working.unlink()
+            raise FieldcastError(f"No sample could be answered. {summary.first_reason}")
+        target.deliver()
+    return summary
 
 
-def _prepare(output: Path, source: Path, overwrite: bool) -> None:
-    from models.inference.result_formats import holds_other_data
+def _stamp(files: Iterable[Path]) -> str:
+    """Changes whenever one of the files does."""
+    digest = hashlib.sha256()
+    for path in files:
+        status = path.stat()
+        digest.update(repr((path.absolute(), status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()
 
-    if output.exists() and output.samefile(source):
-        raise InputError("--output", "the input file", "another file")
-    if output.exists() and not overwrite and holds_other_data(output):
-        raise FormatError(f"{output} holds other data. Choose another name, or pass --overwrite.")
-    output.parent.mkdir(parents=True, exist_ok=True)
 
-
-def _tell(output: Path, summary: "Summary", unused: list[str]) -> None:
+def _tell(output: str, summary: "Summary", unused: list[str]) -> None:
     answered = summary.samples - summary.solver - summary.refused
     parts = [f"{answered:,} from the surrogate"]
+    parts += [f"{summary.doubted:,} of them not trusted"] if summary.doubted else []
     parts += [f"{summary.solver:,} from the solver"] if summary.solver else []
     parts += [f"{summary.refused:,} refused and written as NaN"] if summary.refused else []
     bound = "no error bound (see `fieldcast calibrate`)"
@@ -112,7 +123,8 @@ def _tell(output: Path, summary: "Summary", unused: list[str]) -> None:
         bound = f"largest error bound {summary.worst_bound:.2g}"
     typer.echo(f"{output}: {', '.join(parts)}; {bound}")
     if summary.first_reason:
-        lead = "warning: refused" if summary.refused else "note: solved"
+        lead = "warning: not trusted:" if summary.doubted else "note: solved"
+        lead = "warning: refused" if summary.refused else lead
         typer.echo(f"{lead} {summary.first_reason}", err=True)
     if unused:
         typer.echo(f"note: not used: {', '.join(unused)}", err=True)

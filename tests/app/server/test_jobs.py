@@ -12,8 +12,8 @@ import pytest
 
 from app.jobs import runner
 from app.jobs.store import Job, JobStore
+from data_gen.datasets.writer import SampleWriter
 from data_gen.errors import FieldcastError
-from models.inference.result_file import ResultFile
 
 
 def fields(api, count, model="wave", name="u0"):
@@ -135,7 +135,7 @@ def test_a_full_disk_fails_the_job_clearly_and_the_next_one_runs(start, monkeypa
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(ResultFile, "append", full)
+        patch.setattr(SampleWriter, "append", full)
         job = api.finished(submit(api, u0))
         patch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=10))
         assert api.post("/v1/jobs?model=wave", content=api.npy(u0)).status_code == 507
@@ -165,7 +165,17 @@ def test_two_servers_share_one_state_and_run_each_job_once(start):
 def test_a_job_that_keeps_killing_the_server_is_given_up(start, tmp_path):
     with closing(JobStore(tmp_path / "state", 60)) as store:
         store.add(
-            Job("a", "", "wave", "v", "{}", "{}", 1, time.time(), attempts=runner.MAX_ATTEMPTS)
+            Job(
+                "a",
+                "",
+                "wave",
+                "v",
+                '{"model": "wave"}',
+                "{}",
+                1,
+                time.time(),
+                attempts=runner.MAX_ATTEMPTS,
+            )
         )
     assert "died" in start().finished("a")["error"]
 
@@ -173,8 +183,8 @@ def test_a_job_that_keeps_killing_the_server_is_given_up(start, tmp_path):
 def test_state_from_a_later_release_is_left_alone(tmp_path):
     JobStore(tmp_path, 60).close()
     with closing(sqlite3.connect(tmp_path / "jobs" / "jobs.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(FieldcastError, match="format 2"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(FieldcastError, match="format 3"):
         JobStore(tmp_path, 60)
 
 

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from data_gen.equations.darcy import Darcy
 from models.architectures.fno import FNO
-from models.bundles.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Manifest, Named
 from models.inference import batch_prediction
 
 

@@ -1,10 +1,46 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
+from data_gen.datasets.dataset import Dataset
+from data_gen.formats import Arrangement, StoredAxis
 from data_gen.signature import Axis, Signature, Variable
 from models.architectures.fno import FNO
-from models.bundles.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Manifest, Named
+from models.inference.batch_prediction import FileTask
+
+
+class Runs(Dataset):
+    """Stands for files. Each input is a sequence with an array for each run."""
+
+    def __init__(self, signature, inputs, names=None, batched=True, arrangement=None, starts=None):
+        self.model, self.inputs, self.names, self.starts = signature, inputs, names, starts
+        self.signature, self.batched = signature.replace(outputs=()), batched
+        in_order = tuple(StoredAxis(axis.name, axis.name) for axis in signature.space)
+        self.arrangement = arrangement or Arrangement(in_order)
+        self.ragged = any(self.shapes(index) != self.shapes(0) for index in range(len(self)))
+
+    def __len__(self):
+        return len(next(iter(self.inputs.values())))
+
+    def read(self, start, stop):
+        return {name: np.array(runs[start:stop], "f4") for name, runs in self.inputs.items()}
+
+    def shapes(self, index):
+        return {name: np.shape(runs[index]) for name, runs in self.inputs.items()}
+
+    def name(self, index):
+        return self.names and self.names[index]
+
+    def times(self, index, steps):
+        return self.starts and self.starts[index] + 6.0 * np.arange(1, steps + 1)
+
+
+def task_for(runs, steps=None):
+    return FileTask(runs, SimpleNamespace(signature=runs.model, version="0123abcd"), "demo", steps)
 
 
 @pytest.fixture(scope="session")

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from data_gen.datasets.dataset import MemoryDataset
-from data_gen.errors import FormatError
-from models.inference import batch_prediction, result_file
-from models.inference.batch_prediction import Cancelled, partial_path, predict_file
+from data_gen.datasets import writer
+from models.inference import batch_prediction
+from models.inference.batch_prediction import Cancelled, predict_file
 from models.inference.predictor import Prediction
+from models.inference.results.targets import Target
+from tests.models.inference.conftest import Runs, task_for
 
 
 def double(batch):
@@ -37,10 +38,14 @@ class Counting:
 
 @pytest.fixture
 def run(signature, fields, tmp_path):
-    dataset = MemoryDataset(signature.without(["p"]), {"k": fields})
-    return lambda predict=double, **options: predict_file(
-        dataset, signature, predict, tmp_path / "out.h5", **options
-    )
+    task, target = task_for(Runs(signature, {"k": fields})), Target.named(tmp_path / "out.h5")
+
+    def run(predict=double, **options):
+        summary = predict_file(task, predict, target.working, **options)
+        target.deliver()
+        return summary
+
+    return run
 
 
 def test_the_result_holds_every_answer_and_its_marks(run, fields, tmp_path):
@@ -58,7 +63,7 @@ def test_the_result_holds_every_answer_and_its_marks(run, fields, tmp_path):
 
 
 def test_a_killed_run_resumes_with_every_sample_once(run, fields, tmp_path, monkeypatch):
-    monkeypatch.setattr(result_file, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0)
 
     def die(done, total):
         if done >= 25:
@@ -85,17 +90,6 @@ def test_only_the_same_run_resumes_a_cancelled_one(identity, repeated, run):
     assert second.samples == (40 if repeated else 20)
 
 
-def test_a_run_does_not_publish_the_file_of_one_that_took_over(run, tmp_path):
-    def rival(done, total):
-        if done == 20:
-            with pytest.raises(Cancelled):
-                run(identity="rival", cancelled=iter([False, True]).__next__)
-
-    with pytest.raises(FormatError, match="another run"):
-        run(progress=rival)
-    assert not (tmp_path / "out.h5").exists()
-
-
 @pytest.mark.parametrize("when", ["at the start", "on the way"])
 def test_a_full_disk_fails_clearly_and_keeps_the_old_result(when, run, tmp_path, monkeypatch):
     def full(self, arrays):
@@ -106,21 +100,22 @@ def test_a_full_disk_fails_clearly_and_keeps_the_old_result(when, run, tmp_path,
         usage = shutil.disk_usage(tmp_path)._replace(free=1000)
         monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     else:
-        monkeypatch.setattr(result_file.ResultFile, "append", full)
+        monkeypatch.setattr(writer.SampleWriter, "append", full)
     with pytest.raises(OSError) as caught:
         run()
     assert caught.value.errno == errno.ENOSPC
     assert (tmp_path / "out.h5").read_text() == "old"
-    assert not partial_path(tmp_path / "out.h5").exists()
+    assert list(tmp_path.iterdir()) == [tmp_path / "out.h5"]
 
 
 def test_memory_stays_level_at_ten_times_the_samples(signature, tmp_path, monkeypatch):
     monkeypatch.setattr(batch_prediction, "CHUNK_CELLS", 2**15)
 
     def peak(count):
-        dataset = MemoryDataset(signature.without(["p"]), {"k": np.zeros((count, 64, 64), "f4")})
+        large = signature.resized({"x": 64, "y": 64})
+        task = task_for(Runs(large, {"k": np.zeros((count, 64, 64), "f4")}))
         tracemalloc.start()
-        predict_file(dataset, signature, double, tmp_path / "out.h5")
+        predict_file(task, double, tmp_path / "out.h5")
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most

@@ -12,8 +12,9 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError
+from data_gen.files import Occupied
 from models.bundles.bundle import SHIPPED
-from models.inference.result_formats import check_target, deliver
+from models.inference.results.targets import Target
 from models.workflows.plots import draw_comparison
 
 
@@ -91,47 +92,61 @@ def test_a_failure_leaves_the_existing_output_and_nothing_else(change, flags, ca
     np.save("in.npy", change(fields))
     np.save("out.npy", [42])
     with pytest.raises(FieldcastError, match=cause):
-        fieldcast("predict", model[0], "in.npy", "-o", "out.npy", *flags)
+        fieldcast("predict", model[0], "in.npy", "-o", "out.npy", "--overwrite", *flags)
     assert np.load("out.npy") == [42]
     assert listing() == ["in.npy", "out.npy"]
 
 
-def test_data_is_not_replaced_by_accident(model, fields):
-    np.savez("in.npz", k=fields)
-    np.savez("runs.npz", k=fields)
-    for output, cause in {"in.npz": "the input file", "runs.npz": "--overwrite"}.items():
-        with pytest.raises(FieldcastError, match=cause):
-            fieldcast("predict", model[0], "in.npz", "-o", output)
-    fieldcast("predict", model[0], "in.npz", "-o", "runs.npz", "--overwrite")
-    assert read("runs.npz").shape == fields.shape
+def save_foreign(name, shape):
+    values = np.ones(shape, np.float32)
+    if name.endswith((".h5", ".nc")):
+        with h5py.File(name, "w") as file:
+            file["p"] = values
+    elif name.endswith(".npz"):
+        np.savez(name, p=values)
+    elif name.endswith(".npy"):
+        np.save(name, values)
+    else:
+        Path(name).parent.mkdir(exist_ok=True)
+        np.savetxt(name, values, delimiter=",")
 
 
 @pytest.mark.parametrize(
-    ("name", "ranks"), [("a.txt", {"p": 1}), ("a.npy", {"p": 1, "q": 1}), ("a.csv", {"p": 2})]
+    ("output", "file"),
+    [(f"o.{kind}",) * 2 for kind in ("h5", "nc", "npz", "npy", "csv", "vti", "vtu", "zip")]
+    + [("o/", "o/0.vtu"), ("o/", "o/summary.csv")],
 )
-def test_a_file_type_that_cannot_hold_the_answer_is_refused(name, ranks, tmp_path):
-    with pytest.raises(FieldcastError, match="--output"):
-        check_target(tmp_path / name, ranks, batched=True)
+def test_only_an_earlier_result_of_this_shape_is_replaced_unasked(output, file, model, fields):
+    np.save("in.npy", fields[0])
+    np.save("finer.npy", np.tile(fields[0], (2, 2)))
+    save_foreign(file, (8, 6))
+    before = Path(file).read_bytes()
+    with pytest.raises(Occupied, match="--overwrite"):
+        fieldcast("predict", model[0], "in.npy", "-o", output)
+    assert Path(file).read_bytes() == before
+    fieldcast("predict", model[0], "in.npy", "-o", output, "--overwrite")
+    assert Path(file).read_bytes() != before
+    fieldcast("predict", model[0], "in.npy", "-o", output)
+    with pytest.raises(Occupied, match="--overwrite"):
+        fieldcast("predict", model[0], "finer.npy", "-o", output)
+    assert not list(Path().rglob(".*"))
 
 
-def test_numbers_per_sample_make_a_table_whose_names_stay_text(tmp_path):
-    with h5py.File("result", "w") as file:
-        file.update({"=drag": np.float32([0.1, 2]), "source": np.array([b"solver", b"surrogate"])})
-        file["error_bound"] = np.float32([0.5, 0.25])
-    deliver(tmp_path / "result", tmp_path / "out.csv", ["=drag"])
-    lines = (tmp_path / "out.csv").read_text().splitlines()
-    assert lines == ["'=drag,source,error_bound", "0.1,solver,0.5", "2.0,surrogate,0.25"]
+def test_an_input_is_never_replaced(model, fields):
+    np.savez("in.npz", k=fields)
+    with pytest.raises(Occupied, match="is an input"):
+        fieldcast("predict", model[0], "in.npz", "-o", "./in.npz", "--overwrite")
 
 
-@pytest.mark.parametrize("samples", [(), (1,), (3,)])
-def test_a_csv_gives_back_every_bit_and_a_refusals_nan(tmp_path, samples):
-    rng = np.random.default_rng(0)
-    u = np.float32(rng.normal(size=(*samples, 50)) * 10.0 ** rng.integers(-37, 37, 50))
-    u[..., 7] = np.nan
-    with h5py.File(tmp_path / "result", "w") as file:
-        file.update(u=u, source=np.zeros(samples))
-    deliver(tmp_path / "result", tmp_path / "u.csv", ["u"])
-    np.testing.assert_array_equal(np.loadtxt("u.csv", np.float32, delimiter=","), u.squeeze())
+def test_a_changed_input_is_not_resumed(model, fields, monkeypatch):
+    np.save("in.npy", fields)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Target, "deliver", lambda self: 1 / 0)
+        fieldcast("predict", model[0], "in.npy", "-o", "out.npy")
+    assert ".out.npy.unfinished" in listing()
+    np.save("in.npy", -fields)
+    fieldcast("predict", model[0], "in.npy", "-o", "out.npy")
+    assert_allclose(read("out.npy"), model[1](-fields), atol=1e-5)
 
 
 def test_inspect_prints_a_models_card(tmp_path):

@@ -14,7 +14,8 @@ from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError, InputError
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures import ARCHITECTURES
-from models.bundles.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Manifest, Named
 from models.surrogates.scaling import Scaling
 from models.training.metrics import relative_errors
 from models.workflows.exporting import export, tracing

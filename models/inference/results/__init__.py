@@ -1,0 +1,1 @@
+"""Predictions as files. One HDF5 file is filled, and every other type is made from it."""

@@ -1,0 +1,49 @@
+"""How a result's samples were answered, in brief."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.inference.results.stored import Result
+
+
+@dataclass(frozen=True)
+class Summary:
+    samples: int
+    solver: int
+    refused: int
+    doubted: int
+    """Answers from the surrogate that are not trusted, as `fallback=none` lets through."""
+    first_reason: str
+    """The reason for the first refused sample; or else the first doubted one, or solved one."""
+    worst_bound: float | None
+
+
+def summarise(result: Result) -> Summary:
+    counts = {b"refused": 0, b"surrogate": 0, b"solver": 0}
+    firsts: dict[bytes, str] = {}
+    worst = np.nan
+    for block in result.blocks(*result.description.having("mark")):
+        sources, reasons = result.raw("source", block), result.raw("reason", block)
+        worst = np.fmax.reduce(result.raw("error_bound", block), initial=worst)
+        marked = (sources != b"surrogate") | (reasons != b"")
+        for source in counts:
+            places = np.flatnonzero(marked & (sources == source))
+            counts[source] += len(places)
+            if len(places) and source not in firsts:
+                first = int(places[0])
+                firsts[source] = _label(result, block.start + first) + reasons[first].decode()
+    return Summary(
+        samples=len(result),
+        solver=counts[b"solver"],
+        refused=counts[b"refused"],
+        doubted=counts[b"surrogate"],
+        first_reason=next((firsts[source] for source in counts if source in firsts), ""),
+        worst_bound=None if np.isnan(worst) else float(worst),
+    )
+
+
+def _label(result: Result, index: int) -> str:
+    if result.description.having("run"):
+        return f"{result.run_names(slice(index, index + 1))[0]}: "
+    return f"sample {index}: " if result.description.samples else ""
