@@ -141,6 +141,13 @@ def find_bundle(model: str | Path) -> Path:
     return shipped[str(model)]
 
 
+def own_bundle(model: Path) -> Path:
+    """A bundle folder that may be changed."""
+    if find_bundle(model) != model:
+        raise InputError("model", f"the shipped {model}", "a folder, as those are never changed")
+    return model
+
+
 def _copy_to_store(tensor: torch.Tensor, narrow: bool) -> torch.Tensor:
     """A copy to write; as float16 where that loses nothing, since loading widens it again."""
     tensor = tensor.detach().cpu().contiguous().clone()

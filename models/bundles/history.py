@@ -85,12 +85,16 @@ def add_version(folder: Path, new: Stored) -> None:
     _switch(folder, new.head, {folder / weights_name(new.head.manifest): new.weights}, now)
 
 
-def roll_back(folder: Path, version: str | None = None) -> str:
-    """Make `version` current, or else the one that the current one replaced. Returns it."""
+def roll_back(folder: Path, version: str | None = None) -> tuple[str | None, str]:
+    """Make `version` current, or else the one that the current one replaced.
+
+    Returns the version that was current, if it could be read, and the one that is.
+    """
     with sole_writer(folder, folder=True):
+        was = current_manifest(folder)
         head = read_version(folder, version or _version_before(folder)).head
         _switch(folder, head, {}, None)
-        return head.version
+        return (was.version if was else None), head.version
 
 
 def prune(folder: Path, keep: int | None, versions: Collection[str] = ()) -> list[str]:
