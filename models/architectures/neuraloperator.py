@@ -1,11 +1,13 @@
-"""The FNO of the neuraloperator library, releases 1.x and 2.0, for imported checkpoints.
+"""The FNO of the neuraloperator library, for imported checkpoints.
 
-The library shifts its spectrum the same way before and after mixing. On an odd axis, other than
-the last, each mode therefore comes back one frequency lower. A model trained on such a grid has
-learned around the shift and needs it on every grid; one trained on an even grid must never get it.
+Up to 2.0.0 the library shifts its spectrum the same way before and after mixing. On an odd axis,
+other than the last, each mode therefore comes back one frequency lower. A model trained on such a
+grid has learned around the shift and needs it on every grid; one trained on an even grid must
+never get it.
 """
 
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import ClassVar, Literal
 
 import torch
@@ -43,14 +45,27 @@ Sizes = tuple[PositiveInt, ...]
 Bounds = tuple[tuple[float, float], ...]
 
 
+class Release(IntEnum):
+    """The library's behaviours, in order. Each keeps the changes of the one before."""
+
+    ONE = 1
+    TWO = 2
+    """Centres an odd number of modes on frequency 0."""
+    SHIFT_FIXED = 3
+    ACTIVATION_FIXED = 4
+    """A block with no channel MLP has no second norm or activation."""
+
+
 class NeuralOperator(Architecture):
     name: ClassVar[str] = "neuraloperator"
 
-    release: Literal[1, 2] = 2
+    release: Release = Release.TWO
     width: PositiveInt
     layers: PositiveInt
     modes: Sizes
     """The frequencies in use per axis, counted as `SpectralConv` does."""
+    layer_modes: tuple[Sizes, ...] = ()
+    """In place of `modes`, where the layers differ."""
     stored_modes: Sizes
     lift: Sizes = ()
     projection: Sizes = ()
@@ -62,6 +77,7 @@ class NeuralOperator(Architecture):
     padding: Bounds = ()
     activation: str = "gelu"
     norm: Literal["instance_norm", "group_norm", "batch_norm"] | None = None
+    norm_groups: PositiveInt = 1
     stabilizer: bool = False
     preactivation: bool = False
     trained_grid: Sizes | None = None
@@ -73,6 +89,38 @@ class NeuralOperator(Architecture):
         unusual = self.norm or self.stabilizer or self.preactivation or self.linear_mlp_skip
         return self.activation == "gelu" and not unusual
 
+    @property
+    def has_second_half(self) -> bool:
+        """Whether a block goes on after its first activation."""
+        return self.mlp is not None or self.release < Release.ACTIVATION_FIXED
+
+    @property
+    def refuses_odd_grids(self) -> bool:
+        """Whether the model may or may not have learned around the shift."""
+        shifts = self.release < Release.SHIFT_FIXED and len(self.modes) > 1
+        return shifts and self.trained_grid is None
+
+    def basis(self, layer: int, axis: int, size: int) -> Basis:
+        """Gives each weight the frequencies that the library gave it in training."""
+        count = self.stored_modes[axis]
+        used = (self.layer_modes[layer] if self.layer_modes else self.modes)[axis]
+        if axis == len(self.modes) - 1:
+            kept = tuple(k if k < min(used, size // 2 + 1) else None for k in range(count))
+            return Basis(size, "periodic", 1.0, kept, kept, True)
+        like, shift = size, 0
+        if self.release < Release.SHIFT_FIXED:
+            shift = self.padded(self.trained_grid)[axis] % 2 if self.trained_grid else 0
+            # On a grid of the other parity, take the library's choices for the next one up.
+            like = size + (size + shift) % 2
+        used = min(used, like)
+        lowest = (like - used) // 2 - like // 2 if self.release == Release.ONE else -(used // 2)
+        read: list[int | None] = [None] * count
+        write = read.copy()
+        for index, k in enumerate(range(lowest, lowest + used), (count - used) // 2):
+            if like == size or -(size // 2) <= k - shift <= k <= (size - 1) // 2:
+                read[index], write[index] = k, k - shift
+        return Basis(size, "periodic", 1.0, tuple(read), tuple(write), False)
+
     def padded(self, grid: Sequence[int]) -> list[int]:
         shares = self.padding or [(0.0, 0.0)] * len(grid)
         return [n + round(a * n) + round(b * n) for n, (a, b) in zip(grid, shares, strict=True)]
@@ -83,7 +131,7 @@ class NeuralOperator(Architecture):
             if any(size not in (1, other) for size, other in zip(fixed, grid, strict=True)):
                 expected = f"{' × '.join(map(str, fixed))}, as its normaliser is stored by pixel"
                 raise InputError("x", f"a grid of {got}", expected)
-        if self.trained_grid is None and any(size % 2 for size in self.padded(grid)[:-1]):
+        if self.refuses_odd_grids and any(size % 2 for size in self.padded(grid)[:-1]):
             raise InputError(
                 "x",
                 f"a grid of {got}" + (", which is odd once padded" if self.padding else ""),
@@ -95,19 +143,23 @@ class NeuralOperator(Architecture):
         surrogate = ImportedSurrogate(signature, self)
         lift = self._pointwise(surrogate.in_channels, *self.lift, self.width)
         projection = self._pointwise(self.width, *self.projection, surrogate.out_channels)
-        blocks = [self._block(index < self.layers - 1) for index in range(self.layers)]
+        blocks = [self._block(layer) for layer in range(self.layers)]
         surrogate.network = FourierNetwork(lift, blocks, projection, self.padding)
         return surrogate
 
     def _pointwise(self, *widths: int) -> MLP:
         return MLP(*widths) if self.activation == "gelu" else ActivatedMLP(self.activation, *widths)
 
-    def _block(self, activated: bool) -> nn.Module:
-        spectral, local = LibraryConv(self), nn.Linear(self.width, self.width)
+    def _block(self, layer: int) -> nn.Module:
+        activated = layer < self.layers - 1
+        spectral, local = LibraryConv(self, layer), nn.Linear(self.width, self.width)
         mlp = None if self.mlp is None else MLP(self.width, *self.mlp, self.width)
         if not self.fusable:
             return PlainBlock(self, spectral, mlp, activated)
-        gates = {"inner_activation": activated, "outer_activation": activated}
+        gates = {
+            "inner_activation": activated,
+            "outer_activation": activated and self.has_second_half,
+        }
         return FourierBlock(spectral, local, mlp, gated=mlp is not None, **gates)
 
     def stages(self, surrogate: Surrogate, task: Task) -> list[Stage]:
@@ -144,31 +196,12 @@ def _coordinates(
 
 
 class LibraryConv(SpectralConv):
-    """Gives each weight the frequencies that the library gave it in training."""
-
-    def __init__(self, settings: NeuralOperator) -> None:
+    def __init__(self, settings: NeuralOperator, layer: int) -> None:
         super().__init__(settings.width, settings.stored_modes)
-        self.used = settings.modes
-        self.release = settings.release
-        trained = settings.padded(settings.trained_grid) if settings.trained_grid else None
-        self.odd = [size % 2 for size in trained or [0] * len(self.used)]
+        self.settings, self.layer = settings, layer
 
     def basis(self, axis: int, size: int) -> Basis:
-        count, used = self.modes[axis], self.used[axis]
-        if axis == len(self.modes) - 1:
-            kept = tuple(k if k < min(used, size // 2 + 1) else None for k in range(count))
-            return Basis(size, "periodic", 1.0, kept, kept, True)
-        # On a grid of the other parity, take the library's choices for the next one up.
-        like = size + (size + self.odd[axis]) % 2
-        used = min(used, like)
-        lowest = -(used // 2) if self.release == 2 else (like - used) // 2 - like // 2
-        first = (count - used) // 2
-        read: list[int | None] = [None] * count
-        write = read.copy()
-        for index, k in enumerate(range(lowest, lowest + used), first):
-            if like == size or -(size // 2) <= k - self.odd[axis] <= k <= (size - 1) // 2:
-                read[index], write[index] = k, k - self.odd[axis]
-        return Basis(size, "periodic", 1.0, tuple(read), tuple(write), False)
+        return self.settings.basis(self.layer, axis, size)
 
 
 class ActivatedMLP(MLP):
@@ -185,17 +218,19 @@ class ActivatedMLP(MLP):
 class Norm(nn.Module):
     """Channels-last. A batch norm's running statistics are folded into its weight and bias."""
 
-    def __init__(self, kind: str | None, width: int) -> None:
+    def __init__(self, kind: str | None, width: int, groups: int) -> None:
         super().__init__()
         self.kind = kind
+        self.groups = width if kind == "instance_norm" else groups
         self.weight = nn.Parameter(torch.ones(width))
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.kind in ("instance_norm", "group_norm"):
-            over = list(range(1, x.ndim - (self.kind == "instance_norm")))
+            over = [*range(1, x.ndim - 1), x.ndim]
+            x = x.unflatten(-1, (self.groups, -1))
             x = x - x.mean(over, keepdim=True)
-            x = x * torch.rsqrt(x.square().mean(over, keepdim=True) + NORM_EPSILON)
+            x = (x * torch.rsqrt(x.square().mean(over, keepdim=True) + NORM_EPSILON)).flatten(-2)
         return torch.addcmul(self.bias, x, self.weight) if self.kind else x
 
 
@@ -212,7 +247,9 @@ class PlainBlock(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
         self.local = nn.Linear(width, width, bias=False)
         self.shortcut = nn.Linear(width, width, bias=False) if mlp else None
-        self.norms = nn.ModuleList(Norm(settings.norm, width) for _ in range(2))
+        self.norms = nn.ModuleList(
+            Norm(settings.norm, width, settings.norm_groups) for _ in range(2)
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         activation, before = ACTIVATIONS[self.settings.activation], self.settings.preactivation
@@ -221,6 +258,8 @@ class PlainBlock(nn.Module):
         h = self.spectral(torch.tanh(x) if self.settings.stabilizer else x) + self.bias
         h = (h if before else self.norms[0](h)) + self.local(x)
         h = activation(h) if self.activated else h
+        if not self.settings.has_second_half:
+            return h
         h = self.norms[1](h) if before else h
         if self.mlp is not None and self.shortcut is not None:
             h = self.mlp(h) + self.shortcut(x)

@@ -129,12 +129,15 @@ class VectorImported(VectorNetwork):
 
     @classmethod
     def accepts(cls, module: nn.Module) -> bool:
-        return (
+        if not (
             type(module) is FourierNetwork
             and is_plain(module, PlainBlock, Norm, ActivatedMLP)
             and {type(block) for block in module.blocks} == {PlainBlock}
-            and cast(PlainBlock, module.blocks[0]).settings.activation in ACTIVATIONS
-        )
+        ):
+            return False
+        settings = cast(PlainBlock, module.blocks[0]).settings
+        usual = settings.norm_groups == 1 and settings.has_second_half
+        return usual and settings.activation in ACTIVATIONS
 
 
 def _usual_part(block: PlainBlock) -> FourierBlock:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from data_gen.errors import FormatError
+from data_gen.errors import FormatError, InputError
 from data_gen.formats.readers.pickles import Call
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.torch_files import TorchArchive
@@ -56,6 +56,20 @@ def read_checkpoint(path: Path, processor: Path | None = None) -> Checkpoint:
     processor = processor or _processor_file(path)
     normalisers = _normalisers(processor) if processor else {}
     return Checkpoint(path, arguments, weights, processor, normalisers)
+
+
+def check_normaliser(checkpoint: Checkpoint, stated_none: bool) -> None:
+    """A model that has lost its normaliser still answers, and nothing shows that it is wrong."""
+    if stated_none and checkpoint.normalisers:
+        got = f"a normaliser in {checkpoint.processor}"
+        raise InputError("--no-normaliser", got, "none", "Drop the flag, or move that file away.")
+    if not stated_none and not checkpoint.normalisers:
+        found = f"{checkpoint.processor} holds none" if checkpoint.processor else "none was found"
+        raise FormatError(
+            f"The library leaves a model's normaliser out of its checkpoint, and {found}."
+            " Save the data processor as data_processor.pt beside the weights, or give"
+            " --data-processor FILE. If the model was trained without one, give --no-normaliser."
+        )
 
 
 def _weights_file(path: Path) -> Path:

@@ -16,63 +16,78 @@ from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.validation import MAX_AXIS, MIN_AXIS
 from models.architectures.neuraloperator import ImportedSurrogate, NeuralOperator
-from models.bundles.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Manifest, Named
 from models.surrogates.base import Surrogate
 from models.workflows.importing import options
+from models.workflows.importing.behaviour import Stated, candidates, frequencies
+from models.workflows.importing.check import Check
 from models.workflows.importing.checkpoint import Checkpoint, Normaliser, read_checkpoint
 from models.workflows.importing.weights import BLOCKS, network_state, spectral_weight, widths
 
 _SIDES = ("in_normalizer", "out_normalizer")
 
 
-def convert(checkpoint: Checkpoint, trained_grid: Sequence[int] | None = None) -> Bundle:
+def convert(
+    checkpoint: Checkpoint,
+    trained_grid: Sequence[int] | None = None,
+    stated: Stated = Stated(),  # noqa: B008 - immutable
+) -> Bundle:
     """A bundle with input `x` and output `y`."""
     weights = checkpoint.weights
     if f"{BLOCKS}.convs.0.bias" not in weights and "use_mlp" in checkpoint.arguments:
-        got, expected = "a checkpoint of neuraloperator 0.3", "one of 1.x or 2.0"
+        got, expected = "a checkpoint of neuraloperator 0.3", "one of 1.0 or later"
         raise InputError("use_mlp", got, expected)
     with reading(checkpoint.path.name):
         arguments = options.named_arguments(checkpoint.arguments)
         settings = _settings(checkpoint, arguments)
+        rank = len(settings.modes)
         channels = (
             widths(weights, "lifting")[0] - len(settings.bounds),
             widths(weights, "projection")[-1],
         )
         normalisers = [
-            _channels_last(checkpoint.normalisers.get(side), side, count, len(settings.modes))
+            _channels_last(checkpoint.normalisers.get(side), side, count, rank)
             for side, count in zip(_SIDES, channels, strict=True)
         ]
-        settings = _with_grid(settings, normalisers, trained_grid)
+        check = stated.check and Check.read(stated.check, channels, rank, trained_grid)
+        settings = _with_grid(settings, normalisers, check.grid if check else trained_grid)
         signature = _signature(settings, channels)
-        surrogate = settings.build(signature, None)
-        surrogate.network.load_state_dict(network_state(weights, arguments, settings))
-    scalings = (surrogate.input_scaling, surrogate.output_scaling)
-    for scaling, normaliser in zip(scalings, normalisers, strict=True):
-        scaling.mean.copy_(normaliser.mean)
-        scaling.spread.copy_(normaliser.spread)
+        possible = candidates(settings, arguments, weights, stated, signature.grid)
+        state = network_state(weights, arguments, possible[0])
+
+        def build(candidate: NeuralOperator) -> ImportedSurrogate:
+            surrogate = candidate.build(signature, None)
+            surrogate.network.load_state_dict(state)
+            scalings = (surrogate.input_scaling, surrogate.output_scaling)
+            for scaling, normaliser in zip(scalings, normalisers, strict=True):
+                scaling.mean.copy_(normaliser.mean)
+                scaling.spread.copy_(normaliser.spread)
+            return surrogate.eval().requires_grad_(False)
+
+        surrogate = check.matching(map(build, possible)) if check else build(possible[0])
     manifest = Manifest(
         description=f"Imported from a neuraloperator {arguments.get('_name', 'FNO')} checkpoint.",
         signature=signature,
-        architecture=Named.of(settings),
+        architecture=Named.of(surrogate.settings),
         data={
             "checkpoint": checkpoint.path.name,
             "normaliser": _SIDES[0] in checkpoint.normalisers,
             "output_normaliser": _SIDES[1] in checkpoint.normalisers,
         },
     )
-    return Bundle(manifest, surrogate.eval().requires_grad_(False), _examples(surrogate))
+    return Bundle(manifest, surrogate, _examples(surrogate))
 
 
 def surrogate_of(model: Any, grid: Sequence[int]) -> Surrogate:
-    """What a neuraloperator FNO in memory computes on `grid`."""
+    """What an FNO of neuraloperator 2.0.0 in memory computes on `grid`."""
     with tempfile.TemporaryDirectory() as folder:
         model.save_checkpoint(folder, "model")
-        return convert(read_checkpoint(Path(folder)), grid).surrogate
+        return convert(read_checkpoint(Path(folder)), grid, Stated(library="2.0")).surrogate
 
 
 def _settings(checkpoint: Checkpoint, arguments: dict[str, Any]) -> NeuralOperator:
-    weights, (*leading, last) = checkpoint.weights, arguments["n_modes"]
-    modes = (*leading, last // 2 + 1)
+    weights, modes = checkpoint.weights, frequencies(arguments["n_modes"])
     if len(modes) > len(SPACE_NAMES):
         raise InputError("n_modes", f"{len(modes)} dimensions", "1 to 3")
     first = spectral_weight(dict(weights), 0, bool(arguments.get("separable")))
@@ -81,7 +96,7 @@ def _settings(checkpoint: Checkpoint, arguments: dict[str, Any]) -> NeuralOperat
     mlp = widths(weights, f"{BLOCKS}.channel_mlp.0")
     return NeuralOperator.parse(
         {
-            "release": options.release(arguments),
+            "release": options.releases(arguments)[0],
             "width": len(first),
             "layers": next(
                 n for n in itertools.count() if f"{BLOCKS}.convs.{n}.bias" not in weights
@@ -96,6 +111,7 @@ def _settings(checkpoint: Checkpoint, arguments: dict[str, Any]) -> NeuralOperat
             "padding": options.padding(arguments, len(modes)),
             "activation": options.activation(arguments),
             "norm": arguments.get("norm"),
+            "norm_groups": options.norm_groups(arguments, len(first)),
             "stabilizer": arguments.get("stabilizer") == "tanh",
             "preactivation": bool(arguments.get("preactivation")),
         }

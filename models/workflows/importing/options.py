@@ -4,7 +4,7 @@ from typing import Any
 
 from data_gen.errors import InputError
 from data_gen.formats.readers.pickles import Call, Name
-from models.architectures.neuraloperator import ACTIVATIONS
+from models.architectures.neuraloperator import ACTIVATIONS, Release
 
 _DIRECT = ("FNO", "TFNO")
 _BY_AXIS = tuple(f"{name}{n}d" for name in _DIRECT for n in (1, 2, 3))
@@ -16,6 +16,8 @@ _KNOWN = """_name _version args verbose use_channel_mlp channel_mlp_dropout chan
     channel_mlp_skip fno_skip resolution_scaling_factor domain_padding fno_block_precision
     stabilizer max_n_modes factorization rank fixed_rank_modes implementation decomposition_kwargs
     separable preactivation conv_module"""
+# All came after the shift was fixed. The symmetry changes only what a GPU's library computes.
+_AFTER_2_0 = {"enforce_hermitian_symmetry", "norm_groups", "conv_bias_kernel"}
 _MODULE_DEFAULTS = {"approximate": "none", "negative_slope": 0.01, "alpha": 1, "beta": 1}
 _MODULE_DEFAULTS |= {"threshold": 20, "inplace": False}
 
@@ -35,11 +37,12 @@ def named_arguments(recorded: dict[str, Any]) -> dict[str, Any]:
     if kind in _BY_AXIS:
         arguments["n_modes"] = [arguments[name] for name in positions[:-1]]
     # Release 1 takes any keyword and ignores it. A later one may give it a meaning.
-    known = {*_POSITIONS.split(), *_KNOWN.split()}
-    for name in arguments if release(arguments) == 2 else ():
+    known = {*_POSITIONS.split(), *_KNOWN.split(), *_AFTER_2_0}
+    for name in () if Release.ONE in releases(arguments) else arguments:
         if name not in known:
-            raise InputError(str(name), "an option from after neuraloperator 2.0", "none")
+            raise InputError(str(name), "an option that is newer than this importer", "none")
     _require(arguments, "complex_data", (False, None))
+    _require(arguments, "conv_bias_kernel", (1,))
     _require(arguments, "fno_block_precision", ("full",))
     _require(arguments, "norm", (None, "instance_norm", "group_norm", "batch_norm"))
     convolution = Name("neuralop.layers.spectral_convolution", "SpectralConv")
@@ -51,8 +54,16 @@ def named_arguments(recorded: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def release(arguments: dict[str, Any]) -> int:
-    return 1 if "domain_padding_mode" in arguments else 2
+def releases(arguments: dict[str, Any]) -> list[Release]:
+    """Those that could have recorded these arguments. The recorded `_version` never changes."""
+    if "domain_padding_mode" in arguments:
+        return [Release.ONE, Release.TWO]
+    found = [] if _AFTER_2_0 & arguments.keys() else [Release.TWO]
+    found.append(Release.SHIFT_FIXED)
+    # An FNO records every argument that it has, and a TFNO only those that it was given.
+    if "conv_bias_kernel" in arguments or "conv_module" not in arguments:
+        found.append(Release.ACTIVATION_FIXED)
+    return found
 
 
 def _require(arguments: dict[str, Any], name: str, allowed: tuple[Any, ...]) -> None:
@@ -86,6 +97,14 @@ def activation(arguments: dict[str, Any]) -> str:
             if name.replace("_", "") == function.name.lower().replace("_", ""):
                 return name
     raise _refusal("non_linearity", given, f"torch's {', '.join(ACTIVATIONS)}, with no settings")
+
+
+def norm_groups(arguments: dict[str, Any], width: int) -> int:
+    honoured = arguments.get("norm") == "group_norm" and Release.ONE not in releases(arguments)
+    groups = arguments.get("norm_groups", 1) if honoured else 1
+    if not isinstance(groups, int) or groups < 1 or width % groups:
+        raise _refusal("norm_groups", groups, f"a divisor of {width}")
+    return groups
 
 
 def bounds(arguments: dict[str, Any], dimensions: int) -> Any:

@@ -95,8 +95,11 @@ def _block(
         state |= _pointwise(weights, f"{BLOCKS}.channel_mlp.{layer}", "mlp")
         shortcut = skip("channel_mlp_skips", "channel_mlp_skip")
         state |= {"gate": shortcut.diag()} if settings.fusable else {"shortcut.weight": shortcut}
+    norms = 2 if settings.has_second_half else 1
     for index in range(0 if settings.fusable else 2):
-        weight, bias = _norm(weights, f"{BLOCKS}.norm.{2 * layer + index}", settings)
+        weight, bias = torch.ones(settings.width), torch.zeros(settings.width)
+        if index < norms and settings.norm in ("group_norm", "batch_norm"):
+            weight, bias = _norm(weights, f"{BLOCKS}.norm.{norms * layer + index}", settings)
         state |= {f"norms.{index}.weight": weight, f"norms.{index}.bias": bias}
     return state
 
@@ -106,8 +109,6 @@ def _norm(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     if settings.norm == "group_norm":
         return weights.pop(f"{prefix}.weight"), weights.pop(f"{prefix}.bias")
-    if settings.norm != "batch_norm":
-        return torch.ones(settings.width), torch.zeros(settings.width)
     names = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
     weight, bias, mean, variance, _ = (weights.pop(f"{prefix}.norm.{n}").double() for n in names)
     weight = weight / (variance + NORM_EPSILON).sqrt()

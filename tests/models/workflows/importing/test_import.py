@@ -6,20 +6,19 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
-from typer.testing import CliRunner
 
-from app.cli.main import cli
 from data_gen.errors import FieldcastError, FormatError, InputError
 from models.bundles.bundle import Bundle
 from models.engine import Engine
 from models.engine.fusion import FusedNetwork
+from models.workflows.importing.behaviour import Stated
 from models.workflows.importing.checkpoint import read_checkpoint
 from models.workflows.importing.convert import convert
 
 
-def imported(folder, grid=None):
+def imported(folder, grid=None, library="2.0", modes=()):
     """Through a save and a load, as a user's model goes."""
-    convert(read_checkpoint(folder), grid).save(folder.parent / "bundle")
+    convert(read_checkpoint(folder), grid, Stated(library, modes)).save(folder.parent / "bundle")
     return Bundle.load(folder.parent / "bundle")
 
 
@@ -75,10 +74,11 @@ OPTIONS = [
 def test_matches_the_library_on_even_grids_and_on_its_odd_training_grid(saved, options):
     model, folder = saved(**options)
     rank, channels = len(options.get("n_modes", "xy")), options.get("in_channels", 1)
-    bundle = imported(folder)
+    modes = (options.get("n_modes", (6, 4)),)
+    bundle = imported(folder, modes=modes)
     for grid in [(12, 8, 10), (4, 4, 3), (10, 10, 9)]:
         assert gap(bundle, model, grid[-rank:], channels) < 1e-5
-    bundle = imported(folder, (11, 9, 7)[-rank:])
+    bundle = imported(folder, (11, 9, 7)[-rank:], modes=modes)
     for grid in [(11, 9, 7), (3, 3, 4), (13, 15, 8)]:
         assert gap(bundle, model, grid[-rank:], channels) < 1e-5
 
@@ -143,7 +143,7 @@ def test_what_was_learned_carries_over_to_grids_of_the_other_parity(saved):
 def test_release_1_pads_one_side_and_centres_odd_mode_counts_its_own_way(saved, size):
     _, folder = saved(n_modes=(5, 4), domain_padding=0.25)
     edit_arguments(folder, domain_padding_mode="one-sided", ignored_by_release_1=True)
-    network = imported(folder, (size, size)).surrogate.network
+    network = imported(folder, (size, size), "1.0").surrogate.network
     assert network.margins((size, size)) == [(0, 2), (0, 2)]
     # Release 1 trims the shifted spectrum equally at both ends, and any odd one from the top.
     layer, n = network.blocks[0].spectral, size + 2
@@ -167,6 +167,7 @@ def test_release_1_pads_one_side_and_centres_odd_mode_counts_its_own_way(saved, 
         ("non_linearity", np.tanh),
         ("conv_module", torch.nn.Conv2d),
         ("positional_embedding", torch.nn.Identity()),
+        ("conv_bias_kernel", 3),
         ("an_option_of_tomorrow", 1),
     ],
 )
@@ -216,15 +217,6 @@ def test_the_data_processor_is_part_of_the_bundle(saved, neuralop, whole, dims):
             surrogate({"x": torch.zeros(1, 2, 16, 12)})
 
 
-def test_the_command_says_that_there_is_no_processor_and_keeps_an_existing_bundle(saved, tmp_path):
-    _, folder = saved()
-    arguments = ["import", str(folder), "-o", str(tmp_path / "bundle")]
-    first, second = (CliRunner().invoke(cli, arguments) for _ in range(2))
-    assert first.exit_code == 0
-    assert "no data processor" in first.stderr
-    assert "--overwrite" in str(second.exception)
-
-
 def test_damaged_checkpoints_give_one_clear_error(saved):
     _, folder = saved()
     path = folder / "model_state_dict.pt"
@@ -254,6 +246,6 @@ def test_the_reference_checkpoints(test_data, name):
     checkpoint = read_checkpoint(test_data / "checkpoints" / name)
     with np.load(test_data / "checkpoints" / f"{name}_reference.npz") as reference:
         for grid, trained in (("16x16", None), ("32x32", None), ("21x27", (21, 27))):
-            engine = Engine(convert(checkpoint, trained).surrogate, "cpu")
+            engine = Engine(convert(checkpoint, trained, Stated("2.0")).surrogate, "cpu")
             ours = engine.predict({"x": reference[f"x_{grid}"][:, 0].astype(np.float32)})["y"]
             assert error(ours, reference[f"y_{grid}"]) < 1e-5
