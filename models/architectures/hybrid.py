@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import torch
 from pydantic import Field
 
 from data_gen.equations.base import Equation
@@ -58,11 +57,7 @@ class HybridSurrogate(GridSurrogate):
         self.bases = {name: variable.name for name, variable in coarse.items()}
 
     def derive(self, inputs: Tensors) -> Tensors:
-        like = next(iter(inputs.values()))
-        fixed = {
-            v.name: torch.full((len(like),), v.default, dtype=like.dtype, device=like.device)
-            for v in self.equation.signature.inputs
-            if v.default is not None and v.name not in inputs
-        }
-        frames = self.equation.approximate(inputs | fixed, self.resolution, 1)
+        schedules = {name: inputs[name][:, None] for name in self.signature.forcing}
+        given = self.equation.with_defaults(inputs | schedules, 1)
+        frames = self.equation.approximate(given, self.resolution, 1)
         return {coarse: frames[name][:, 0] for name, coarse in self.bases.items()}

@@ -9,14 +9,17 @@ import numpy as np
 import torch
 
 from data_gen.arrays import finite_samples
+from data_gen.numerics.interruption import checkpoint
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
 from models.bundles.card import model_card
 from models.engine import Engine
+from models.inference.acceptance import Acceptance
 from models.inference.prediction import SOURCE, Fallback, Policy, Prediction
+from models.inference.quantities.selector import Selector
 from models.inference.run import Run
-from models.inference.solving import solve_batch
+from models.inference.solving import forecast, solve_batch
 from models.trust.calibration import load_guard
 from models.trust.guard import UNBOUNDED, Verdict
 
@@ -38,16 +41,17 @@ class Predictor:
         self.equation = bundle.equation
         self.engine = Engine(bundle.surrogate, device, bundle.manifest.precision)
         self.guard = load_guard(bundle, self.engine)
-        self.tolerance: float | None = (bundle.manifest.calibration or {}).get("tolerance")
+        self.selector = Selector(bundle)
+        self.tolerance = (bundle.manifest.calibration or {}).get("tolerance")
         """The default; None for a model with no bound."""
         self._outputs = [variable.name for variable in self.signature.outputs]
         self._lock = threading.Lock()
 
     def predict(self, batch: Batch, policy: Policy = Policy()) -> Prediction:  # noqa: B008
-        return self.settle(batch, self.estimate(batch), policy)
+        return self.settle(batch, self.select(batch, self.estimate(batch), policy), policy)
 
     def estimate(self, batch: Batch) -> Prediction:
-        """The surrogate's answers and their bounds. Fast."""
+        """The surrogate's fields and their bounds, which no policy changes. Fast."""
         run = self.begin(batch)
         self.advance(run)
         return self.conclude(run)
@@ -61,24 +65,43 @@ class Predictor:
             run.advance(steps)
 
     def conclude(self, run: Run) -> Prediction:
-        return self._estimate(run.results, self._verdict(run))
+        """The estimate of the steps so far."""
+        with self._lock:
+            verdict = run.verdict()
+        return self._estimate(run.results, verdict)
+
+    def select(self, batch: Batch, estimate: Prediction, policy: Policy) -> Prediction:
+        """The estimate with the quantities and bands that the policy asks for."""
+        return self.selector(policy.selection, batch, estimate)
+
+    def acceptance(self, policy: Policy) -> Acceptance:
+        return Acceptance(policy, self.tolerance)
 
     def doubted(self, estimate: Prediction, policy: Policy) -> Array:
-        """Which samples `settle` would solve or refuse. With none, the estimate is the answer."""
+        """Which of a selected estimate's samples `settle` would solve or refuse."""
         if policy.fallback == "none":
-            return self._failed(estimate.outputs, estimate.error_bound)
-        if self.tolerance is None:
-            # With no bound, nothing can be promised to meet a tolerance.
-            return np.array([bool(r) or policy.tolerance is not None for r in estimate.reasons])
-        return estimate.error_bound > min(self._tolerance(policy), UNBOUNDED - 1)
+            gaps = policy.selection.answer(self.signature).with_gaps
+            return _failed(estimate.outputs, estimate.error_bound, gaps)
+        return self.acceptance(policy).doubted(estimate)
 
     def settle(self, batch: Batch, estimate: Prediction, policy: Policy) -> Prediction:
-        """Solve or refuse the doubted samples. May be slow."""
+        """Solve or refuse the doubted samples of a selected estimate. May be slow."""
         samples = np.flatnonzero(self.doubted(estimate, policy))
         if not len(samples):
             return estimate
-        reasons = [self._reason(estimate, index, policy) for index in samples.tolist()]
-        return estimate.updated(samples, self._fall_back(batch[samples], reasons, policy))
+        return estimate.updated(samples, self._fall_back(batch, estimate, samples, policy))
+
+    def foregone(self, run: Run, policy: Policy) -> Prediction | None:
+        """The refusals, if the steps so far show that a rollout can end in nothing else."""
+        if not run.done or policy.fallback == "none":
+            return None
+        batch, so_far = run.batch, self.select(run.batch, self.conclude(run), policy)
+        if not self.doubted(so_far, policy).all():
+            return None
+        solvable = self.equation and policy.fallback == "solver"
+        if self.equation and solvable and not all(forecast(self.equation, batch).refusals):
+            return None
+        return self._fall_back(batch, so_far, np.arange(len(batch)), policy)
 
     def frames(self, batch: Batch, policy: Policy) -> Iterator[Prediction]:
         """A rollout a frame at a time, each with a steps axis of 1 and the bound so far.
@@ -86,17 +109,19 @@ class Predictor:
         From the frame at which a sample is doubted, it is refused or comes from the solver, which
         starts again from the input.
         """
+        answer = policy.selection.answer(self.signature)
+        timed = [variable.name for variable in answer.outputs if variable.axes]
         settled: list[tuple[Array, Prediction]] = []
         trusted = np.ones(len(batch), bool)
-        for step, frame in enumerate(self._estimated_frames(batch)):
+        for step, fields in enumerate(self._estimated_frames(batch)):
+            frame = self.selector(policy.selection, batch, fields, step)
             samples = np.flatnonzero(self.doubted(frame, policy) & trusted)
             if len(samples):
                 trusted[samples] = False
-                reasons = [self._reason(frame, index, policy) for index in samples.tolist()]
-                settled.append((samples, self._fall_back(batch[samples], reasons, policy)))
+                settled.append((samples, self._fall_back(batch, frame, samples, policy)))
             for samples, rest in settled:
-                outputs = {name: x[:, step : step + 1] for name, x in rest.outputs.items()}
-                frame = frame.updated(samples, replace(rest, outputs=outputs))
+                now = {name: rest.outputs[name][:, step : step + 1] for name in timed}
+                frame = frame.updated(samples, replace(rest, outputs=rest.outputs | now))
             yield frame
 
     def example(self, seed: int = 0) -> Arrays:
@@ -120,64 +145,53 @@ class Predictor:
         for _ in range(1 + on_gpu):
             self.estimate(batch)
 
-    def _estimate(self, results: Arrays, verdict: Verdict, step: int = -1) -> Prediction:
+    def _estimate(self, results: Arrays, verdict: Verdict) -> Prediction:
         outputs = {name: results[name] for name in self._outputs}
-        bounds = verdict.bounds[:, step].astype(np.float32, copy=False)
+        bounds = verdict.bounds[:, -1].astype(np.float32, copy=False)
         usual = [bound <= (self.tolerance or 0) for bound in bounds.tolist()]
         reasons = [""] * len(usual)
         if not all(usual):
-            failed = self._failed(outputs, bounds)
+            failed = _failed(outputs, bounds, self.signature.with_gaps)
             reasons = [
                 f"{reason} {NOT_FINITE}".lstrip() if bad else "" if fine else reason
                 for reason, bad, fine in zip(verdict.reasons, failed, usual, strict=True)
             ]
-        return Prediction(outputs, _SURROGATE.repeat(len(usual)), bounds, reasons)
-
-    def _failed(self, outputs: Arrays, bounds: Array) -> Array:
-        """Which samples are not finite. Only one that has no bound can be."""
-        failed = bounds >= UNBOUNDED
-        if failed.any():
-            failed &= ~finite_samples(outputs, self.signature.with_gaps)
-        return failed
-
-    def _verdict(self, run: Run) -> Verdict:
-        with self._lock:
-            return run.verdict()
+        return Prediction(outputs, _SURROGATE.repeat(len(usual)), bounds, reasons, verdict.bounds)
 
     def _estimated_frames(self, batch: Batch) -> Iterator[Prediction]:
         run, given = self.begin(batch), 0
         while not run.finished:
+            checkpoint()
+            self.advance(run, 1)
             # Comparing with a reference takes every frame so far, so it is done only once.
-            self.advance(run, None if run.reference else 1)
-            verdict = self._verdict(run)
+            if run.reference and not run.finished:
+                continue
+            with self._lock:
+                bounds, reasons = run.verdict()
             for step in range(given, run.done):
                 frame = {name: run.results[name][:, step : step + 1] for name in self._outputs}
-                yield self._estimate(frame, verdict, step)
+                yield self._estimate(frame, Verdict(bounds[:, step : step + 1], reasons))
             given = run.done
 
-    def _tolerance(self, policy: Policy) -> float:
-        return (self.tolerance or 0.0) if policy.tolerance is None else policy.tolerance
-
-    def _reason(self, estimate: Prediction, index: int, policy: Policy) -> str:
-        bound, reason = float(estimate.error_bound[index]), estimate.reasons[index]
-        if self.tolerance is None:
-            return (
-                reason
-                or "The model has no bound to hold to a tolerance. Run `fieldcast calibrate`."
-            )
-        if bound >= UNBOUNDED:
-            return reason or "The error cannot be bounded."
-        over = (
-            f"The error bound, {bound:.3g}, is over the tolerance, {self._tolerance(policy):.3g}."
-        )
-        return f"{reason} {over}".lstrip()
-
-    def _fall_back(self, batch: Batch, reasons: list[str], policy: Policy) -> Prediction:
+    def _fall_back(
+        self, batch: Batch, estimate: Prediction, samples: Array, policy: Policy
+    ) -> Prediction:
+        """What takes the place of these samples of the estimate."""
+        acceptance, batch = self.acceptance(policy), batch[samples]
+        reasons = [acceptance.reason(estimate, index) for index in samples.tolist()]
         if policy.fallback != "solver" or self.equation is None:
-            shapes = self.signature.output_shapes(batch.inputs, batch.steps)
+            shapes = policy.selection.answer(self.signature).output_shapes(
+                batch.inputs, batch.steps
+            )
             return Prediction.refusals(shapes, reasons)
-        solved = solve_batch(self.equation, batch, self.engine.device)
-        both = zip(reasons, solved.reasons, strict=True)
-        return replace(
-            solved, reasons=[f"{a} The solver failed too: {b}" if b else a for a, b in both]
-        )
+        solved = solve_batch(self.equation, batch, self.engine.device, acceptance.tolerance)
+        solved = self.selector(policy.selection, batch, solved)
+        return acceptance.of_solver(solved, estimate.error_bound[samples], reasons)
+
+
+def _failed(outputs: Arrays, bounds: Array, gaps: frozenset[str]) -> Array:
+    """Which samples are not finite. Only one that has no bound can be."""
+    failed = bounds >= UNBOUNDED
+    if failed.any():
+        failed &= ~finite_samples(outputs, gaps)
+    return failed

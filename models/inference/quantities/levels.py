@@ -1,0 +1,161 @@
+"""Bounds in an output's own units, calibrated as multiples of the miss that the guard bounds.
+
+The guard bounds a sample's relative error. Times a frame's size, that is a miss in the output's
+units, which follows how hard the sample is. A level is the conformal quantile, over held-out
+samples, of a quantity's error or a node's as a multiple of that miss.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import get_args
+
+import numpy as np
+import scipy
+import torch
+
+from data_gen.numerics.resampling import resample
+from data_gen.signature import Array, Arrays, Signature, Variable
+from data_gen.tensors import Tensors
+from models.inference.quantities.expressions import Kind, Quantity
+from models.training.metrics import ErrorMeasure
+
+GROUP = "levels"
+"""Their name among a bundle's groups of tensors."""
+COVERAGE = 0.96
+"""A little over the promised 95%, as the level of a finite set is itself uncertain."""
+MAX_SAMPLES = 600
+PEAK = 10.0
+"""Where no level applies, a node's error is taken to be at most this many times the miss."""
+NODE, OWN = "node", "own"
+REDUCTIONS = tuple(kind for kind in get_args(Kind) if kind != "at")
+
+
+def misses(
+    signature: Signature, measure: ErrorMeasure, variable: Variable, values: Array, bounds: Array
+) -> Array:
+    """From relative `bounds` [samples, steps], in a shape that broadcasts against the values."""
+    scale = measure.scale(variable.name)
+    about = values - np.reshape(scale.offset, scale.shape).astype("f4") if scale.offset else values
+    # In units of the usual size, so that squares stay within float32.
+    frames = (about / np.float32(scale.usual)).reshape(*bounds.shape, -1)
+    count = frames.shape[2] - np.isnan(frames).sum(2) if variable.gaps else frames.shape[2]
+    frames = np.where(np.isnan(frames), 0, frames) if variable.gaps else frames
+    sizes = scale.usual * np.sqrt(np.vecdot(frames, frames) / np.maximum(count, 1))
+    # A frame may fade, and a few points may lie where the field is zero, while the error stays.
+    faint = signature.stepping or signature.geometry == "points"
+    least = max(scale.least, (0.5 if faint else 0.02) * scale.usual)
+    shape = bounds.shape if signature.stepping else bounds.shape[:1]
+    return (bounds * np.maximum(sizes, least)).reshape(*shape, *[1] * (values.ndim - len(shape)))
+
+
+@np.errstate(all="ignore")
+def fit_levels(
+    signature: Signature,
+    measure: ErrorMeasure,
+    answers: Iterable[tuple[Arrays, Arrays, Array]],
+    count: int,
+) -> Tensors:
+    """From chunks of predictions, truths and bounds [samples, steps], for `count` samples."""
+    tails: dict[str, _Tail] = {}
+    for predicted, truth, bounds in answers:
+        own = measure.running(predicted, truth, bounds.shape[1]) / bounds[..., None]
+        for index, variable in enumerate(signature.outputs):
+            name = variable.name
+            miss = misses(signature, measure, variable, predicted[name], bounds)
+            scores = {OWN: own[..., index] if signature.stepping else own[:, 0, index]}
+            scores[NODE] = _at_gaps(np.abs(predicted[name] - truth[name]) / miss)
+            for kind in REDUCTIONS:
+                ours, exact = (
+                    Quantity("", kind, name)(signature, torch.tensor(side[name]).double()).numpy()
+                    for side in (predicted, truth)
+                )
+                scores[kind] = np.abs(ours - exact) / miss.reshape(miss.shape[: ours.ndim])
+            for kind, found in scores.items():
+                tail = tails.setdefault(f"{kind}.{name}", _Tail(count))
+                tail.add(found if signature.stepping else found[:, None])
+    return {key: torch.from_numpy(tail.levels()).float() for key, tail in tails.items()}
+
+
+def _at_gaps(scores: Array) -> Array:
+    """A node that a sample lacks is scored as that sample's worst, so that it flatters nothing."""
+    worst = np.fmax.reduce(scores, tuple(range(1, scores.ndim)), keepdims=True)
+    return np.where(np.isnan(scores), worst, scores)
+
+
+class _Tail:
+    """Keeps, for each step, only as many of the highest scores as the quantile needs."""
+
+    def __init__(self, count: int) -> None:
+        self.kept = max(1, self._from_top(count))
+        self.highest: list[Array] = []
+        self.squares: list[Array] = []
+        self.counts: list[int] = []
+
+    def add(self, scores: Array) -> None:
+        """[samples, steps, ...]. Shorter runs add nothing to the later steps."""
+        for step, found in enumerate(np.nan_to_num(scores, nan=PEAK, posinf=1e6).swapaxes(0, 1)):
+            if step == len(self.counts):
+                self.highest.append(found[:0])
+                self.squares.append(np.zeros(found.shape[1:]))
+                self.counts.append(0)
+            self.highest[step] = np.sort(np.concatenate([self.highest[step], found]), 0)[
+                -self.kept :
+            ]
+            self.squares[step] = self.squares[step] + np.square(found, dtype=np.float64).sum(0)
+            self.counts[step] += len(found)
+
+    def levels(self) -> Array:
+        levels = []
+        for highest, squares, count in zip(self.highest, self.squares, self.counts, strict=True):
+            if rank := min(self._from_top(count), len(highest)):
+                levels.append(highest[-rank])
+            else:
+                # Too few for a rank, so a normal fit may only raise the highest.
+                reach = scipy.special.stdtrit(count, (1 + COVERAGE) / 2)
+                levels.append(np.maximum(highest[-1], reach * np.sqrt(squares / count)))
+        return np.stack(levels)
+
+    @staticmethod
+    def _from_top(count: int) -> int:
+        return count + 1 - math.ceil((count + 1) * COVERAGE - 1e-9)
+
+
+class Levels:
+    """A bundle's levels for some frames of an answer, or cautious ones where those do not apply."""
+
+    def __init__(self, signature: Signature, stored: Tensors | None, frames: range) -> None:
+        self.signature, self.stored, self.frames = signature, stored, frames
+
+    def own(self, output: str) -> Array | float:
+        """Of one output's relative error, at the last of the frames."""
+        if self.stored is None:
+            return 1.0
+        return min(1.0, float(self._of(OWN, output).flatten()[-1]))
+
+    def nodes(self, variable: Variable, values: Array) -> torch.Tensor:
+        """Shaped as one sample of the values."""
+        if self.stored is None:
+            peak = min(PEAK, math.sqrt(math.prod(self.signature.frame_shape(variable))))
+            return torch.full(values.shape[1:], peak)
+        levels = self._of(NODE, variable.name)
+        if levels.shape == values.shape[1:]:
+            return levels
+        grid = values.shape[-len(self.signature.space) :]
+        return resample(levels, self.signature.space, grid).clamp(min=float(levels.min()))
+
+    def of(self, quantity: Quantity, variable: Variable, values: Array) -> Array:
+        """Shaped as one sample of the quantity."""
+        if self.stored is not None and quantity.kind != "at":
+            return self._of(quantity.kind, variable.name).numpy()
+        nodes = self.nodes(variable, values)[None]
+        if quantity.kind in ("mean", "rms", "integral"):
+            # Neither can be off by more than the root mean square miss of one component.
+            nodes = nodes.clamp(max=math.sqrt(math.prod(self.signature.components(variable))))
+        return quantity(self.signature, nodes)[0].numpy()
+
+    def _of(self, kind: str, output: str) -> torch.Tensor:
+        """Past the calibrated horizon the last level holds, while the guard's bound grows."""
+        assert self.stored is not None
+        levels = self.stored[f"{kind}.{output}"].float()
+        chosen = levels[[min(frame, len(levels) - 1) for frame in self.frames]]
+        return chosen if self.signature.stepping else chosen[0]

@@ -1,0 +1,79 @@
+"""Turns a prediction of fields into the answer that a `Selection` asks for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from data_gen.errors import InputError
+from data_gen.signature import Arrays
+from data_gen.tensors import to_arrays, to_tensors
+from data_gen.validation import Batch
+from models.bundles.bundle import Bundle
+from models.bundles.calibration import Calibration
+from models.inference.prediction import Prediction
+from models.inference.quantities.levels import GROUP, Levels, misses
+from models.inference.quantities.selection import BAND, BOUND, OWN_BOUND, Selection
+from models.training.metrics import ErrorMeasure
+
+ROUNDING = 2e-7
+"""A value in float32 is known no better than to this share of itself."""
+
+
+class Selector:
+    def __init__(self, bundle: Bundle) -> None:
+        self.signature = bundle.signature
+        calibration = bundle.manifest.calibration and Calibration.model_validate(
+            bundle.manifest.calibration
+        )
+        self.measure = calibration.measure if calibration else ErrorMeasure()
+        self.levels = bundle.groups.get(GROUP)
+
+    def check(self, selection: Selection) -> None:
+        """Refuse what needs a calibration that the model lacks."""
+        if self.levels is None and (selection.within or selection.bands):
+            option = "within" if selection.within else "bands"
+            got = "a model with no bounds for quantities or nodes"
+            raise InputError(option, got, "one that has them", "Run `fieldcast calibrate`.")
+
+    @np.errstate(all="ignore")
+    def __call__(
+        self, selection: Selection, batch: Batch, fields: Prediction, first: int = 0
+    ) -> Prediction:
+        """All of `fields` is from the surrogate, or none is. It begins at frame `first`."""
+        if selection.plain:
+            return fields
+        signature, bounds = self.signature, fields.step_bounds
+        if bounds is None:
+            bounds = fields.error_bound[:, None].repeat(signature.steps_of(fields.outputs) or 1, 1)
+        outputs = to_arrays(selection.values(signature, to_tensors(fields.outputs)))
+        from_surrogate = fields.source[0] == "surrogate"
+        calibrated = from_surrogate and self._at_usual_points(batch.inputs)
+        frames = range(first, first + bounds.shape[1])
+        levels = Levels(signature, self.levels if calibrated else None, frames)
+        if from_surrogate and self.levels is None:
+            bounds = np.full_like(bounds, np.nan)
+        for variable in signature.outputs:
+            name, values = variable.name, fields.outputs[variable.name]
+            quantities = [quantity for quantity in selection.quantities if quantity.output == name]
+            if not (quantities or selection.bands):
+                continue
+            miss = misses(signature, self.measure, variable, values, bounds)
+            for quantity in quantities:
+                value = outputs[quantity.name]
+                bound = miss.reshape(miss.shape[: value.ndim]) * levels.of(
+                    quantity, variable, values
+                )
+                outputs[quantity.name + BOUND] = bound + ROUNDING * np.abs(value)
+            if selection.bands:
+                band = miss * levels.nodes(variable, values).numpy()
+                outputs[name + BAND] = band + ROUNDING * np.abs(values)
+                outputs[name + OWN_BOUND] = fields.error_bound * levels.own(name)
+        names = (variable.name for variable in selection.answer(signature).outputs)
+        return replace(
+            fields, outputs={n: outputs[n].astype(np.float32, copy=False) for n in names}
+        )
+
+    def _at_usual_points(self, inputs: Arrays) -> bool:
+        """Levels of a model of query points were measured on its default ones."""
+        pairs = ((inputs[v.name], v.default_value()) for v in self.signature.inputs if v.domain)
+        return all(x.shape[1:] == usual.shape and (x == usual).all() for x, usual in pairs)
