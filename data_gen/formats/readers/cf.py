@@ -56,7 +56,7 @@ class Variable:
     """None where the file does not name every axis."""
 
     def says(self, attribute: str) -> str:
-        return text(self.attributes.get(attribute, "")).strip()
+        return text(self.attributes[attribute]).strip() if attribute in self.attributes else ""
 
 
 def text(value: Any) -> str:
@@ -71,7 +71,8 @@ def decoded(variable: Variable, netcdf: bool = False) -> Stored:
     xarray's own decoding passes over valid ranges and unwritten values, which must be told from
     the stored numbers. So all of it is done here.
     """
-    stored = replace(variable.stored, units=variable.says("units"))
+    stored, units = variable.stored, variable.says("units")
+    stored = replace(stored, units=units) if units else stored
     if stored.dtype.kind not in "fiu" or not (netcdf or _ENCODING & set(variable.attributes)):
         return stored
     kind = stored.dtype.kind

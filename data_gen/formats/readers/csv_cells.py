@@ -2,10 +2,12 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from data_gen.errors import FormatError
 
 MISSING = frozenset(("NaN", "nan", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None"))
+_PLAIN = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 _SPELLING = str.maketrans({"−": "-", "D": "e", "d": "e", "_": "?", ",": "."})
 # 1,234 is a thousand to some and about one to others.
 _GROUPED = {mark: re.compile(rf"[+−-]?[1-9]\d{{0,2}}\{mark}\d{{3}}") for mark in ".,"}
@@ -22,6 +24,8 @@ def number(cell: str) -> float | None:
     """None for a word, or for an empty cell."""
     if cell in MISSING:
         return math.nan
+    if _PLAIN.fullmatch(cell):
+        return float(cell)
     try:
         return float(_ungrouped(cell).translate(_SPELLING))
     except ValueError:
@@ -72,13 +76,13 @@ class DecimalMarks:
             else:
                 self.certain.add(mark)
 
-    def settled(self, text: str) -> str | None:
-        """The mark with which a library may parse this text, where no cell needs watching."""
+    def settled(self, texts: Iterable[str]) -> str | None:
+        """The mark with which a library may parse these lines, where no cell needs watching."""
         if "." in self.certain or (self._point_is_usual() and "." in self.doubtful):
             return "."
         if "," in self.certain and self.delimiter != ",":
             return ","
-        return None if "." in text else "."
+        return None if any("." in text for text in texts) else "."
 
     def _point_is_usual(self) -> bool:
         return self.delimiter != ";" and "," not in self.certain

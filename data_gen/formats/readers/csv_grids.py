@@ -22,6 +22,8 @@ _AXES = (TIME, *SPACE_NAMES)
 _MAX_BYTES = 8 * PIECE_BYTES
 _MIN_COVER = 0.1
 """The share of a grid's nodes that rows must fill. Scattered points fill far less."""
+_MIN_REPEATS = 1.5
+"""The rows that share a position along an axis, on average."""
 _MIN_ROWS = 6
 """Fewer rows than this ascend, or cover a grid, by chance."""
 
@@ -66,7 +68,7 @@ def _grid(columns: list[Array]) -> tuple[list[Array], Array] | None:
         return None
     nodes, indices = zip(*map(_nodes, columns), strict=True)
     shape, rows = [len(line) for line in nodes], len(columns[0])
-    if min(shape) < 2 or rows < max(1.5 * max(shape), _MIN_COVER * math.prod(shape)):
+    if min(shape) < 2 or rows < max(_MIN_REPEATS * max(shape), _MIN_COVER * math.prod(shape)):
         return None
     places = np.ravel_multi_index(indices, shape)
     return (list(nodes), places) if np.bincount(places).max() == 1 else None
@@ -106,6 +108,8 @@ def _leading_coordinates(columns: Array) -> int:
     """How many of the first columns ascend, or together cover a grid."""
     if _monotonic(columns[0]):
         return 1
+    if _MIN_REPEATS * len(np.unique(columns[0])) > columns.shape[1]:
+        return 0
     return next((n for n in range(2, len(columns) + 1) if _grid(list(columns[:n]))), 0)
 
 

@@ -8,16 +8,13 @@ import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.readers.csv_cells import is_unit, name_and_units, not_a_number, number
+from data_gen.formats.readers.text_lines import COMMENT, Line
 
-Line = tuple[int, str]
-"""A line's number in the file, and its text."""
-
-# A spreadsheet's errors, such as #N/A and #DIV/0!, also begin with #.
-COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]{3,7}[!?]))")
 _DELIMITERS = "\t;|, "
 # A missing value, or a number with something attached, where a column's name might be.
 _DAMAGED = re.compile(r"^(n/?a|null|none|[-?]+)$|^#|^\W*\d|\d[.,]\d+$", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"[+−-]?\d+(,\d+([eE][+-]?\d+)?)?")
+_QUOTED = re.compile(r'"[^"]*"')
 _SETTING = re.compile(r"[#%\s]+(\w+)\s*=\s*(\S+)\s*")
 
 
@@ -63,9 +60,9 @@ def trimmed(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def settings(head: list[Line]) -> dict[str, float]:
+def settings(above: list[Line]) -> dict[str, float]:
     """The numbers that comments state, as in `# nu = 0.01`."""
-    matches = (_SETTING.fullmatch(text[:200]) for _, text in head if COMMENT.match(text))
+    matches = (_SETTING.fullmatch(text[:200]) for _, text in above if COMMENT.match(text))
     values = {match[1]: number(match[2]) for match in matches if match and "," not in match[2]}
     return {name: value for name, value in values.items() if value is not None}
 
@@ -95,7 +92,7 @@ def find_header(head: list[Line]) -> Header:
 
 def _delimiter(texts: list[str]) -> str:
     """The first that the data's lines share. A comma comes last, as it may be a decimal mark."""
-    bare = [re.sub(r'"[^"]*"', "0.", text).strip(" ") for text in texts]
+    bare = [(_QUOTED.sub("0.", text) if '"' in text else text).strip(" ") for text in texts]
     data = [text for text in bare if not COMMENT.match(text)]
     last = data[len(data) // 2 :]
     shared = (mark for mark in _DELIMITERS if 2 * sum(mark in text for text in last) > len(last))
@@ -157,7 +154,7 @@ def _numbers_columns(row: _Row, following: _Row) -> bool:
     # pandas leaves a blank cell above its row numbers.
     cells = row.cells[1:] if not row.cells[0] else row.cells
     origin = 0 if cells[:1] == ["0"] else 1
-    if not cells or cells != [str(origin + i) for i in range(len(cells))]:
+    if cells[:1] != [str(origin)] or cells != [str(origin + i) for i in range(len(cells))]:
         return False
     if not row.cells[0]:
         return bool(following.cells[0])

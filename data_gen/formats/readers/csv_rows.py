@@ -3,7 +3,6 @@
 import contextlib
 import io
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,19 +18,17 @@ from data_gen.formats.readers.csv_cells import (
     not_a_number,
     number,
 )
-from data_gen.formats.readers.csv_header import COMMENT, Line, find_header, settings, split, trimmed
+from data_gen.formats.readers.csv_header import find_header, settings, split, trimmed
 from data_gen.formats.readers.storage import Opened
+from data_gen.formats.readers.text_lines import COMMENT, Line, read_lines
 from data_gen.signature import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_LINE = 2**22
-MAX_MIXED_COLUMNS = 2**16
+MAX_MIXED_COLUMNS = 2**14
 """The most columns where the cells are not all plain numbers. pandas pays for each column."""
 _HEAD_LINES = 64
-_BLOCK_CHARACTERS = 2**20
-_OPEN_QUOTE = re.compile(r'(?:^|[,;\t|]) ?"(?:[^"]|"")*+$')
 
 
 @dataclass(frozen=True)
@@ -47,15 +44,16 @@ class Rows:
     """The data below a file's header."""
 
     def __init__(self, opened: Opened) -> None:
-        lines = read_lines(opened)
-        head = list(itertools.islice(lines, _HEAD_LINES))
-        self.header = find_header(head)
-        self.settings = settings(head)
-        data = [line for line in head if line[0] >= self.header.start]
-        self._lines: Iterator[Line] = itertools.chain(data, lines)
+        blocks, first = read_lines(opened), list[Line]()
+        while len(first) < _HEAD_LINES and (block := next(blocks, None)) is not None:
+            first += block
+        self.header = find_header(first[:_HEAD_LINES])
+        above = list(itertools.takewhile(lambda line: line[0] < self.header.start, first))
+        data = first[len(above) :]
+        self.settings = settings(above)
+        self._blocks: Iterator[list[Line]] = filter(None, itertools.chain([data], blocks))
         if self.header.width == 1:
-            above = head[: len(head) - len(data)] if self.header.titles else []
-            self._lines = _gapless(self._lines, above[-1][0] if above else 0)
+            self._blocks = _gapless(self._blocks, above[-1][0] if self.header.titles else 0)
         self.gaps_may_be_empty = bool(self.header.titles)
         self._marks = DecimalMarks(self.header.delimiter)
         self._numbers = np.zeros(self.header.width, np.int64)
@@ -75,11 +73,10 @@ class Rows:
 
     def blocks(self, as_text: bool = False) -> Iterator[Block]:
         """`as_text` keeps every column's text, beside its numbers."""
-        size = max(_BLOCK_CHARACTERS, 64 * min(self.header.width, MAX_MIXED_COLUMNS))
-        for lines in _batched(self._lines, size):
-            mark = None if as_text else self._marks.settled("".join(text for _, text in lines))
+        for lines in self._blocks:
+            mark = None if as_text else self._marks.settled(text for _, text in lines)
             block = (mark == "." and self._plain(lines)) or self._mixed(lines, mark)
-            self._numbers += len(block.values) - np.isnan(block.values).sum(0)
+            self._numbers += np.count_nonzero(~np.isnan(block.values), axis=0)
             yield block
         self._marks.check()
 
@@ -176,57 +173,17 @@ class Rows:
         return values
 
 
-def read_lines(opened: Opened) -> Iterator[Line]:
-    """The lines that are not blank. A quoted cell may run over several."""
-    file = opened.enter_context(opened.path.open(encoding="utf-8-sig"))
-    numbered = enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1)
-    try:
-        for line, text in numbered:
-            if '"' in text and text.count('"') % 2 and not COMMENT.match(text):
-                text = _closed(line, text, numbered) if _OPEN_QUOTE.search(text) else text
-            if len(text) >= MAX_LINE:
-                raise LimitError(f"line {line}", "a longer line", f"under {MAX_LINE:,} characters")
-            if text.strip(' \t\n\x1a\xa0;,|"') or text.strip() == '""':
-                yield line, text.rstrip("\n")
-    except UnicodeDecodeError:
-        raise FormatError(
-            "Not HDF5, NumPy, MATLAB, PyTorch, NetCDF or UTF-8 text. Save a table as CSV UTF-8."
-        ) from None
-
-
-def _closed(line: int, text: str, following: Iterator[Line]) -> str:
-    parts, size = [text], len(text)
-    for _, part in following:
-        parts.append(part)
-        size += len(part)
-        if part.count('"') % 2 or size >= MAX_LINE:
-            return "".join(parts).replace("\n", " ")
-    raise FormatError(f"line {line}: a quote is not closed.")
-
-
-def _gapless(lines: Iterable[Line], before: int) -> Iterator[Line]:
+def _gapless(blocks: Iterable[list[Line]], before: int) -> Iterator[list[Line]]:
     """In a single column a missing value leaves a blank line, and would shift every later one."""
     usual = 0
-    for line, text in lines:
-        if COMMENT.match(text):
-            before = 0
-            continue
-        gap = line - before if before else usual
-        if usual and gap != usual:
-            blank = line - 1 if gap > usual else before - 1
-            raise FormatError(f"line {blank}: is blank. Fill in its value, or remove the line.")
-        usual, before = usual or gap, line
-        yield line, text
-
-
-def _batched(lines: Iterable[Line], characters: int) -> Iterator[list[Line]]:
-    batch, size = list[Line](), 0
-    for line in lines:
-        batch.append(line)
-        # A short line costs more than its text.
-        size += len(line[1]) + 32
-        if size >= characters:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    for lines in blocks:
+        for line, text in lines:
+            if COMMENT.match(text):
+                before = 0
+                continue
+            gap = line - before if before else usual
+            if usual and gap != usual:
+                blank = line - 1 if gap > usual else before - 1
+                raise FormatError(f"line {blank}: is blank. Fill in its value, or remove the line.")
+            usual, before = usual or gap, line
+        yield lines

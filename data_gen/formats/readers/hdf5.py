@@ -1,6 +1,7 @@
 """HDF5, and the formats inside it: MATLAB v7.3, NetCDF-4 and one group per sample."""
 
 import functools
+import itertools
 import math
 import re
 import zlib
@@ -34,7 +35,7 @@ def open_hdf5(opened: Opened) -> h5py.File:
 
 def is_flat_netcdf(file: h5py.File) -> bool:
     """Whether a NetCDF library wrote this file, and put every variable at its root."""
-    if _NETCDF_FILE not in file.attrs:
+    if not has_attribute(file, _NETCDF_FILE):
         return False
     return not any(file.get(name, getclass=True) is h5py.Group for name in file)
 
@@ -45,7 +46,7 @@ def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Con
     found = dict(_datasets(file[groups[0]] if groups else file, opened.untrusted))
     leaves = [path.rpartition("/")[2] for path in found]
     uses, variables = Counter(leaves), {}
-    netcdf = _NETCDF_FILE in file.attrs
+    netcdf = has_attribute(file, _NETCDF_FILE)
     for (path, dataset), leaf in zip(found.items(), leaves, strict=True):
         name = path.replace("/", "_") if uses[leaf] > 1 else leaf.removeprefix("_nc4_non_coord_")
         stored, held = stored_array(dataset, opened.untrusted), _attribute_names(dataset)
@@ -65,6 +66,11 @@ def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Con
     elif netcdf:
         contents.kind = "NetCDF-4"
     return contents
+
+
+def has_attribute(file: h5py.File, name: str) -> bool:
+    # `file.attrs` opens the root group anew each time, which tells on ten thousand small files.
+    return h5py.h5a.exists(file.id, name.encode())
 
 
 def _attribute_names(node: h5py.HLObject) -> set[str]:
@@ -123,9 +129,10 @@ def stored_array(dataset: h5py.Dataset, untrusted: bool) -> Stored:
             raise
         return values["real"] + 1j * values["imag"] if paired else values
 
-    paired = dataset.dtype.names == ("real", "imag")
+    dtype = dataset.dtype
+    paired = dtype.names == ("real", "imag")
     shape = (0,) if dataset.shape is None else dataset.shape
-    return Stored(shape, np.dtype(np.complex128) if paired else dataset.dtype, read)
+    return Stored(shape, np.dtype(np.complex128) if paired else dtype, read)
 
 
 def _filters(dataset: h5py.Dataset) -> list[int]:
@@ -180,9 +187,9 @@ def _check_chunks(dataset: h5py.Dataset) -> None:
 def _sample_groups(file: h5py.File, untrusted: bool) -> list[str]:
     """Groups named like 0000, 0001 or run1, run2, in numerical order, if that is all there is."""
     check_count(len(file), MAX_SAMPLE_GROUPS)
-    matches = [_NUMBERED.fullmatch(name) for name in file]
+    matches = itertools.takewhile(bool, map(_NUMBERED.fullmatch, file))
     numbered = sorted((int(m[2]), m[1], m[0]) for m in matches if m)
-    if not numbered or len(numbered) < len(matches) or len({n[1] for n in numbered}) > 1:
+    if not numbered or len(numbered) < len(file) or len({n[1] for n in numbered}) > 1:
         return []
     names = [name for *_, name in numbered]
     return names if isinstance(child(file, names[0], untrusted), h5py.Group) else []

@@ -1,15 +1,25 @@
 """NumPy's .npy and .npz."""
 
+import functools
+import io
 import struct
 import zipfile
 from collections.abc import Callable, Iterator
 from typing import IO
 
+import numpy as np
 from numpy.lib import format as npy
 
 from data_gen.errors import FormatError
 from data_gen.formats.readers.contents import Contents, Stored
-from data_gen.formats.readers.storage import Bytes, Opened, check_count, dense_strides, strided
+from data_gen.formats.readers.storage import (
+    SMALL_BYTES,
+    Bytes,
+    Opened,
+    check_count,
+    dense_strides,
+    strided,
+)
 
 LONE = "array"
 """The name of an array that has none in its file."""
@@ -17,8 +27,8 @@ LONE = "array"
 
 def read_npy(opened: Opened) -> Contents:
     contents = Contents("NumPy .npy")
-    with opened.path.open("rb") as file:
-        contents.add(LONE, _array(file, lambda: opened.bytes, 0, opened.size))
+    opened.bytes.file.seek(0)
+    contents.add(LONE, _array(opened.bytes.file, lambda: opened.bytes, 0, opened.size))
     return contents
 
 
@@ -26,11 +36,15 @@ def read_npz(opened: Opened, archive: zipfile.ZipFile) -> Contents:
     contents = Contents("NumPy .npz")
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     check_count(len(members))
-    opened.check_unpacked(sum(member.file_size for member in members))
+    size = sum(member.file_size for member in members)
+    opened.check_unpacked(size)
     for member in members:
         source, start = member_bytes(opened, archive, member)
         with archive.open(member) as file:
-            stored = _array(file, source, start, member.file_size)
+            if size <= SMALL_BYTES:
+                stored = _held(file.read(member.file_size))
+            else:
+                stored = _array(file, source, start, member.file_size)
         contents.add(member.filename.removesuffix(".npy"), stored)
     return contents
 
@@ -53,17 +67,28 @@ def member_bytes(
     return opened.unpacked(blocks), 0
 
 
+def _held(content: bytes) -> Stored:
+    source = Bytes(io.BytesIO(content))
+    return _array(source.file, lambda: source, 0, len(content))
+
+
 def _array(file: IO[bytes], source: Callable[[], Bytes], start: int, size: int) -> Stored:
     major, _ = npy.read_magic(file)
-    if major != 1:
-        # Later versions exist for the long headers of record arrays; NumPy would read 4 GB of one.
-        length = int.from_bytes(file.read(4), "little")
-        if length > 2**16:
-            raise FormatError("The array's header is too long for an array of numbers.")
-        file.seek(npy.MAGIC_LEN)
-    header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-    shape, fortran, dtype = header(file)
-    stored = strided(source, start + file.tell(), dtype, shape, dense_strides(shape, fortran))
-    if min(shape, default=0) < 0 or (not dtype.hasobject and file.tell() + stored.nbytes > size):
+    prefix = file.read(2 if major == 1 else 4)
+    length = int.from_bytes(prefix, "little")
+    # Later versions exist for the long headers of record arrays; NumPy would read 4 GB of one.
+    if length > 2**16:
+        raise FormatError("The array's header is too long for an array of numbers.")
+    shape, fortran, dtype = _header(major, prefix + file.read(length))
+    offset = npy.MAGIC_LEN + len(prefix) + length
+    stored = strided(source, start + offset, dtype, shape, dense_strides(shape, fortran))
+    if min(shape, default=0) < 0 or (not dtype.hasobject and offset + stored.nbytes > size):
         raise FormatError("The file ends before its array does. Was it copied whole?")
     return stored
+
+
+@functools.lru_cache(64)
+def _header(major: int, content: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The runs of a folder share their headers, and parsing one costs more than a small read."""
+    parse = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    return parse(io.BytesIO(content))

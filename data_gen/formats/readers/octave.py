@@ -1,5 +1,6 @@
 """Octave's text files, which its `save` writes unless it is told otherwise."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -9,9 +10,8 @@ import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.readers.contents import Contents
-from data_gen.formats.readers.csv_header import Line
-from data_gen.formats.readers.csv_rows import read_lines
 from data_gen.formats.readers.storage import Bytes, Opened, check_count, dense_strides, strided
+from data_gen.formats.readers.text_lines import Line, read_lines
 
 _KEYWORD = re.compile(r"[#%] (\w+): (.*)")
 _DENSE = re.compile(r"(global )?((float|bool|u?int\d+) )?(scalar|matrix|bool)")
@@ -27,8 +27,8 @@ def is_octave(head: bytes) -> bool:
 def read_octave(opened: Opened) -> Contents:
     contents, scratch = Contents("MATLAB text from Octave"), opened.scratch()
     source, dtype = Bytes(scratch), np.dtype(np.float64)
-    start = 0
-    for count, (keys, shape) in enumerate(_variables(read_lines(opened), scratch), 1):
+    start, lines = 0, itertools.chain.from_iterable(read_lines(opened))
+    for count, (keys, shape) in enumerate(_variables(lines, scratch), 1):
         check_count(count)
         name, end = keys["name"][:80], scratch.tell()
         if keys["type"].endswith("string"):

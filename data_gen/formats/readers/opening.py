@@ -79,5 +79,6 @@ def _read_hdf5(opened: Opened, from_matlab: bool) -> Contents:
         contents = netcdf.read_netcdf(opened, classic=False)
     else:
         contents = hdf5.read_hdf5(opened, file, from_matlab)
-    own_files.recognise(contents, file.attrs)
+    if hdf5.has_attribute(file, "format"):
+        own_files.recognise(contents, file.attrs)
     return contents

@@ -16,7 +16,7 @@ _RESULT = "fieldcast-result"
 
 def recognise(contents: Contents, attributes: Mapping[str, Any]) -> None:
     """Take what a file's root `attributes` say of it, if it is one of ours."""
-    written_as = text(attributes["format"]) if "format" in attributes else ""
+    written_as = text(attributes["format"])
     if written_as == FORMAT:
         _dataset(contents, attributes)
     elif written_as == _RESULT:

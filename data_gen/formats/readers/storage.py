@@ -27,8 +27,8 @@ from data_gen.formats.readers.contents import Index, Stored
 from data_gen.signature import Array
 
 PIECE_BYTES = 2**24
-_SPOOL_BYTES = 2**18
-"""Scratch space stays in memory up to this size, as making a file costs more than a small read."""
+SMALL_BYTES = 2**18
+"""Up to this size, scratch space is in memory, as making a file costs more than a small read."""
 MAX_ARRAYS = 10_000
 UNPACKED_FLOOR, UNPACKED_RATIO, UNPACKED_CEILING = 2**28, 200, 2**35
 """An untrusted file may unpack to the floor plus the ratio times its size, up to the ceiling."""
@@ -79,7 +79,7 @@ class Opened(ExitStack):
         self.bytes = Bytes(self.enter_context(path.open("rb")))
 
     def scratch(self) -> IO[bytes]:
-        return self.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))
+        return self.enter_context(tempfile.SpooledTemporaryFile(SMALL_BYTES))
 
     def unpacked(self, blocks: Callable[[], Iterable[bytes]]) -> Callable[[], Bytes]:
         """Compressed bytes, which are written to a scratch file when first needed."""

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError, FormatError
-from data_gen.formats.readers import csv_rows
+from data_gen.formats.readers import csv_rows, text_lines
 from data_gen.formats.readers.csv_files import read_csv
 from data_gen.formats.readers.storage import Opened, reading
 
@@ -47,19 +47,32 @@ def test_a_table_as_people_save_it(text, parse):
     assert parse(text) == TABLE
 
 
-ODD_LINES = ["a|b", "# note", "1|2|3", "1", "1|", "1_0|2", "0x1|2", '"3"|−4', "1D2|inf", "2|1,5"]
+ODD_LINES = [
+    "a|b",
+    "# note",
+    "1|2|3",
+    "1",
+    "1|",
+    "1_0|2",
+    "0x1|2",
+    '"3"|−4',
+    "1D2|inf",
+    "2|1,5",
+    '"5\n"|6',
+]
 
 
 @given(
     lines=st.lists(st.sampled_from(["0.25|-1e3", " 7 |8", *ODD_LINES]), max_size=5),
     delimiter=st.sampled_from(",;\t "),
-    block=st.sampled_from([1, 200, 1000]),
+    block=st.sampled_from([1, 12, 1000]),
 )
 def test_blocks_of_plain_lines_read_as_they_do_cell_by_cell(parse, lines, delimiter, block):
     text = "\n".join(["a|b", "1.5|2", *lines, *["3.5|4"] * 9]).replace("|", delimiter)
 
     def outcome(*replaced):
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(csv_rows, "_HEAD_LINES", 4)
             patch.setattr(*replaced)
             try:
                 return repr(parse(text))
@@ -67,7 +80,7 @@ def test_blocks_of_plain_lines_read_as_they_do_cell_by_cell(parse, lines, delimi
                 return "refused"
 
     by_cells = outcome(csv_rows.DecimalMarks, "settled", lambda *_: None)
-    assert outcome(csv_rows, "_BLOCK_CHARACTERS", block) == by_cells
+    assert outcome(text_lines, "_BLOCK_CHARACTERS", block) == by_cells
 
 
 @pytest.mark.parametrize(
