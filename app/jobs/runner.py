@@ -96,12 +96,12 @@ class JobRunner(threading.Thread):
                 self.store.update(job.id, done=done, attempts=0)
 
         with options.open(folder / UPLOAD, model, json.loads(job.scalars)) as dataset:
-            task = FileTask(dataset, model.bundle, job.model, options.steps)
+            task = FileTask(dataset, model.bundle, job.model, options.policy, options.steps)
             carry_over(task, target.working, job.id)
             summary = predict_file(
                 task,
                 lambda batch: self._wait(
-                    job, self.service.predict(model, batch, options.policy, background=True)
+                    job, self.service.predict(model, batch, task.policy, background=True)
                 ),
                 target.working,
                 identity=job.id,

@@ -30,10 +30,11 @@ from app.jobs.store import BUNDLE, UPLOAD, Job, JobStore, Status
 from app.jobs.uploads import JobOptions, LayoutOptions
 from app.routes.models import answer_inputs
 from app.runtime.served import Served
+from data_gen.datasets.regridding import Regridding
 from data_gen.errors import InputError
 from data_gen.settings import Settings
 from data_gen.signature import Arrays
-from data_gen.validation import check_batch
+from models.inference.batch_prediction import FileTask
 
 endpoints = Endpoints("jobs")
 MAX_WAITING_JOBS = 1_000
@@ -84,7 +85,8 @@ async def submit(request: Request) -> Answer:
     def accept() -> Job:
         with options.open(folder / UPLOAD, model, values) as dataset:
             total = len(dataset)
-            check_batch(model.signature, dataset.read(0, 1), options.steps)
+            # Refuses a file whose first sample, or whose options, cannot work.
+            FileTask(dataset, model.bundle, model.name, options.policy, options.steps)
         model.bundle.copy_to(folder / BUNDLE)
         job = Job(
             id=job_id,
@@ -206,6 +208,10 @@ def _sample(
     with options.open(path, model, scalars) as dataset:
         if options.sample >= len(dataset):
             raise InputError("sample", str(options.sample), f"0 to {len(dataset) - 1}")
+        if moved := Regridding(model.signature, dataset.signature).axes:
+            # A request cannot say where its nodes are, so its bound would not allow for them.
+            got = f"other nodes along {' and '.join(moved)}"
+            raise InputError("file", got, "the model's", "Submit it as a job, which interpolates.")
         given = dataset.read(options.sample, options.sample + 1)
         batch = admit_batch(request, model.signature, given, None, JSON)
         return unbatch({name: batch.inputs[name] for name in given}, False), len(dataset)

@@ -13,9 +13,11 @@ from data_gen.datasets.writer import SampleWriter, attributes_of
 from data_gen.errors import FieldcastError
 from data_gen.formats import FileDataset, Layout, open_dataset
 from data_gen.signature import Arrays
-from data_gen.validation import Batch, check_batch
+from data_gen.validation import Batch, during
 from models.bundles.bundle import Bundle
 from models.inference.predictor import Policy, Prediction, Predictor
+from models.inference.quantities.selector import Selector
+from models.inference.regridded import OwnNodes
 from models.inference.results.recorder import Recorder
 from models.inference.results.stored import Result, lay_out_result
 from models.inference.results.summary import Summary, summarise
@@ -61,38 +63,61 @@ class OnCluster:
 
 
 class FileTask:
-    """A dataset to be answered by a model, which the result calls `name`."""
+    """A dataset to be answered by a model, which the result calls `name`.
+
+    The answers are on the dataset's own nodes. Its batches are to be predicted by `self.policy`.
+    """
 
     def __init__(
-        self, dataset: FileDataset, bundle: Bundle, name: str, steps: int | None = None
+        self,
+        dataset: FileDataset,
+        bundle: Bundle,
+        name: str,
+        policy: Policy,
+        steps: int | None = None,
     ) -> None:
-        self.dataset, self.signature, self.steps = dataset, bundle.signature, steps
-        self.recorder = Recorder(dataset, self.signature, self._batch(0, 1), steps)
-        self.description = self.recorder.describe(name, bundle.version)
+        Selector(bundle).check(policy.selection)
+        self.dataset, self.steps = dataset, steps
+        self._own = OwnNodes(bundle, dataset.signature, policy)
+        self.policy = self._own.policy
+        self._recorder = Recorder(dataset, self._own.signature, self._batches(0, 1)[1], steps)
+        self.description = self._recorder.describe(name, bundle.version)
 
     def spans(self, start: int, stop: int | None = None) -> Iterator[tuple[int, int]]:
-        shapes = map(self.description.shape, self.description.having("output"))
-        fitting = CHUNK_CELLS // (self.dataset.sample_bytes // 4 + sum(map(math.prod, shapes)))
+        sizes = {axis.name: axis.size for axis in self.dataset.signature.axes}
+        sizes |= {
+            a.name: self.steps or sizes[a.name] for a in self._own.model.axes if a.kind == "steps"
+        }
+        answers = {*self._own.model.outputs, *self._own.signature.outputs}
+        cells = sum(math.prod(sizes[axis] for axis in variable.axes) for variable in answers)
+        fitting = CHUNK_CELLS // (self.dataset.sample_bytes // 4 + cells)
         size = max(1, min(fitting, MAX_CHUNK, -(-len(self.dataset) // MIN_CHUNKS)))
         return self.dataset.spans(size, start, stop)
 
     def read(self, start: int, stop: int) -> tuple[Batch, Arrays]:
         """The inputs, and what the result keeps of them."""
-        batch = self._batch(start, stop)
-        return batch, self.recorder.given(start, batch)
+        batch, given = self._batches(start, stop)
+        return batch, self._recorder.given(start, given)
+
+    def answered(self, prediction: Prediction) -> Arrays:
+        """What the result keeps of a batch's prediction."""
+        return self._recorder.answered(self._own.answer(prediction))
 
     def open(self, path: Path, identity: str) -> SampleWriter:
         """Go on with the unfinished result at `path` if it is this run's, or else begin one."""
-        digest = hashlib.sha256(repr((identity, self.description)).encode()).hexdigest()[:32]
+        digest = hashlib.sha256(
+            repr((identity, self.policy, self.description)).encode()
+        ).hexdigest()[:32]
         if attributes_of(path).get("identity") != digest:
             path.unlink(missing_ok=True)
-            lay_out_result(path, self.description, self.recorder.shared, digest)
+            lay_out_result(path, self.description, self._recorder.shared, digest)
         return SampleWriter(path)
 
-    def _batch(self, start: int, stop: int) -> Batch:
+    def _batches(self, start: int, stop: int) -> tuple[Batch, Batch]:
+        """These samples as the model takes them, and as the dataset has them."""
         arrays = self.dataset.read(start, stop)
-        inputs = {variable.name: arrays[variable.name] for variable in self.signature.inputs}
-        return check_batch(self.signature, inputs, self.steps, start)
+        batch = self._own.batch(arrays, self.steps, start)
+        return batch, Batch(during(self._own.model, arrays, 0, batch.steps or 0), batch.steps)
 
 
 def predict_file(
@@ -107,14 +132,14 @@ def predict_file(
     """Fill the working file `path`, which the caller has to itself and then delivers.
 
     A run that was stopped in any way goes on where it was, if `identity` is the same. That must
-    cover what decides the answers beside the model: the policy and the inputs.
+    cover what decides the answers beside the model and the policy: the inputs.
     """
     answer = predict.map if isinstance(predict, OnCluster) else functools.partial(map, predict)
     given: deque[Arrays] = deque()
     file = task.open(path, identity)
 
     def write(rows: Arrays, prediction: Prediction) -> None:
-        file.append(rows | task.recorder.answered(prediction))
+        file.append(rows | task.answered(prediction))
 
     def batches(reader: Executor) -> Iterator[Batch]:
         for batch, rows in _read_ahead(reader, task, task.spans(file.written)):
@@ -125,16 +150,13 @@ def predict_file(
 
     try:
         with file, ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-            done, writing = file.written, None
-            progress(done, file.samples)
+            writing: Future[None] = writer.submit(lambda: None)
             for prediction in answer(batches(reader)):
-                if writing:
-                    writing.result()
-                writing = writer.submit(write, given.popleft(), prediction)
-                done += len(prediction)
-                progress(done, file.samples)
-            if writing:
                 writing.result()
+                progress(file.written, file.samples)
+                writing = writer.submit(write, given.popleft(), prediction)
+            writing.result()
+            progress(file.written, file.samples)
     finally:
         if not file.written:
             path.unlink(missing_ok=True)

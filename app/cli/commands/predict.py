@@ -48,6 +48,18 @@ def command(
     fallback: Annotated[
         Fallback, typer.Option(help="What to do with a sample that is over the tolerance.")
     ] = Fallback.solver,
+    quantity: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME:EXPR", help="A number to work out, such as peak:max(T)."),
+    ] = None,
+    within: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME:SIZE", help="The largest bound to accept on a quantity."),
+    ] = None,
+    fields: Annotated[
+        bool, typer.Option("--fields", help="Keep the fields beside quantities.")
+    ] = False,
+    bands: Annotated[bool, typer.Option("--bands", help="Add a bound at each node.")] = False,
     device: Device = "auto",
     ray: Ray = None,
     overwrite: Overwrite = False,
@@ -58,24 +70,29 @@ def command(
         from models.bundles.bundle import Bundle, find_bundle
         from models.inference.batch_prediction import FileTask, OnCluster, bundle_data
         from models.inference.predictor import Policy, Predictor
+        from models.inference.quantities.selection import Selection
         from models.inference.results.targets import Target
 
     target, folder = Target.named(output), find_bundle(model)
-    bundle, policy = Bundle.load(folder), Policy(tolerance, fallback.value)
+    bundle = Bundle.load(folder)
+    selection = Selection.parse(
+        bundle.signature, quantity or (), within or (), fields or None, bands
+    )
+    policy = Policy(tolerance, fallback.value, selection)
     with (
         bundle_data(bundle, sources, layout, with_outputs=False) as data,
         sole_writer(target.path, folder=target.is_folder),
     ):
-        task = FileTask(data, bundle, folder.resolve().name, layout.steps)
+        task = FileTask(data, bundle, folder.resolve().name, policy, layout.steps)
         inputs = [*sources, layout.table] if layout.table else sources
         target.check(task.description, overwrite, inputs)
         place = pick_worker_device(device, ray)
         predict: Predict = (
-            OnCluster(bundle, policy, place.type, ray)
+            OnCluster(bundle, task.policy, place.type, ray)
             if ray
-            else functools.partial(Predictor(bundle, place).predict, policy=policy)
+            else functools.partial(Predictor(bundle, place).predict, policy=task.policy)
         )
-        summary = _answer(task, predict, target, repr((policy, layout, _stamp(data.files))))
+        summary = _answer(task, predict, target, repr((layout, _stamp(data.files))))
     _tell(output, summary, data.unused)
 
 

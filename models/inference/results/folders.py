@@ -12,17 +12,46 @@ from xml.sax.saxutils import quoteattr
 from data_gen.errors import InputError
 from data_gen.files import replacing
 from models.inference.results.description import Description
-from models.inference.results.meshes import check_mesh
+from models.inference.results.meshes import check_mesh, places
 from models.inference.results.stored import Result
-from models.inference.results.tables import summarised_runs, write_summary
-from models.inference.results.vtk_files import MARK, VtkWriter, begins, distinct, step_label
+from models.inference.results.tables import (
+    is_earlier_summary,
+    is_earlier_table,
+    is_tabular,
+    summarised_runs,
+    write_summary,
+    write_table,
+)
+from models.inference.results.vtk_files import (
+    MARK,
+    VtkWriter,
+    begins,
+    distinct,
+    is_earlier_vtk,
+    step_label,
+)
 
-SUMMARY = "summary.csv"
+SUMMARY, SERIES = "summary.csv", "series.csv"
 _UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.')
 _MAX_STEM_BYTES = 200
 
 Part = tuple[str, Callable[[Path], None]]
 """A file's name, and what writes it."""
+
+
+def check_folder(description: Description) -> None:
+    """Outputs that lie on no mesh go into the tables alone."""
+    if not is_tabular(description):
+        check_mesh(description)
+
+
+def files_in(folder: Path) -> list[Path]:
+    return [folder / SUMMARY, folder / SERIES, *folder.glob("*.vtu")]
+
+
+def is_earlier_in_folder(path: Path, description: Description) -> bool:
+    tables = {SUMMARY: is_earlier_summary, SERIES: is_earlier_table}
+    return tables.get(path.name, is_earlier_vtk)(path, description)
 
 
 def write_folder(folder: Path, result: Result) -> None:
@@ -90,6 +119,10 @@ def _stems(runs: Iterable[str]) -> list[str]:
 
 def _runs(result: Result) -> Iterator[Part]:
     yield SUMMARY, lambda path: write_summary(path, result)
+    if not places(result.description):
+        if any(entry.axes for entry in result.description.having("output")):
+            yield SERIES, lambda path: write_table(path, result)
+        return
     writer = VtkWriter("UnstructuredGrid", result)
     for index, stem in enumerate(_stems(result.run_names(slice(None)))):
         yield f"{stem}.vtu", functools.partial(writer.write, samples=range(index, index + 1))

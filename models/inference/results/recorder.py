@@ -40,7 +40,7 @@ class Recorder:
         self.shared: Arrays = {}
         """The coordinates that all samples have in common."""
         self._first, self._steps = first, steps
-        self._taken = {*MARKS, SAMPLE}
+        self._taken = {*MARKS, SAMPLE, RUN}
         self._entries: list[Entry] = []
         self._fills: dict[str, Fill] = {}
         self._dimensions: dict[str, Dimension] = {}
@@ -126,7 +126,7 @@ class Recorder:
         for name in names(range(len(self.dataset))):
             digest.update(name + b"\0")
             width = max(width, len(name))
-        entry = Entry(name=self._name(RUN, "input"), role="run", dtype=f"S{width}")
+        entry = Entry(name=RUN, role="run", dtype=f"S{width}")
         self._add(entry, lambda samples, _: np.array(list(names(samples))))
         return digest.hexdigest()[:16]
 

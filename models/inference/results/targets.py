@@ -11,7 +11,6 @@ from data_gen.errors import InputError
 from data_gen.files import check_output, replacing
 from models.inference.results import folders, numpy_files, tables, vtk_files
 from models.inference.results.description import Description
-from models.inference.results.meshes import check_mesh
 from models.inference.results.stored import Result, is_earlier_hdf5, write_netcdf
 
 Write = Callable[[Path, Result], None]
@@ -42,11 +41,6 @@ def _vtk(kind: vtk_files.Kind) -> FileType:
     return FileType(_whole(write), vtk_files.is_earlier_vtk, check)
 
 
-def _is_earlier_in_folder(path: Path, description: Description) -> bool:
-    is_earlier = tables.is_earlier_summary if path.suffix == ".csv" else vtk_files.is_earlier_vtk
-    return is_earlier(path, description)
-
-
 FILE_TYPES = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), FileType(None, is_earlier_hdf5)),
     ".nc": FileType(_whole(write_netcdf), is_earlier_hdf5),
@@ -64,13 +58,10 @@ FILE_TYPES = {
         folders.check_series,
         lambda path: [path, *folders.frames_folder(path).glob("*.vtu")],
     ),
-    ".zip": FileType(_whole(folders.write_zip), folders.is_earlier_zip, check_mesh),
+    ".zip": FileType(_whole(folders.write_zip), folders.is_earlier_zip, folders.check_folder),
 }
 FOLDER = FileType(
-    folders.write_folder,
-    _is_earlier_in_folder,
-    check_mesh,
-    lambda path: [path / folders.SUMMARY, *path.glob("*.vtu")],
+    folders.write_folder, folders.is_earlier_in_folder, folders.check_folder, folders.files_in
 )
 
 

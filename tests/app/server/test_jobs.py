@@ -3,12 +3,15 @@ import io
 import shutil
 import sqlite3
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 
 from app.jobs import runner
 from app.jobs.store import Job, JobStore
@@ -110,10 +113,45 @@ def test_requests_go_first_and_jobs_can_be_cancelled_running_or_queued(start, he
     hold.release.clear()
     third = submit(api, u0)
     api.until(f"/v1/jobs/{third}", lambda answer: answer.json()["status"] == "running")
-    assert api.delete(f"/v1/jobs/{third}").json()["status"] == "cancelled"
+    assert api.post(f"/v1/jobs/{third}/cancel").json()["status"] == "cancelled"
     api.until("/health/live", lambda _: not files(api, third))
     assert not files(api, second) and files(api, first) == {"result.h5"}
     hold.release.set()
+
+
+def test_cancelling_a_job_that_has_just_ended_keeps_its_result(api):
+    job = api.finished(submit(api, fields(api, 2)))["id"]
+    for _ in range(2):
+        assert api.post(f"/v1/jobs/{job}/cancel").json()["status"] == "succeeded"
+    assert len(result(api, job)["u"]) == 2
+
+
+def test_a_job_is_listed_with_its_file_and_options_and_comes_in_any_type(api, tmp_path):
+    u0 = fields(api, 3) * [[1], [1000], [1]]
+    job = api.finished(submit(api, u0, "model=wave&filename=my runs.npy&nu=0.1&fallback=none"))
+    assert (job["filename"], job["options"]) == ("my runs.npy", {"fallback": "none", "nu": 0.1})
+    assert job["doubted"] and job["reason"].startswith("sample ")
+    path = f"/v1/jobs/{job['id']}/result?format="
+    (tmp_path / "result.nc").write_bytes(api.get(f"{path}nc").raise_for_status().content)
+    with xr.open_dataset(tmp_path / "result.nc") as data:
+        np.testing.assert_array_equal(data.u, result(api, job["id"])["u"])
+        assert (data.attrs["model"], data.attrs["version"]) == ("wave", job["version"])
+    with zipfile.ZipFile(io.BytesIO(api.get(f"{path}zip").content)) as archive:
+        assert archive.namelist() == ["summary.csv", "0.vtu", "1.vtu", "2.vtu"]
+    assert api.get(f"{path}../x").status_code == 422
+    api.delete(f"/v1/jobs/{job['id']}")
+    assert not files(api, job["id"])
+
+
+def test_the_database_needs_no_shared_memory_and_format_1_is_converted(tmp_path):
+    stored = Path(__file__).parents[2] / "stored/format-1/state/jobs/jobs.sqlite"
+    (tmp_path / "jobs").mkdir()
+    shutil.copyfile(stored, tmp_path / "jobs/jobs.sqlite")
+    for _ in range(2):
+        with closing(JobStore(tmp_path, 60)) as store:
+            assert store.update("running", done=5)
+            assert (store.get("running").done, store.get("running").doubted) == (5, 0)
+            assert not [*tmp_path.rglob("*-shm"), *tmp_path.rglob("*-wal")]
 
 
 def test_one_key_cannot_see_anothers_jobs(start):
@@ -122,7 +160,12 @@ def test_one_key_cannot_see_anothers_jobs(start):
     job = api.finished(submit(api, fields(api, 2)))["id"]
     other = {"authorization": "Bearer two"}
     assert api.get("/v1/jobs", headers=other).json() == {"jobs": []}
-    for method, path in [("GET", job), ("GET", f"{job}/result"), ("DELETE", job)]:
+    for method, path in [
+        ("GET", job),
+        ("GET", f"{job}/result"),
+        ("DELETE", job),
+        ("POST", f"{job}/cancel"),
+    ]:
         assert api.request(method, f"/v1/jobs/{path}", headers=other).status_code == 404
     assert len(result(api, job)["u"]) == 2
 

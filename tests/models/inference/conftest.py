@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -11,6 +9,8 @@ from models.architectures.fno import FNO
 from models.bundles.bundle import Bundle
 from models.bundles.manifest import Manifest, Named
 from models.inference.batch_prediction import FileTask
+from models.inference.prediction import Policy
+from models.surrogates.base import Surrogate
 
 
 class Runs(Dataset):
@@ -39,8 +39,12 @@ class Runs(Dataset):
         return self.starts and self.starts[index] + 6.0 * np.arange(1, steps + 1)
 
 
-def task_for(runs, steps=None):
-    return FileTask(runs, SimpleNamespace(signature=runs.model, version="0123abcd"), "demo", steps)
+def task_for(runs):
+    architecture = Named(name="fno", settings={})
+    bundle = Bundle(
+        Manifest(signature=runs.model, architecture=architecture), Surrogate(runs.model)
+    )
+    return FileTask(runs, bundle, "demo", Policy())
 
 
 @pytest.fixture(scope="session")

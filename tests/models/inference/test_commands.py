@@ -4,6 +4,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
@@ -130,6 +131,15 @@ def test_only_an_earlier_result_of_this_shape_is_replaced_unasked(output, file, 
     with pytest.raises(Occupied, match="--overwrite"):
         fieldcast("predict", model[0], "finer.npy", "-o", output)
     assert not list(Path().rglob(".*"))
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out/"])
+def test_quantities_make_a_table(output, model, fields):
+    np.save("in.npy", fields)
+    fieldcast("predict", model[0], "in.npy", "-o", output, "--quantity", "peak:max(p)")
+    table = pd.read_csv(output.replace("/", "/summary.csv"))
+    assert_allclose(table.peak, model[1](fields).max((1, 2)), atol=1e-5)
+    assert {"peak_bound", "source", "error_bound"} <= set(table) and not list(Path().rglob("*.vtu"))
 
 
 def test_an_input_is_never_replaced(model, fields):

@@ -114,6 +114,7 @@ def test_every_value_lies_at_its_coordinates(rank, seed):
     arrangement = shuffled(axes, seed)
     runs, answer = steady(axes, [2.0, 3.0], names=["a", "é<b>"], arrangement=arrangement)
     write(runs, answer, "o.h5", "o.nc", "o.npz", "o.vti", "o.vtr", "o.vtu", "o/")
+    version = task_for(runs).description.version
     for name, engine in itertools.product(["o.h5", "o.nc"], ["h5netcdf", "netcdf4"]):
         with xr.open_dataset(name, engine=engine) as data:
             assert data.u.dims == ("sample", *(axis.name for axis in arrangement.space))
@@ -123,7 +124,7 @@ def test_every_value_lies_at_its_coordinates(rank, seed):
             assert_allclose(data.u, truth.transpose(*data.u.dims), atol=1e-4)
             assert_array_equal(data.v.isel(part=1), -data.u)
             assert (data.u.units, data.x.units, data.gain.units) == ("K", "m", "W")
-            assert (data.attrs["model"], data.attrs["version"]) == ("demo", "0123abcd")
+            assert (data.attrs["model"], data.attrs["version"]) == ("demo", version)
             if name == "o.nc":
                 assert data.u.run.values.tolist() == ["a", "é<b>"]
                 assert (data.source == "surrogate").all()
@@ -135,7 +136,7 @@ def test_every_value_lies_at_its_coordinates(rank, seed):
         points, fields, facts, data = read_vtk(name)
         assert_allclose(fields[f"u{suffix}"], 3 * exact(*points.T), atol=1e-4)
         assert_array_equal(fields[f"v{suffix}"][:, 1], -fields[f"u{suffix}"])
-        assert (facts["version"], facts["u_units"]) == (["0123abcd"], ["K"])
+        assert (facts["version"], facts["u_units"]) == ([version], ["K"])
         assert (facts["run"][-1], facts["gain"][-1], facts["error_bound"][-1]) == ("é<b>", 3, 0.25)
         sizes = vtkCellSizeFilter()
         sizes.SetInputData(data)
@@ -190,6 +191,24 @@ def test_runs_of_different_lengths_are_series_in_time():
     frames = list(ElementTree.parse("o.pvd").iter("DataSet"))
     assert [float(frame.get("timestep")) for frame in frames] == [0.5, 1, 0.5, 1, 1.5, 2, 0.5]
     assert read_vtk(frames[5].get("file"))[1]["T"][0] == 8
+
+
+def test_numbers_that_vary_in_time_have_a_row_for_each_frame():
+    runs, _ = heated([[1, 2], [3]], names=["a", "b"])
+    series = (Variable(name="peak", axes=("steps",)), Variable(name="total"))
+    runs.model = runs.model.replace(outputs=series, rollout=runs.model.rollout.replace(state=()))
+
+    def answer(inputs):
+        return {"peak": 2 * inputs["flux"], "total": inputs["flux"].sum(1)}
+
+    write(runs, answer, "o.csv", "o.csv", "o/", "o/")
+    for name in ("o.csv", "o/series.csv"):
+        assert Path(name).read_text().splitlines() == [
+            "peak,total,source,error_bound,run,time,flux",
+            "2.0,3.0,surrogate,0.25,a,0.5,1.0",
+            "4.0,3.0,surrogate,0.25,a,1.0,2.0",
+            "6.0,3.0,surrogate,0.25,b,0.5,3.0",
+        ]
 
 
 @pytest.mark.parametrize("starts", [[24, 24], [0, 24]])
