@@ -135,7 +135,10 @@ class GridSurrogate(Surrogate):
         self, values: Tensors, variables: Sequence[Variable], grid: tuple[int, ...]
     ) -> Tensors:
         fields = (v.name for v in variables if v.name in self.fields)
-        return values | {name: resample(values[name], self.space, grid) for name in fields}
+        return values | {name: self.resampled(values[name], grid) for name in fields}
+
+    def resampled(self, values: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
+        return resample(values, self.space, grid)
 
     def _bases(self, inputs: Tensors) -> Tensors:
         """What each state's change is added to: its latest frame, or its mean across a gap."""
@@ -152,7 +155,7 @@ class GridSurrogate(Surrogate):
     def _moved(self, channels: torch.Tensor, grid: tuple[int, ...] | None) -> torch.Tensor:
         if grid is None or grid == channels.shape[1:-1]:
             return channels
-        return resample(channels.movedim(-1, 1), self.space, grid).movedim(1, -1)
+        return self.resampled(channels.movedim(-1, 1), grid).movedim(1, -1)
 
 
 @constant
