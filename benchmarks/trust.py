@@ -35,9 +35,8 @@ from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.inference.predictor import Policy, Predictor
 from models.inference.solving import solve_batch
 from models.training.metrics import relative_errors
-from models.trust.features import Features
-from models.trust.point_guard import point_errors
-from models.trust.reasons import grid_text
+from models.trust.observers.points import point_errors
+from models.trust.other_grids import grid_text
 
 SECONDS = {"cpu": 100, "cuda": 55}
 SEED = 72_000_001
@@ -109,6 +108,10 @@ def _point_rows(predictor: Predictor, count: int) -> Iterator[Row]:
         yield _row(label, predictor, (errors, estimate.error_bound))
 
 
+def _fields(predictor: Predictor) -> list[str]:
+    return [v.name for v in predictor.signature.inputs if predictor.signature.is_field(v)]
+
+
 def _steps(predictor: Predictor) -> int | None:
     return predictor.signature.default_steps
 
@@ -141,7 +144,7 @@ def _ordinary(
 def _shifted(predictor: Predictor, batch: Batch, shifts: Sequence[Shift], each: int) -> Batch:
     signature, rng, each = predictor.signature, np.random.default_rng(SEED), max(2, each)
     inputs = batch[rng.integers(len(batch), size=each * len(shifts))].inputs
-    variable = next(v for v in signature.inputs if v.name in Features(signature).inputs)
+    variable = next(filter(signature.is_field, signature.inputs))
     for index, field in enumerate(inputs[variable.name]):
         shift, strength = shifts[index // each], (index % each + rng.random()) / each
         moved = shift(field.astype(np.float64), len(signature.space), strength, rng)
@@ -152,7 +155,7 @@ def _shifted(predictor: Predictor, batch: Batch, shifts: Sequence[Shift], each: 
 def _regridded(predictor: Predictor, batch: Batch, grid: Sequence[int]) -> Batch:
     """Periodic fields are interpolated. Others take the nearest node, which keeps their values."""
     space, inputs = predictor.signature.space, dict(batch.inputs)
-    for name in Features(predictor.signature).inputs:
+    for name in _fields(predictor):
         if all(axis.convention == "periodic" for axis in space):
             inputs |= to_arrays({name: resample(to_tensors(inputs)[name], space, grid)})
             continue
@@ -176,7 +179,7 @@ def _against_solver(predictor: Predictor, batch: Batch, costly: bool = False) ->
     extremes = predictor.bundle.manifest.ranges
     peaks = [
         np.abs(batch.inputs[name]).reshape(len(batch), -1).max(1) / np.abs(extremes[name]).max()
-        for name in Features(predictor.signature).inputs
+        for name in _fields(predictor)
     ]
     # A solver's time would go on a few huge inputs, so those are solved only if they were kept.
     batch = batch[~doubted | (np.max(peaks, axis=0) < (0.7 if costly else 2.5))]

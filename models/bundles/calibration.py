@@ -18,8 +18,6 @@ class Range(Settings):
     high: float
     margin: float = 0.0
     """The share of the range by which fresh samples may pass the ends of a finite draw."""
-    logarithmic: bool | None = None
-    """Whether its values are spread evenly in the logarithm. Format 1 did not say."""
 
 
 class Coverage(Settings):

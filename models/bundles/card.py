@@ -3,14 +3,17 @@
 from typing import Any
 
 from models.bundles.bundle import Bundle
+from models.bundles.calibration import Calibration
 
-MAX_DEFAULT_TOLERANCE = 0.5
-"""However poor a model is, a field that may be more than half wrong is not a default answer."""
+USABLE_SHARE = 0.9
+"""A model that keeps fewer of its ordinary inputs than this does not meet its tolerance."""
 
 
 def model_card(bundle: Bundle) -> dict[str, Any]:
     """The manifest and what follows from it, as JSON values."""
     card = bundle.manifest.model_dump(mode="json")
+    record = bundle.manifest.calibration
+    card["calibration"] = record and Calibration.model_validate(record).model_dump(mode="json")
     calibration = card["calibration"] or {}
     working = bundle.surrogate.working_grid
     grids = {
@@ -43,16 +46,24 @@ def _reference(bundle: Bundle, provenance: dict[str, Any] | None) -> str | None:
 
 def calibration_summary(bundle: Bundle) -> str:
     """A few lines for the terminal."""
-    found = bundle.manifest.calibration
-    assert found is not None
+    found = Calibration.model_validate(bundle.manifest.calibration)
+    median = bundle.manifest.errors["calibration"]["median"]
     lines = [
-        f"Median error {bundle.manifest.errors['calibration']['median']:.3g} and median bound"
-        f" {found['median_bound']:.3g} on {found['samples']:,} held out.",
-        f"The bound covered {found['coverage']:.1%} of {found['coverage_samples']:,}"
-        f" ({found['coverage_method']}). The default tolerance is {found['tolerance']:.3g}.",
+        f"Median error {median:.3g} and median bound {found.median_bound:.3g}"
+        f" on {found.samples:,} held out.",
+        f"The bound covered {found.coverage:.1%} of {found.coverage_samples:,}"
+        f" ({found.coverage_method}). The default tolerance is {found.tolerance:.3g}.",
     ]
-    if found["tolerance"] >= MAX_DEFAULT_TOLERANCE:
-        lines.append("That is the most it can be, as this model is inaccurate. Train for longer.")
-    if not found["guaranteed"]:
-        lines.append("95% coverage is guaranteed only from 19 samples; this bound is an estimate.")
+    if about := [name for name, scale in found.measure.scales.items() if scale.offset]:
+        lines.append(f"Errors in {', '.join(about)} are relative to the variation about the mean.")
+    if found.kept is not None and found.kept < USABLE_SHARE:
+        lines.append(
+            f"This model cannot meet that tolerance: it would answer only {found.kept:.0%} of"
+            " ordinary inputs. Train for longer or on more runs, or accept more with --tolerance."
+        )
+    if not found.guaranteed:
+        lines.append(
+            "The coverage is an estimate. A guarantee takes 19 or more independent runs that are"
+            " held out of all training."
+        )
     return "\n".join(lines)

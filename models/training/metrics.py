@@ -12,6 +12,8 @@ OFFSET_RATIO = 2.0
 """A mean of this many spreads is an offset, as of kelvin or pascals, and hides the error."""
 LEAST_VARIATION = 0.25
 """A field that happens to lie at its offset still counts as this many spreads from it."""
+WRONG_NODE = 0.5
+"""A node that is wrongly present or absent counts as missed by this share of the divisor."""
 ROUNDING = 1e-6
 """What is smaller than this share of a value is lost in float32."""
 FAILED = 1e6
@@ -65,8 +67,8 @@ class Scale(Settings):
         if self.offset:
             about = np.where(absent, 0, truth - np.reshape(self.offset, self.shape))
             size = np.minimum(size, np.maximum(so_far(about**2) / count, self.least**2))
-        # A node that is wrongly present or absent is wholly wrong.
-        return np.fmin(np.sqrt(miss / size + so_far(absent != omitted) / count), FAILED)
+        wrong = WRONG_NODE**2 * so_far(absent != omitted) / count
+        return np.fmin(np.sqrt(miss / size + wrong), FAILED)
 
 
 class ErrorMeasure(Settings):

@@ -21,20 +21,24 @@ PRIOR_SPREAD, PRIOR_SAMPLES = 0.4, 3
 
 
 class Parts(NamedTuple):
-    """Disjoint indices into the held-out samples."""
+    """Indices into the held-out samples. Only cross-validation fits and judges on the same."""
 
     fitting: Array
     conformal: Array
     checking: Array
 
 
-def split(count: int, taught: bool = False) -> Parts:
-    """A small set keeps more for the conformal part if the estimate can be `taught` elsewhere."""
+def split(runs: Array, taught: bool = False) -> Parts:
+    """Parts the samples by their `runs`, which are numbered from 0.
+
+    A small set keeps more for the conformal part if the estimate can be `taught` elsewhere.
+    """
+    count = int(runs.max()) + 1
     order = np.random.default_rng(0).permutation(count)
     checking = count // 5 if count >= 250 else 0
     fitting = 2 * count // 5 if count >= (250 if taught else 50) else 0
     fitted, checked, conformal = np.split(order, [fitting, fitting + checking])
-    return Parts(fitted, conformal, checked)
+    return Parts(*(np.flatnonzero(np.isin(runs, part)) for part in (fitted, conformal, checked)))
 
 
 def rank(count: int) -> int | None:
@@ -44,14 +48,19 @@ def rank(count: int) -> int | None:
     return int(sure.argmax()) + 1 if sure.any() else None
 
 
-def upper_level(scores: Array) -> Array:
-    """The level for each column of `scores` [samples, ...], which are logarithms of errors."""
-    count = len(scores)
-    if position := rank(count):
-        level = np.partition(scores, position - 1, axis=0)[position - 1]
+def upper_level(scores: Array, runs: Array) -> Array:
+    """The level for each column of `scores` [samples, ...], which are logarithms of errors.
+
+    The samples of one run count as one between them.
+    """
+    _, run, sizes = np.unique(runs, return_inverse=True, return_counts=True)
+    if position := rank(len(sizes)):
+        share, weights = (position - 1e-6) / len(sizes), 1 / sizes[run]
+        level = np.quantile(scores, share, axis=0, method="inverted_cdf", weights=weights)
         median, rare = np.quantile(scores, [0.5, 0.99], axis=0)
         return np.maximum(level, median + np.clip(rare - median, *MARGINS))
     # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
+    count = math.sqrt(len(sizes) * len(scores))
     freedom = count - 1 + PRIOR_SAMPLES
     spread = np.sqrt((count * scores.var(0) + PRIOR_SAMPLES * PRIOR_SPREAD**2) / freedom)
     reach = scipy.special.stdtrit(freedom, 0.98) * math.sqrt(1 + 1 / count)

@@ -12,8 +12,8 @@ import scipy
 import torch
 
 from data_gen.signature import Array, Arrays
+from models.trust.trials import folds
 
-FOLDS = 5
 RARITY = 0.002
 """The share of ordinary samples that lie past the edge."""
 SAMPLES_PER_REGIME = 120
@@ -50,15 +50,17 @@ class Familiarity:
         return np.sqrt(self.squared_distances(rows).max(2).min(1))
 
 
-def fit_familiarity(rows: Array, groups: Groups, resolution: Array, telling: Array) -> Arrays:
-    """The state for `rows` [samples, steps, features].
+def fit_familiarity(
+    rows: Array, runs: Array, groups: Groups, resolution: Array, unsigned: Array
+) -> Arrays:
+    """The state for `rows` [samples, steps, features], whose samples came from these `runs`.
 
-    Differences under `resolution` never count. The `telling` features tell regimes apart.
+    Differences under `resolution` never count. The `unsigned` features tell regimes apart.
     """
     count, steps, width = rows.shape
     flat, sample = rows.reshape(-1, width), np.repeat(np.arange(count), steps)
     most = min(MAX_REGIMES, MAX_NUMBERS // sum(len(group) ** 2 for group in groups))
-    standard = ((flat - flat.mean(0)) / np.hypot(flat.std(0), resolution))[:, telling]
+    standard = ((flat - flat.mean(0)) / np.hypot(flat.std(0), resolution))[:, unsigned]
     labels = _regimes(standard, sample, min(most, count // SAMPLES_PER_REGIME))
 
     def fitted(chosen: Array) -> Arrays:
@@ -66,8 +68,8 @@ def fit_familiarity(rows: Array, groups: Groups, resolution: Array, telling: Arr
 
     # A fit flatters its own samples, so the edge is placed by samples that it has not seen.
     distances = np.empty((len(flat), labels.max() + 1, len(groups)))
-    for fold in range(min(FOLDS, count)):
-        held = sample % FOLDS == fold
+    for fold in folds(runs):
+        held = fold[sample]
         distances[held] = Familiarity(groups, fitted(~held)).squared_distances(flat[held])
     own = distances[np.arange(len(flat)), labels]
     # No group is held tighter than a normal distribution would be, if it had a few dimensions.

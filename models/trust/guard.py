@@ -1,20 +1,33 @@
-"""What every kind of error bound offers."""
+"""Gives each prediction its bound: an estimate and its level, raised by what is unfamiliar."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from data_gen.signature import Array, Arrays, Signature
+from data_gen.arrays import finite_samples
+from data_gen.errors import BundleError
+from data_gen.signature import Array, Arrays
+from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
+from models.bundles.bundle import Bundle
+from models.bundles.calibration import Calibration
+from models.engine import Engine
 from models.engine.pieces import Function
+from models.training.metrics import ErrorMeasure
+from models.trust import other_grids
+from models.trust.alarms import UNBOUNDED, Alarm, Reason, raised, sounded
+from models.trust.estimate import KNOWN_ERROR, Estimate
+from models.trust.familiarity import Familiarity
+from models.trust.normalisers import Normalisers
+from models.trust.observers import OBSERVERS, Observer
+from models.trust.observers.base import Subject
+from models.trust.other_grids import Grid, grid_text
+from models.trust.ranges import Ranges, drawn
+from models.trust.reasons import explain
 
-EVIDENCE = "~evidence"
-"""The name under which a guard's observations come back from the device, beside the outputs."""
-UNBOUNDED = 1e6
-"""The highest bound. It means that nothing is known, and no tolerance accepts it."""
-STEEPNESS = 10.0
-"""How fast the logarithm of a bound rises with novelty."""
+__all__ = ["UNBOUNDED", "Guard", "Verdict", "load_guard"]
 
 
 class Verdict(NamedTuple):
@@ -24,35 +37,183 @@ class Verdict(NamedTuple):
     """What is unfamiliar about each sample, if anything."""
 
 
-class Guard(ABC):
-    """Judges what the engine has predicted, and never calls it. It never mixes samples."""
+class Profile:
+    """What calibration learned on one grid. A model that lies on none has one, for `()`."""
 
-    def __init__(self, signature: Signature) -> None:
-        self.signature = signature
+    def __init__(self, observer: Observer, state: Arrays) -> None:
+        self.estimate = Estimate(observer, state)
+        checked = observer.knows_error or observer.equation is not None
+        self.exact = bool(self.estimate.check.exact) and checked
+        """Whether the misfit alone gives the bound."""
+        groups = [group.columns for group in observer.groups]
+        self.familiarity = None if observer.knows_error else Familiarity(groups, state)
+        self.observe: Function = observer.misfit_alone if self.exact else observer
+
+
+class Guard:
+    """Judges what the engine has predicted, and never calls it. It never mixes samples.
+
+    An uncalibrated model's bounds are NaN, but its normaliser and ranges still give reasons.
+    """
+
+    def __init__(self, bundle: Bundle, engine: Engine) -> None:
+        manifest = bundle.manifest
+        self.signature = signature = engine.surrogate.signature
+        self.tolerance: float | None = None
+        """The default; None for a model with no bound."""
+        self.measure = ErrorMeasure()
+        """The error that is bounded."""
+        self.profiles: dict[Grid, Profile] = {}
+        self._working_grid = engine.surrogate.working_grid
+        space = signature.space
+        self._gridded = [v.name for v in signature.inputs if space and space[-1].name in v.axes]
+        self._grid = signature.grid
+        if manifest.calibration is None:
+            samples = manifest.data.get("training_samples", 10**9)
+            known = {name: drawn(*ends, samples) for name, ends in manifest.ranges.items()}
+            self.ranges = Ranges.stated(signature, known)
+            self._normalisers = Normalisers(engine.surrogate, manifest.data.get("normaliser", True))
+            return
+        calibration, state = Calibration.model_validate(manifest.calibration), _state(bundle)
+        self.tolerance, self.measure = calibration.tolerance, calibration.measure
+        self._extremes = calibration.ranges
+        self.ranges = Ranges.stated(signature, calibration.ranges)
+        if "ranges" in state:
+            self.ranges = Ranges(signature, state["ranges"])
+        subject = Subject(signature, bundle.equation, self.measure, self.ranges, engine.device)
+        self._observer = OBSERVERS[signature.geometry](subject, state)
+        for grid in [entry.grid for entry in calibration.grids] or [()]:
+            self.profiles[grid] = Profile(self._observer, _under(state, grid_text(grid)))
 
     def observer(self, batch: Batch) -> Function | None:
         """What the engine should compute beside the outputs, while they are on the device."""
-        return None
+        if not self.profiles:
+            return None
+        profile = self._profile(self._grid_of(batch))
+        return profile.observe if profile else self._observer
 
     def reference(self, batch: Batch) -> Batch | None:
-        """Other inputs whose results `judge` needs too, such as these on a calibrated grid."""
-        return None
-
-    @abstractmethod
-    def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
-        """A prediction that is not finite gets `UNBOUNDED`."""
+        """Other inputs whose results `judge` needs too: these, on a calibrated grid."""
+        grid = self._grid_of(batch)
+        if not self.profiles or self._profile(grid):
+            return None
+        home = other_grids.nearest(grid, self.profiles)
+        return Batch(other_grids.moved(self.signature, batch.inputs, home), batch.steps)
 
     def extended(self, earlier: Arrays, latest: Arrays) -> Arrays:
-        """What `judge` needs of a rollout that has gone on by the `latest` frames."""
-        return latest
+        """What `judge` needs of a rollout, but for its outputs, after the `latest` frames."""
+        observed = latest.keys() - {variable.name for variable in self.signature.outputs}
+        return {name: np.concatenate([earlier[name], latest[name]], 1) for name in observed}
+
+    @np.errstate(all="ignore")
+    def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
+        """A prediction that is not finite gets `UNBOUNDED`."""
+        if not self.profiles:
+            return self._uncalibrated(batch, results)
+        if profile := self._profile(self._grid_of(batch)):
+            return self._judge(profile, batch, results, profile.exact)
+        assert reference is not None
+        return self._judge_elsewhere(batch, results, reference)
+
+    def _grid_of(self, batch: Batch) -> Grid:
+        for name in self._gridded:
+            return batch.inputs[name].shape[-len(self._grid) :]
+        return self._grid
+
+    def _profile(self, grid: Grid) -> Profile | None:
+        if grid in self.profiles:
+            return self.profiles[grid]
+        covering = other_grids.covering(grid, self.profiles, self._working_grid)
+        return self.profiles[covering] if covering else None
+
+    def _uncalibrated(self, batch: Batch, results: Arrays) -> Verdict:
+        inputs, steps = batch.inputs, batch.steps or 1
+        alarms = self.ranges.alarms(inputs, self.ranges.positions(inputs, steps))
+        _, reasons = sounded([*alarms, *self._normalisers.alarms(inputs)], len(batch), steps)
+        bounds = np.where(finite_samples(results, self.signature.with_gaps), np.nan, UNBOUNDED)
+        return Verdict(bounds[:, None].repeat(steps, 1), reasons)
+
+    def _judge(
+        self, profile: Profile, batch: Batch, results: Arrays, exact: bool = False
+    ) -> Verdict:
+        """If `exact`, the results hold the misfit alone. Only samples that fail it are observed."""
+        estimate, observer = profile.estimate, self._observer
+        positions = self.ranges.positions(batch.inputs, batch.steps)
+        misfits = observer.misfits(results, positions)
+        alarms = list(self.ranges.alarms(batch.inputs, positions))
+        suspects: list[int] = []
+        if exact and misfits is not None:
+            usual = estimate.check.usual
+            suspects = [index for index, x in enumerate(misfits.tolist()) if not x <= usual]
+            bounds = estimate.exact_bounds(misfits)
+        else:
+            rows = estimate.scaled(observer.rows(results, positions))
+            bounds = estimate.bounds(rows, misfits)
+            alarms += self._alarms(profile, batch, rows, misfits)
+        novelty, reasons = sounded(alarms, *positions.shape[:2])
+        if novelty is not None:
+            bounds = raised(bounds, novelty)
+        if suspects:
+            values = {name: x[suspects] for name, x in (batch.inputs | results).items()}
+            with torch.inference_mode():
+                values |= to_arrays(observer(to_tensors(values, observer.subject.device)))
+            bounds[suspects], found = self._judge(profile, batch[np.array(suspects)], values)
+            for index, reason in zip(suspects, found, strict=True):
+                reasons[index] = reason
+        return Verdict(np.fmin(bounds, UNBOUNDED), reasons)
+
+    def _alarms(
+        self, profile: Profile, batch: Batch, rows: Array, misfits: Array | None
+    ) -> Iterator[Alarm]:
+        familiarity = profile.familiarity
+        assert familiarity is not None
+        novelty = familiarity.novelty(rows.reshape(-1, rows.shape[2])).reshape(rows.shape[:2])
+        if profile.exact and misfits is not None:
+            novelty[misfits <= profile.estimate.check.usual] = 0
+
+        def reason(sample: int, step: int) -> Reason:
+            inputs = {name: value[sample] for name, value in batch.inputs.items()}
+            return explain(self._observer, familiarity, rows[sample, step], inputs, self._extremes)
+
+        yield Alarm(novelty, reason)
+
+    def _judge_elsewhere(self, batch: Batch, results: Arrays, reference: Arrays) -> Verdict:
+        """For a grid that is not calibrated: compare with the answer on the nearest that is."""
+        grid = self._grid_of(batch)
+        home = other_grids.nearest(grid, self.profiles)
+        profile, moved = self.profiles[home], other_grids.moved(self.signature, batch.inputs, home)
+        bounds, reasons = self._judge(profile, Batch(moved, batch.steps), reference, profile.exact)
+        # Going down to `home` may have smoothed away what is odd about the input.
+        if any(np.greater(grid, home)):
+            posted, own = self._judge(profile, batch, results)
+            bounds = np.maximum(bounds, posted)
+            reasons = [first or other for first, other in zip(own, reasons, strict=True)]
+        doubt = other_grids.doubt(
+            self.signature, self.measure, (results, reference), (grid, home), batch.steps
+        )
+        note = f"The bound was calibrated on a grid of {grid_text(home)}, not {grid_text(grid)}."
+        reasons = [f"{note} {reason}".rstrip() for reason in reasons]
+        return Verdict(np.fmin(bounds + doubt, UNBOUNDED), reasons)
 
 
-def raised(bounds: Array, novelty: Array) -> Array:
-    """Bounds for samples of this novelty, on a scale where 1 is the edge of the familiar.
+def load_guard(bundle: Bundle, engine: Engine) -> Guard:
+    try:
+        return Guard(bundle, engine)
+    except (KeyError, ValueError) as error:
+        raise BundleError("The calibration is damaged. Run `fieldcast calibrate`.") from error
 
-    Past the edge a bound soon reaches 100%, and then goes on rising with the distance.
-    """
-    novelty = np.maximum(novelty, 1.0)
-    with np.errstate(over="ignore", invalid="ignore"):
-        steep = bounds * np.exp(STEEPNESS * (novelty - 1))
-        return np.fmin(np.minimum(steep, (1 + bounds) * novelty**2), UNBOUNDED)
+
+def _state(bundle: Bundle) -> Arrays:
+    """The ranges and the observer's own arrays, and each profile's under its grid's name."""
+    state = to_arrays(bundle.guard)
+    if "anchors" in state and ".levels" not in state:
+        # Format 1 kept the level for query points inside the observer's interpolant.
+        width = state["anchors"].shape[1]
+        none = {".floors": np.zeros(width), ".slopes": np.zeros(width), ".limits": np.zeros(2)}
+        state |= none | {".levels": np.zeros(1), ".check": np.array(KNOWN_ERROR)}
+    return state
+
+
+def _under(state: Arrays, name: str) -> Arrays:
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}

@@ -1,67 +1,131 @@
 """The inputs that are not fields, and the ranges over which the model has seen them."""
 
 import math
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Self
 
 import numpy as np
+import torch
 
-from data_gen.settings import Settings
 from data_gen.signature import Array, Arrays, Signature, Variable
-from models.surrogates.scaling import LOGARITHM_RATIO
+from models.bundles.calibration import Range
+from models.surrogates.scaling import LOGARITHM_RATIO, Scaling
+from models.trust.alarms import OUTSIDE, Alarm, Rank, Reason
+from models.trust.trials import Trials
 
-OUTSIDE = 2.0
-"""The novelty of a value just outside its range: enough to take any bound to 100%."""
+TAIL = 3
+"""Fresh values may pass an end of a range by as much as this many values span at its ends."""
 
 
-def is_field(signature: Signature, variable: Variable) -> bool:
-    return any(signature.axis(name).kind in ("space", "points") for name in variable.axes)
-
-
-class Range(Settings):
-    low: float
-    high: float
-    margin: float = 0.0
-    """The share of the range by which fresh samples may pass the ends of a finite draw."""
-
-    @classmethod
-    def drawn(cls, low: float, high: float, samples: int) -> Self:
-        return cls(low=low, high=high, margin=min(0.25, 8 / samples) if high > low else 0.0)
-
-    def position(self, values: Array) -> Array:
-        """0 at the lower end and 1 at the upper; evenly in the logarithm, for a wide range."""
-        low, high, values = np.float32(self.low), np.float32(self.high), values.astype(np.float64)
-        if high > LOGARITHM_RATIO * low > 0:
-            return np.log(np.maximum(values, 1e-45) / low) / math.log(float(high) / float(low))
-        return (values - low) / (float(high) - float(low) or abs(float(low)) or 1.0)
+def drawn(low: float, high: float, samples: int) -> Range:
+    """With the widest margin that is ever allowed to a draw of this many samples."""
+    return Range(low=low, high=high, margin=min(0.25, 8 / samples) if high > low else 0.0)
 
 
 class Ranges:
-    def __init__(self, signature: Signature, ranges: dict[str, Range]) -> None:
-        names = (v.name for v in signature.inputs if not is_field(signature, v))
-        self.ranges = {name: ranges[name] for name in names if name in ranges}
-        self.ends = {n: (1.0 if r.high > r.low else 0.0) / 2 for n, r in ranges.items()}
+    """Each number has a column: a scalar, a vector's component, or a schedule's value at a step."""
 
-    def positions(self, inputs: Arrays) -> Array:
-        """Every value's position in its range, as [samples, values]."""
-        count = len(next(iter(inputs.values())))
-        columns = [r.position(inputs[name]).reshape(count, -1) for name, r in self.ranges.items()]
-        return np.concatenate(columns, 1) if columns else np.empty((count, 0))
+    def __init__(self, signature: Signature, table: Array) -> None:
+        """`table` holds each column's lowest and highest value, margin, and whether in logs."""
+        self.signature, self.table = signature, table
+        self.variables = numbers(signature)
+        self.owners = [(v, index) for v in self.variables for index in _indices(signature, v)]
+        self.count = len(self.owners)
+        self._logarithmic = table[3] > 0
+        low, high = self._stretched(table[:2].astype(np.float32).astype(np.float64))
+        self._low = low
+        self._length = np.where(high > low, high - low, np.where(low == 0, 1.0, np.abs(low)))
+        self._middle = np.where(high > low, 0.5, 0.0)
+        self._reach = self._middle + table[2] + 1e-7
 
-    def outside(self, inputs: Arrays, positions: Array) -> dict[int, tuple[float, str]]:
-        """The novelty and the reason, by sample, for those with a value outside its range."""
-        found: dict[int, tuple[float, str]] = {}
-        start = 0
-        for name, known in self.ranges.items():
-            values = inputs[name].reshape(len(positions), -1)
-            half, own = self.ends[name], positions[:, start : start + values.shape[1]]
-            start += values.shape[1]
-            excess = np.abs(own - half) - (half + known.margin + 1e-7)
-            if excess.max() <= 0:
-                continue
-            seen = f"{known.low:g} to {known.high:g}" if half else f"{known.low:g} alone"
-            for index in np.flatnonzero(excess.max(1) > 0).tolist():
-                worst = excess[index].argmax()
-                novelty = OUTSIDE + excess[index, worst]
-                reason = f"{name} is {values[index, worst]:g}; the model was trained on {seen}."
-                found[index] = max(found.get(index, (0.0, "")), (novelty, reason))
-        return found
+    @classmethod
+    def stated(cls, signature: Signature, ranges: Mapping[str, Range]) -> Self:
+        """From each input's extremes alone. One that has none is never outside them."""
+        unknown = Range(low=0, high=1, margin=1e300)
+        known = [
+            ranges.get(v.name, unknown) for v in numbers(signature) for _ in _indices(signature, v)
+        ]
+        rows = [(r.low, r.high, r.margin, r.high > LOGARITHM_RATIO * r.low > 0) for r in known]
+        return cls(signature, np.array(rows, float).reshape(-1, 4).T)
+
+    def refined(self, known: Trials) -> Self:
+        """With each component's own range, and the scale and margin that suit its values."""
+        if not self.count:
+            return self
+        chunks = (self.values(x, self.signature.steps_of(x)) for x in known.chunks())
+        values = np.concatenate([chunk.reshape(-1, self.count) for chunk in chunks])
+        fitter = Scaling(self.count).fitter()
+        fitter.add(torch.from_numpy(values))
+        fitter.finish(logarithms=True)
+        table = self.table.copy()
+        shared = [bool(index) for _, index in self.owners]
+        table[:2, shared] = np.array([np.nanmin(values, 0), np.nanmax(values, 0)])[:, shared]
+        table[3] = fitter.scaling.logarithmic.numpy() & (table[0] > 0)
+        positions = type(self)(self.signature, table).placed(values)
+        for column, (low, high, widest, logarithmic) in enumerate(table.T):
+            distinct = np.unique(positions[:, column])
+            ends = np.concatenate([distinct[TAIL:][:1], distinct[:-TAIL][-1:]])
+            margin = np.abs(ends - [0, 1]).max() if len(ends) else widest
+            # A rate that was drawn from zero up never reached it, but is often set to it.
+            to_zero = min(abs(low), abs(high)) / (high - low or 1.0)
+            margin = max(margin, to_zero) if to_zero < 2 * widest and not logarithmic else margin
+            table[2, column] = min(margin, 2 * widest)
+        return type(self)(self.signature, table)
+
+    def values(self, inputs: Arrays, steps: int | None) -> Array:
+        """[samples, steps, columns]"""
+        count, start = len(next(iter(inputs.values()))), 0
+        values = np.empty((count, steps or 1, self.count))
+        for variable in self.variables:
+            frames = steps if variable.name in self.signature.forcing else 1
+            own = inputs[variable.name].reshape(count, frames, -1)
+            values[..., start : start + own.shape[2]] = own
+            start += own.shape[2]
+        return values
+
+    def placed(self, values: Array) -> Array:
+        """Positions: 0 at the lower end of each range, and 1 at the upper. A gap is midway."""
+        positions = (self._stretched(values) - self._low) / self._length
+        return np.where(np.isnan(positions), self._middle, positions)
+
+    def positions(self, inputs: Arrays, steps: int | None = None) -> Array:
+        values = self.values(inputs, steps)
+        return self.placed(values) if self.count else values
+
+    def value_at(self, column: int, position: float) -> float:
+        stretched = self._low[column] + position * self._length[column]
+        return math.exp(stretched) if self._logarithmic[column] else float(stretched)
+
+    def label(self, column: int) -> str:
+        variable, index = self.owners[column]
+        return f"{variable.name}{list(index) or ''}"
+
+    def alarms(self, inputs: Arrays, positions: Array) -> Iterator[Alarm]:
+        if self.count and (excess := np.abs(positions - self._middle) - self._reach).max() > 0:
+            novelty = np.where(excess > 0, OUTSIDE + excess, 0.0).max(2)
+            yield Alarm(
+                novelty, partial(self._reason, self.values(inputs, excess.shape[1]), excess)
+            )
+
+    def _reason(self, values: Array, excess: Array, sample: int, step: int) -> Reason:
+        column = int(excess[sample, step].argmax())
+        low, high = self.table[:2, column]
+        seen = f"{low:g} to {high:g}" if high > low else f"{low:g} alone"
+        scheduled = self.owners[column][0].name in self.signature.forcing
+        value = f"{values[sample, step, column]:g}" + f" at step {step + 1}" * scheduled
+        text = f"{self.label(column)} is {value}; the model was trained on {seen}."
+        return Reason(Rank.NUMBER, text)
+
+    def _stretched(self, values: Array) -> Array:
+        if not self._logarithmic.any():
+            return values
+        return np.where(self._logarithmic, np.log(np.maximum(values, 1e-45)), values)
+
+
+def numbers(signature: Signature) -> list[Variable]:
+    return [variable for variable in signature.inputs if not signature.is_field(variable)]
+
+
+def _indices(signature: Signature, variable: Variable) -> list[tuple[int, ...]]:
+    return list(np.ndindex(signature.components(variable)))

@@ -1,62 +1,114 @@
-"""Says in a sentence what is unfamiliar about a sample."""
+"""Says in a sentence what is unfamiliar about a sample, and where."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from data_gen.signature import Array, Arrays
-from models.trust.features import Features, Group
-from models.trust.profile import Profile
+from data_gen.signature import Array, Arrays, Signature, Variable
+from models.bundles.calibration import Range
+from models.trust.alarms import Rank, Reason
+from models.trust.familiarity import Familiarity
+from models.trust.observers.base import Group, Observer
+
+STANDS_OUT = 2.5
+"""A feature is named as the cause only if it is this many spreads from the usual."""
+
+
+def place(signature: Signature, variable: Variable, scores: Array) -> str:
+    """Where `scores`, which is shaped as one sample of the variable, is highest."""
+    index = np.unravel_index(np.nan_to_num(scores, nan=-np.inf).argmax(), scores.shape)
+    words = []
+    for name, at, size in zip(variable.axes, index, scores.shape, strict=True):
+        axis = signature.axis(name)
+        if axis.kind == "space" and axis.located:
+            words.append(f"{name} = {axis.nodes(size)[at]:.4g} {axis.units}".rstrip())
+        else:
+            words.append(f"step {at + 1}" if axis.kind == "steps" else f"{name} index {at}")
+    return ", ".join(words)
+
+
+def beyond(signature: Signature, variable: Variable, field: Array, known: Range) -> Reason | None:
+    """If a field passes the lowest or highest value that it had anywhere in training."""
+    low, high = float(np.nanmin(field)), float(np.nanmax(field))
+    under, over = known.low - low, high - known.high
+    if max(under, over) <= 0.01 * (known.high - known.low):
+        return None
+    seen = f"{known.low:.4g} to {known.high:.4g}"
+    if low == high:
+        text = f"is {low:.4g} everywhere, outside the training data ({seen})"
+    else:
+        end, sign = ("highest", 1) if over > under else ("lowest", -1)
+        there = place(signature, variable, sign * field)
+        text = (
+            f"ranges from {low:.4g} to {high:.4g}, outside the training data ({seen}),"
+            f" and is {end} at {there}"
+        )
+    return Reason(Rank.FIELD_RANGE, f"{variable.name} {text}.")
 
 
 def explain(
-    features: Features,
-    profile: Profile,
+    observer: Observer,
+    familiarity: Familiarity,
     row: Array,
     sample: Arrays,
-    ranges: Mapping[str, Sequence[float]],
-) -> str:
+    ranges: Mapping[str, Range],
+) -> Reason:
     """For one scaled row of features, and the inputs that it came from."""
-    for name in features.inputs:
-        low, high = float(sample[name].min()), float(sample[name].max())
-        least, most = ranges[name]
-        slack = 0.01 * (most - least)
-        if low < least - slack or high > most + slack or high - low < slack:
-            return (
-                f"{name} ranges from {low:.3g} to {high:.3g}, unlike the training data"
-                f" ({least:.3g} to {most:.3g})."
-            )
-    distances = profile.familiarity.squared_distances(row[None])[0]
+    signature = observer.signature
+    given = {v.name: v for v in observer.fields if v in signature.inputs}
+    for name, variable in given.items():
+        if reason := beyond(signature, variable, sample[name], ranges[name]):
+            return reason
+    distances = np.nan_to_num(familiarity.squared_distances(row[None])[0], nan=np.inf)
     regime = distances.max(1).argmin()
-    # An odd input makes an odd prediction, so the input is blamed first.
-    _, _, group = max(
-        (group.variable in features.inputs and distance > 1, distance, group)
-        for group, distance in zip(features.groups, distances[regime].tolist(), strict=True)
+    *_, group = max(
+        (group.variable in given and distance > 1, distance, group)
+        for group, distance in zip(observer.groups, distances[regime].tolist(), strict=True)
     )
+    name = group.variable
+    if name in given and np.nanmin(sample[name]) == np.nanmax(sample[name]):
+        value = f"{np.nanmax(sample[name]):.4g}"
+        return Reason(Rank.FIELD_RANGE, f"{name} is {value} everywhere, unlike the training data.")
     if group.kind == "values":
-        change = (row - profile.familiarity.centres[regime]) / profile.state["spreads"][regime]
-        return _values(features, group, change, sample[group.variable])
+        change = (row - familiarity.centres[regime]) / familiarity.state["spreads"][regime]
+        return _values(observer, group, change, given[name], sample[name])
     if group.kind == "shape":
-        return f"{group.variable} has a large-scale shape unlike any in the training data."
+        text = f"{name} has a large-scale shape unlike the training data's."
+        return Reason(Rank.FIELD_SHAPE, text)
+    names = ", ".join(variable.name for variable in signature.inputs)
     if group.kind == "prediction":
-        return f"The predicted {group.variable} is unlike any that the bound was calibrated on."
-    names = ", ".join(variable.name for variable in features.signature.inputs)
-    return f"The sizes of {names} and of the prediction do not go together as in the training data."
-
-
-def _values(features: Features, group: Group, change: Array, field: Array) -> str:
-    worst = group.columns[int(np.abs(change[group.columns]).argmax())]
-    column, where, more = worst - group.start, features.summary, change[worst] > 0
-    if column == where.mean:
-        what = f"has a mean of {field.mean(dtype=np.float64):.3g}, unlike"
-    elif column in where.extremes:
-        what = f"ranges from {field.min():.3g} to {field.max():.3g}, unlike"
-    elif column in where.bands[len(where.bands) // 2 :]:
-        what = "is rougher than" if more else "is smoother than"
+        text = f"The {name} that is predicted from {names} is unlike those seen in calibration."
     else:
-        what = "varies more than" if more else "varies less than"
-    return f"{group.variable} {what} the training data."
+        text = f"The sizes of {names} and of the prediction do not go together as in training."
+    return Reason(Rank.PREDICTION, text)
 
 
-def grid_text(grid: Sequence[int]) -> str:
-    return "×".join(map(str, grid))
+def _values(
+    observer: Observer, group: Group, change: Array, variable: Variable, field: Array
+) -> Reason:
+    worst = group.columns[int(np.abs(change[group.columns]).argmax())]
+    column, where, more = worst - group.start, observer.where, change[worst] > 0
+    rank, usual = Rank.FIELD_VALUES, "than is usual in the training data"
+    if abs(change[worst]) < STANDS_OUT:
+        rank, what = (
+            Rank.FIELD_SHAPE,
+            "has a mix of coarse and fine detail unlike the training data",
+        )
+    elif column == 0:
+        mean = np.nanmean(field, dtype=np.float64)
+        what = f"has a mean of {mean:.4g}, {'higher' if more else 'lower'} {usual}"
+    elif column in where.extremes:
+        end, sign = ("lowest", -1) if column == where.extremes[0] else ("highest", 1)
+        value, there = (
+            sign * np.nanmax(sign * field),
+            place(observer.signature, variable, sign * field),
+        )
+        what = f"is {value:.4g} at its {end}, at {there}, {'higher' if more else 'lower'} {usual}"
+    elif column in where.bands[len(where.bands) // 2 :]:
+        what = f"is {'rougher' if more else 'smoother'} {usual}"
+    elif column in where.bands:
+        what = f"has {'more' if more else 'less'} large-scale variation {usual}"
+    else:
+        span = f"{np.nanmin(field):.4g} to {np.nanmax(field):.4g}"
+        what = f"ranges from {span}, {'further from' if more else 'nearer to'} the mean {usual}"
+    return Reason(rank, f"{variable.name} {what}.")

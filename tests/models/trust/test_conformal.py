@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from models.trust import conformal
-from models.trust.guard import UNBOUNDED, raised
+from models.trust.alarms import UNBOUNDED, raised
 
 
 @pytest.mark.parametrize("count", [45, 100, 400, 2000])
@@ -19,13 +19,13 @@ def test_the_rank_is_the_least_that_is_sure_enough(count):
 @pytest.mark.parametrize("count", [2, 12, 19, 40, 300])
 @pytest.mark.parametrize("law", [stats.norm(0, 0.7), stats.gumbel_r(0, 0.4)])
 def test_levels_cover_fresh_scores(count, law):
-    levels = conformal.upper_level(law.rvs((count, 2000), random_state=0))
+    levels = conformal.upper_level(law.rvs((count, 2000), random_state=0), np.arange(count))
     assert law.cdf(levels).mean() >= (0.95 if count >= 12 else 0.9)
 
 
 @given(st.integers(1, 3000), st.booleans())
 def test_parts_are_disjoint_and_serve_the_guarantee_first(count, taught):
-    parts = conformal.split(count, taught)
+    parts = conformal.split(np.arange(count), taught)
     assert sorted(np.concatenate(parts)) == list(range(count))
     assert len(parts.conformal) >= min(count, 100 if taught else conformal.MIN_SAMPLES)
 

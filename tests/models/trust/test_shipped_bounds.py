@@ -38,7 +38,7 @@ def test_the_example_is_kept_and_other_units_are_not(name):
     example = predictor.example()
     first = predictor.signature.inputs[0].name
     inputs = example | {first: np.stack([example[first] * factor for factor in (1, 1e3, 1e-3)])}
-    steps = 1 if predictor.signature.rollout else None
+    steps = 1 if predictor.signature.stepping else None
     estimate = predictor.estimate(check_batch(predictor.signature, inputs, steps))
     assert predictor.doubted(estimate, Policy()).tolist() == [False, True, True]
     assert all(reason.startswith(first) for reason in estimate.reasons[1:])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.darcy import Darcy
 from data_gen.numerics.misfits import elliptic_misfit, hopf_misfit
-from models.trust.summary import columns, summarise
+from models.trust.observers.grid import columns, summarise
 
 CPU = torch.device("cpu")
 
@@ -22,7 +22,7 @@ def test_a_summary_accounts_for_the_whole_field(axes):
     field = np.random.default_rng(0).standard_normal(grid) + 0.5
     found, where = summary(field, periodic), columns(periodic)
     assert len(found) == where.size
-    assert found[where.mean] == pytest.approx(field.mean(), abs=1e-5)
+    assert found[0] == pytest.approx(field.mean(), abs=1e-5)
     assert found[where.extremes] == pytest.approx([field.min(), field.max()])
     assert found[where.bands].sum() == pytest.approx(field.var(), abs=1e-4)
     assert found[where.bands].min() > -1e-5

@@ -19,9 +19,9 @@ from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget
 from models.trust.calibration import calibrate
-from models.trust.point_guard import point_errors
+from models.trust.observers.points import point_errors
 from models.workflows import precision
-from models.workflows.fit import Plan, fit
+from models.workflows.fit import FitSpec, fit
 
 CPU = torch.device("cpu")
 BURGERS = Burgers(grid=128, solver_grid=128)
@@ -38,7 +38,7 @@ def burgers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("burgers")
     data = generate_dataset(BURGERS, 0, range(200))
     architecture = FNO(width=16, modes=8, layers=2, resolution=64)
-    fit(Plan(architecture, Task(CPU, BURGERS, data), Budget(250))).save(folder / "model")
+    fit(FitSpec(architecture, Task(CPU, BURGERS, data), Budget(400))).save(folder / "model")
     for name, found in {"seen": data, "fresh": generate_dataset(BURGERS, 1, range(150))}.items():
         np.savez(folder / name, u0=found.arrays["u0"], u=found.arrays["u"])
     return folder
@@ -106,19 +106,23 @@ def test_an_imported_model_is_guarded_by_its_normaliser_until_calibrated(
     assert np.isnan(answer.error_bound[0])
     assert answer.reasons[1].startswith("x ranges from 0 to 1e+03")
 
-    run("calibrate", folder, public / "darcy_test_16.pt", public / "darcy_test_32.pt")
+    summary = run("calibrate", folder, public / "darcy_test_16.pt", public / "darcy_test_32.pt")
     predictor = Predictor(Bundle.load(folder), "cpu")
-    answer = predictor.predict(scaled)
+    # This model is about 10% off, which no default tolerance accepts.
+    assert predictor.tolerance == 0.1
+    assert "cannot meet" in summary
+    answer = predictor.predict(scaled, Policy(0.5))
     assert answer.source.tolist() == ["surrogate", "refused", "refused"]
     assert 0.05 < answer.error_bound[0] < 0.5
     example = check_batch(predictor.signature, predictor.example())
-    assert predictor.predict(example).source[0] == "surrogate"
+    assert predictor.predict(example, Policy(0.5)).source[0] == "surrogate"
 
 
 @pytest.fixture(scope="module")
 def pinn():
-    bundle = fit(Plan(HyperLRPINN(width=16), Task(CPU, CONVECTION), Budget(120)))
-    return Predictor(calibrate(bundle, generate_dataset(CONVECTION, 0, range(150)), "cpu"), "cpu")
+    bundle = fit(FitSpec(HyperLRPINN(width=16), Task(CPU, CONVECTION), Budget(120)))
+    data = generate_dataset(CONVECTION, 0, range(150))
+    return Predictor(calibrate(bundle, data, "cpu", tolerance=0.9), "cpu")
 
 
 @pytest.mark.parametrize("points", [1, 10, 1000])

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from models.trust.scale_guard import MAX_DEVIATION, MAX_PEAK, MIN_SIZE, _out_of_scale
+from models.trust.normalisers import MAX_DEVIATION, MAX_PEAK, MIN_SIZE, _out_of_scale
 
 
 def definition(field, mean, spread, slack):

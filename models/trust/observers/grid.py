@@ -1,4 +1,4 @@
-"""A few dozen numbers that describe a field, and that barely depend on its grid.
+"""A few dozen numbers that describe a field on a grid, and that barely depend on the grid.
 
 A summary holds the lowest modes with their signs (the first is the mean), the smallest and the
 largest value, the energy in each octave of wavenumbers, the energy beyond them, and the total.
@@ -14,25 +14,23 @@ import numpy as np
 import torch
 
 from data_gen.numerics.constants import constant
+from models.trust.observers.base import Columns, Observer
 
 MODES = {1: 65, 2: 33, 3: 9}
 """Basis functions per axis, by the number of axes."""
 SIGNED = {1: 17, 2: 5, 3: 3}
 
 
-class Columns(NamedTuple):
-    """Where each statistic is in a summary."""
+class GridObserver(Observer):
+    @functools.cached_property
+    def periodic(self) -> tuple[bool, ...]:
+        return tuple(axis.convention == "periodic" for axis in self.signature.space)
 
-    shape: range
-    extremes: range
-    bands: range
-    """From coarse to fine. The last is everything that the basis leaves out."""
-    total: int
-    mean: int = 0
+    def columns(self) -> Columns:
+        return columns(self.periodic)
 
-    @property
-    def size(self) -> int:
-        return self.total + 1
+    def summarise(self, fields: torch.Tensor) -> list[torch.Tensor]:
+        return summarise(fields, self.periodic)
 
 
 @functools.cache

@@ -1,17 +1,16 @@
 """An uncalibrated model has no bound, but still knows the scale of its inputs."""
 
+import math
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 import torch
 
-from data_gen.arrays import finite_samples
 from data_gen.signature import Array, Arrays
-from data_gen.validation import Batch
-from models.bundles.bundle import Manifest
-from models.engine import Engine
+from models.surrogates.base import Surrogate
 from models.surrogates.scaling import Scaling
-from models.trust.features import components
-from models.trust.guard import UNBOUNDED, Guard, Verdict
-from models.trust.ranges import Range, Ranges, is_field
+from models.trust.alarms import OUTSIDE, Alarm, Rank, Reason
 
 MAX_DEVIATION = 5.0
 """The root mean square of an ordinary input, in standard deviations from the training mean."""
@@ -22,41 +21,33 @@ MAX_UNSCALED = 100.0
 """With no normaliser, values reach the network as they are, and one is rarely trained past this."""
 
 
-class ScaleGuard(Guard):
-    """Its bounds are NaN. It only gives reasons, from the normaliser and the trained ranges."""
-
-    def __init__(self, engine: Engine, manifest: Manifest) -> None:
-        super().__init__(engine.surrogate.signature)
-        samples = manifest.data.get("training_samples", 10**9)
-        known = {name: Range.drawn(*ends, samples) for name, ends in manifest.ranges.items()}
-        self.ranges = Ranges(self.signature, known)
+class Normalisers:
+    def __init__(self, surrogate: Surrogate, saved: bool) -> None:
+        """An imported model's normaliser may not have been `saved` with it."""
+        signature, start = surrogate.signature, 0
         self.normalisers: dict[str, Array | None] = {}
-        scalings = (getattr(module, "input_scaling", None) for module in engine.surrogate.modules())
-        scaling = next((found for found in scalings if isinstance(found, Scaling)), None)
+        # A surrogate scales its inputs before anything else.
+        scaling = next((part for part in surrogate.modules() if isinstance(part, Scaling)), None)
         if scaling is None:
             return
         table = torch.stack([scaling.mean, scaling.spread, scaling.logarithmic]).double().cpu()
-        saved, start = manifest.data.get("normaliser", True), 0
-        for variable in self.signature.inputs:
-            count = components(self.signature, variable)
+        for variable in signature.inputs:
+            count = math.prod(signature.components(variable))
             # A surrogate that steps inside has one channel for all of its past frames.
             channels = np.arange(start, start + count) % table.shape[1]
-            if is_field(self.signature, variable):
+            if signature.is_field(variable):
                 self.normalisers[variable.name] = table.numpy()[:, channels] if saved else None
             start += count
 
-    def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
-        reasons = [""] * len(batch)
+    def alarms(self, inputs: Arrays) -> Iterator[Alarm]:
         for name, normaliser in self.normalisers.items():
-            field = batch.inputs[name]
-            for index in np.flatnonzero(_out_of_scale(field, normaliser)).tolist():
-                span = f"{field[index].min():.3g} to {field[index].max():.3g}"
-                reasons[index] = f"{name} ranges from {span}, {_expectation(normaliser)}."
-        outside = self.ranges.outside(batch.inputs, self.ranges.positions(batch.inputs))
-        for index, (_, reason) in outside.items():
-            reasons[index] = reason
-        bounds = np.where(finite_samples(results, self.signature.with_gaps), np.nan, UNBOUNDED)
-        return Verdict(bounds[:, None].repeat(batch.steps or 1, 1), reasons)
+            novelty = OUTSIDE * _out_of_scale(inputs[name], normaliser)
+            yield Alarm(novelty[:, None], partial(self._reason, name, inputs[name]))
+
+    def _reason(self, name: str, field: Array, sample: int, step: int) -> Reason:
+        span = f"{np.nanmin(field[sample]):.3g} to {np.nanmax(field[sample]):.3g}"
+        expected = _expectation(self.normalisers[name])
+        return Reason(Rank.FIELD_RANGE, f"{name} ranges from {span}, {expected}.")
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -1,0 +1,65 @@
+"""What a detector of unfamiliar inputs reports, and how that raises a bound."""
+
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from data_gen.signature import Array
+
+UNBOUNDED = 1e6
+"""The highest bound. It means that nothing is known, and no tolerance accepts it."""
+STEEPNESS = 10.0
+"""How fast the logarithm of a bound rises with novelty."""
+OUTSIDE = 2.0
+"""The novelty of a value just outside its range: enough to take any bound to 100%."""
+
+
+class Rank(IntEnum):
+    """Of several true reasons, the plainest is given. An odd input makes an odd prediction."""
+
+    NUMBER = 0
+    FIELD_RANGE = 1
+    FIELD_VALUES = 2
+    FIELD_SHAPE = 3
+    PREDICTION = 4
+
+
+class Reason(NamedTuple):
+    rank: Rank
+    text: str
+
+
+class Alarm(NamedTuple):
+    novelty: Array
+    """[samples, steps or 1], on a scale where 1 is the edge of the familiar."""
+    reason: Callable[[int, int], Reason]
+    """For a sample, and the first step at which it is past the edge."""
+
+
+def sounded(alarms: Iterable[Alarm], count: int, steps: int) -> tuple[Array | None, list[str]]:
+    """The greatest novelty so far, or None if all is familiar; and each sample's reason."""
+    # Written so that NaN is unfamiliar too.
+    loud = [alarm for alarm in alarms if not alarm.novelty.max() <= 1]
+    if not loud:
+        return None, [""] * count
+    novelty, found = np.ones((count, steps)), dict[int, Reason]()
+    for alarm in loud:
+        own = np.nan_to_num(alarm.novelty, nan=np.inf, posinf=np.inf)
+        novelty = np.maximum(novelty, own)
+        for sample in np.flatnonzero(own.max(1) > 1).tolist():
+            reason = alarm.reason(sample, int((own[sample] > 1).argmax()))
+            if sample not in found or reason.rank < found[sample].rank:
+                found[sample] = reason
+    reasons = [found[sample].text if sample in found else "" for sample in range(count)]
+    return np.maximum.accumulate(novelty, axis=1), reasons
+
+
+def raised(bounds: Array, novelty: Array) -> Array:
+    """Past the edge a bound soon reaches 100%, and then goes on rising with the distance."""
+    novelty = np.maximum(novelty, 1.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        steep = bounds * np.exp(STEEPNESS * (novelty - 1))
+        steep = np.where(novelty >= OUTSIDE, np.maximum(steep, 1.0), steep)
+        return np.fmin(np.minimum(steep, (1 + bounds) * novelty**2), UNBOUNDED)
