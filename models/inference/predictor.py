@@ -20,8 +20,7 @@ from models.inference.prediction import SOURCE, Fallback, Policy, Prediction
 from models.inference.quantities.selector import Selector
 from models.inference.run import Run
 from models.inference.solving import forecast, solve_batch
-from models.trust.calibration import load_guard
-from models.trust.guard import UNBOUNDED, Verdict
+from models.trust.guard import UNBOUNDED, Verdict, load_guard
 
 __all__ = ["Fallback", "Policy", "Prediction", "Predictor"]
 
@@ -42,7 +41,7 @@ class Predictor:
         self.engine = Engine(bundle.surrogate, device, bundle.manifest.precision)
         self.guard = load_guard(bundle, self.engine)
         self.selector = Selector(bundle)
-        self.tolerance = (bundle.manifest.calibration or {}).get("tolerance")
+        self.tolerance = self.guard.tolerance
         """The default; None for a model with no bound."""
         self._outputs = [variable.name for variable in self.signature.outputs]
         self._lock = threading.Lock()

@@ -15,7 +15,7 @@ from models.engine import Engine
 from models.inference.quantities.levels import GROUP, MAX_SAMPLES, fit_levels
 from models.inference.run import Run
 from models.surrogates.base import Surrogate
-from models.trust.calibration import load_guard
+from models.trust.guard import load_guard
 
 
 def with_levels(
