@@ -58,11 +58,13 @@ def fit_levels(
     """From chunks of predictions, truths and bounds [samples, steps], for `count` samples."""
     tails: dict[str, _Tail] = {}
     for predicted, truth, bounds in answers:
-        own = measure.running(predicted, truth, bounds.shape[1]) / bounds[..., None]
-        for index, variable in enumerate(signature.outputs):
+        for variable in signature.outputs:
             name = variable.name
+            own = (
+                measure.scale(name).running(predicted[name], truth[name], bounds.shape[1]) / bounds
+            )
             miss = misses(signature, measure, variable, predicted[name], bounds)
-            scores = {OWN: own[..., index] if signature.stepping else own[:, 0, index]}
+            scores = {OWN: own if signature.stepping else own[:, 0]}
             scores[NODE] = _at_gaps(np.abs(predicted[name] - truth[name]) / miss)
             for kind in REDUCTIONS:
                 ours, exact = (
