@@ -72,8 +72,11 @@ def _is_known(module: nn.Module, others: tuple[type, ...]) -> bool:
     if module._forward_hooks or module._forward_pre_hooks:
         return False
     if isinstance(module, SpectralConv):
-        methods = ("forward", "across_rows", "mix")
-        return all(getattr(type(module), m) is getattr(SpectralConv, m) for m in methods)
+        kind, usual = (
+            type(module),
+            (SpectralConv.forward, SpectralConv.across_rows, SpectralConv.mix),
+        )
+        return (kind.forward, kind.across_rows, kind.mix) == usual
     if isinstance(module, MLP) and len(module.layers) > 2:
         return False
     return type(module) in (
@@ -93,6 +96,11 @@ def layers_of(mlp: MLP | None) -> list[nn.Linear]:
 
 def bias_of(layer: nn.Linear | Stencil) -> torch.Tensor:
     return layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+
+
+def wrapping_of(layer: nn.Linear | Stencil) -> tuple[bool, ...]:
+    """Whether each axis is periodic; empty for a pointwise layer."""
+    return layer.periodic if isinstance(layer, Stencil) else ()
 
 
 def taps_of(layer: nn.Linear | Stencil) -> torch.Tensor:

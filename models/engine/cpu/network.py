@@ -22,6 +22,7 @@ from models.engine.fusion import (
     padded,
     round_up,
     taps_of,
+    wrapping_of,
 )
 
 
@@ -92,7 +93,7 @@ class VectorNetwork(FusedNetwork, Programmed):
         return kept.pop() if len(kept) == 1 else 0
 
     def _pack(self, block: FourierBlock) -> _Block:
-        periodic, width = getattr(block.local, "periodic", ()), self.width
+        periodic, width = wrapping_of(block.local), self.width
         local = padded(taps_of(block.local).permute(1, 2, 0), width, width)
         if len(periodic) > 1:
             by_row = local.reshape(-1, 3, 3 * width, width).double()

@@ -35,7 +35,13 @@ PARALLEL_WORK = 2**20
 """With fewer multiplications than this, waking other threads takes longer than it saves."""
 
 _Word = tuple[int, int, int]
-_local = threading.local()
+
+
+class _PerThread(threading.local):
+    workspace: torch.Tensor | None = None
+
+
+_local = _PerThread()
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,7 +232,7 @@ class _Phase:
 
 
 def _workspace(size: int) -> torch.Tensor:
-    kept = getattr(_local, "workspace", None)
+    kept = _local.workspace
     if kept is not None and len(kept) >= size:
         return kept
     fresh = torch.empty(size, dtype=torch.uint8)
@@ -245,8 +251,9 @@ def _pause() -> int:
 @functools.cache
 def _on_threads() -> Callable[[Machine, int, int], None]:
     """torch's own OpenMP threads where they can be had, since they spin and would slow others."""
-    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if parallel is None:
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (AttributeError, OSError):
         return on_python_threads
     parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
     parallel.restype = None

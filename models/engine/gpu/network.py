@@ -21,6 +21,7 @@ from models.engine.fusion import (
     round_up,
     summing,
     taps_of,
+    wrapping_of,
 )
 from models.engine.gpu import kernels
 from models.engine.gpu.plans import Launch, Mix, Pass, Transform, Tuning, tunings
@@ -202,7 +203,7 @@ class TritonNetwork(FusedNetwork):
         return tuple(torch.empty(size, dtype=torch.float16, device=self.device) for _ in planes)
 
     def _plan(self, block: FourierBlock, common: Pass) -> Pass:
-        periodic = getattr(block.local, "periodic", ())
+        periodic = wrapping_of(block.local)
         return common._replace(
             hidden=_hidden(layers_of(block.mlp)),
             taps=3 ** len(periodic),
