@@ -71,7 +71,7 @@ class Engine:
             if self._transfers is None:
                 outputs = pieces.join(map(function, pieces.split(tensors, size)), total)
             elif total <= small:
-                outputs = self._transfers.once(function, tensors)
+                return self._transfers.once(function, tensors)
             else:
                 parts = pieces.split(tensors, small if total <= 2 * size else size)
                 outputs = pieces.join(self._transfers.overlapped(function, parts), total)

@@ -1,7 +1,6 @@
 """Makes a surrogate fast from outside, by replacing its modules in a private copy."""
 
 import copy
-import logging
 from collections.abc import Callable
 from itertools import chain
 
@@ -13,13 +12,7 @@ from data_gen.tensors import Tensors
 from models.architectures.base import Foldable
 from models.architectures.layers import FourierNetwork
 from models.architectures.xd.operation import FixedOperation
-from models.engine.cpu.imported import VectorImported
-from models.engine.cpu.kernels import machine
-from models.engine.cpu.layers import VectorMLP
-from models.engine.cpu.linearised import LinearisedNetwork
-from models.engine.cpu.network import VectorNetwork
-from models.engine.cpu.points import VectorLowRank
-from models.engine.cpu.xd_network import VectorXD
+from models.engine.fallback import kernels_wanted, report_unfused
 from models.engine.fusion import FusedNetwork
 from models.engine.gpu.graphs import Graphs
 from models.surrogates.base import Surrogate
@@ -28,8 +21,8 @@ from models.surrogates.grid import GridSurrogate
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
 """What a GPU uses when it is allowed each. TF32 is no faster than its float32 kernels."""
 
-_UNFUSED = "Running without fused kernels, which is slower: %s"
-_logger = logging.getLogger(__name__)
+Choice = Callable[[nn.Module], nn.Module | None]
+"""A module's replacement, if it has one."""
 
 
 def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Surrogate:
@@ -37,9 +30,9 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
     with torch.no_grad():
         fast = _replace(_sharing_weights(surrogate), _folded)
         if has_tensor_cores(device):
-            fast = _replace(fast, lambda module: _for_gpu(module, precision))
-        elif device.type == "cpu" and _may_generate_code():
-            fast = _replace(fast, _for_cpu)
+            fast = _with_kernels(fast, lambda module: _for_gpu(module, precision))
+        elif device.type == "cpu":
+            fast = _with_kernels(fast, _for_cpu)
         if precision == "float16":
             fast = _replace(fast, _halved)
     assert isinstance(fast, Surrogate)
@@ -48,16 +41,9 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
 
 def linearise(surrogate: Surrogate) -> Surrogate:
     """For a CPU, a copy with fast first derivatives by its inputs, and wrong second ones."""
-
-    def linearised(module: nn.Module) -> nn.Module | None:
-        if isinstance(module, FourierNetwork) and LinearisedNetwork.accepts(module):
-            return LinearisedNetwork(module, machine())
-        return None
-
     fast = _sharing_weights(surrogate)
-    if _may_generate_code():
-        with torch.no_grad():
-            _replace(fast, linearised)
+    with torch.no_grad():
+        _with_kernels(fast, _linearised)
     return fast
 
 
@@ -78,7 +64,7 @@ def _sharing_weights(surrogate: Surrogate) -> Surrogate:
     return copy.deepcopy(surrogate, shared)
 
 
-def _replace(module: nn.Module, choose: Callable[[nn.Module], nn.Module | None]) -> nn.Module:
+def _replace(module: nn.Module, choose: Choice) -> nn.Module:
     chosen = choose(module)
     module = module if chosen is None else chosen
     for name, child in list(module.named_children()):
@@ -90,34 +76,40 @@ def _folded(module: nn.Module) -> nn.Module | None:
     return module.for_inference() if isinstance(module, Foldable) else None
 
 
-def _may_generate_code() -> bool:
-    try:
-        machine()
-    except OSError as error:
-        _logger.warning(_UNFUSED, error)
-        return False
-    return True
+def _with_kernels(surrogate: nn.Module, choose: Choice) -> nn.Module:
+    """llvmlite or Triton may be absent, too old, or unable to make sound code for this machine."""
+    failed = False
+
+    def until_one_fails(module: nn.Module) -> nn.Module | None:
+        nonlocal failed
+        try:
+            return None if failed else choose(module)
+        except Exception as error:
+            failed = True
+            report_unfused(error)
+            return None
+
+    return _replace(surrogate, until_one_fails) if kernels_wanted() else surrogate
 
 
 def _for_cpu(module: nn.Module) -> nn.Module | None:
-    for kind in (VectorNetwork, VectorImported, VectorXD, VectorLowRank, VectorMLP):
-        if kind.accepts(module):
-            return kind(module, machine())  # type: ignore[arg-type]
-    return None
+    from models.engine.cpu.selection import for_answers
+
+    return for_answers(module)
+
+
+def _linearised(module: nn.Module) -> nn.Module | None:
+    from models.engine.cpu.selection import for_derivatives
+
+    return for_derivatives(module)
 
 
 def _for_gpu(module: nn.Module, precision: str) -> nn.Module | None:
     if not isinstance(module, FourierNetwork):
         return None
-    # Triton may be absent, lack the C compiler that it needs, or not support this GPU.
-    try:
-        from models.engine.gpu.network import TritonNetwork
+    from models.engine.gpu.network import TritonNetwork
 
-        return TritonNetwork.compiled(module, precision) if TritonNetwork.accepts(module) else None
-    except Exception as error:
-        reason = " ".join(str(error).split())[-200:]
-        _logger.warning(_UNFUSED, reason)
-        return None
+    return TritonNetwork.compiled(module, precision) if TritonNetwork.accepts(module) else None
 
 
 def _halved(module: nn.Module) -> nn.Module | None:

@@ -15,8 +15,8 @@ from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
 from models.bundles import bundle, manifest
-from models.inference import result_file
 from models.inference.predictor import Predictor
+from models.inference.results import description as result_file
 from models.training.metrics import relative_errors
 from tests.app.server.conftest import serving
 

@@ -27,6 +27,8 @@ class Programmed(ABC):
     """Runs a program for each shape. Making one takes milliseconds, as nothing is compiled."""
 
     machine: Machine
+    trial_shapes: list[tuple[int, ...]]
+    """Of small inputs, on which it is checked against the plain module."""
 
     @abstractmethod
     def plan(self, shape: tuple[int, ...], detail: Hashable) -> Plan: ...
@@ -34,16 +36,21 @@ class Programmed(ABC):
     def execute(
         self, x: torch.Tensor, y: torch.Tensor, *more: torch.Tensor, detail: Hashable = None
     ) -> torch.Tensor:
-        """Fill `y`, in batches of powers of two so that a few programs serve any batch."""
+        """Fill `y`."""
         if x.dtype != torch.float32:
             raise TypeError(f"The engine computes in float32, but was given {x.dtype}.")
-        start = 0
-        while start < len(x):
-            samples = 1 << (len(x) - start).bit_length() - 1
-            program = self._program((samples, *x.shape[1:]), detail)
+        for start, program in self.programs_for(x.shape, detail):
             program.run(*(tensor[start:] if start else tensor for tensor in (y, x, *more)))
-            start += samples
         return y
+
+    def programs_for(self, shape: Sequence[int], detail: Hashable) -> list[tuple[int, Program]]:
+        """Each with its first sample. Batches are powers of two, so a few programs serve all."""
+        programs, start = [], 0
+        while start < shape[0]:
+            samples = 1 << (shape[0] - start).bit_length() - 1
+            programs.append((start, self._program((samples, *shape[1:]), detail)))
+            start += samples
+        return programs
 
     @functools.cached_property
     def _programs(self) -> dict[Hashable, Program]:
@@ -107,6 +114,7 @@ class VectorMLP(nn.Module, Programmed):
         layers = layers_of(mlp)
         self.machine, self.chain = machine, Chain(layers, machine.shape.lanes)
         self.inputs, self.outputs = layers[0].in_features, layers[-1].out_features
+        self.trial_shapes = [(TILE + 5, self.inputs)]
 
     @staticmethod
     def accepts(module: nn.Module) -> bool:

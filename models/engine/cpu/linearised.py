@@ -76,6 +76,9 @@ class LinearisedNetwork(_Taped):
         tape = x.new_empty(*x.shape[:-1], self.sites[1])
         # Autograd comes first, so that a limit on its memory sees the tape before it is filled.
         y = _Recorded.apply(x, tape, self)
+        # Planned now, so that a failure comes while torch can still take over.
+        self.tangent.programs_for(x.shape, ())
+        self.adjoint.programs_for(y.shape, ())
         self.execute(x.detach(), y.detach(), tape, detail=margins)
         return y
 

@@ -25,6 +25,8 @@ from models.engine.fusion import (
     wrapping_of,
 )
 
+TRIAL_GRIDS = {1: (64,), 2: (10, 14), 3: (6, 5, 8)}
+
 
 def _winograd() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The transforms of the inputs, the taps and the outputs, from Toom-Cook interpolation."""
@@ -64,6 +66,8 @@ class VectorNetwork(FusedNetwork, Programmed):
         self.lift = Chain(layers_of(network.lift), lanes)
         self.projection = Chain(layers_of(network.projection), lanes)
         self.signs = signs_of(self.width)
+        grid = TRIAL_GRIDS[len(self.modes)]
+        self.trial_shapes = [(1, *grid, layers_of(network.lift)[0].in_features)]
         inputs, self.taps, outputs = _winograd()
         self.spread, self.gather = (Matrix.of(m.float().contiguous()) for m in (inputs, outputs))
         self.packed = [self._pack(_merged(b) if self.merges else b) for b in self.blocks]

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import torch
 from torch import nn
 
-from models.architectures.pinn.hyper_lr import LowRankNetwork
+from models.architectures.pinn.hyper_lr import HyperNetwork, LowRankNetwork
 from models.engine.cpu.kernels import Machine
 from models.engine.cpu.layers import TILE, Programmed, grouped_tiles, packed
 from models.engine.cpu.program import INPUT, OUTPUT, Matrix, Plan, Product
@@ -27,6 +27,7 @@ class VectorLowRank(nn.Module, Programmed):
             for left, right in zip(network.left, network.right, strict=True)
         ]
         self.biases = [Matrix.of(padded(bias, self.width)) for bias in network.biases]
+        self.trial_shapes = [(1, TILE + 5, network.first.in_features), (1, _parameters(network))]
 
     @staticmethod
     def accepts(module: nn.Module) -> bool:
@@ -60,3 +61,12 @@ class VectorLowRank(nn.Module, Programmed):
         products.append(Product(out, cells, self.outputs, [(x, self.last[0], depth)], self.last[1]))
         plan.phases.append((len(point), products))
         return plan
+
+
+def _parameters(network: LowRankNetwork) -> int:
+    """How many values its coefficients depend on. A tuned network's depend on none."""
+    if not isinstance(network, HyperNetwork):
+        return 0
+    embedding = next(layer for layer in network.hyper if isinstance(layer, nn.Linear))
+    waves = 2 * len(network.waves.frequencies) if network.waves else 0
+    return embedding.in_features // (1 + waves)

@@ -80,6 +80,8 @@ class VectorXD(nn.Module, Programmed):
         self.layers = [_pack(block, lanes) for block in network.blocks]  # type: ignore[arg-type]
         self.width = self.layers[0].local[2]
         self.signs = signs_of(round_up(self.width, lanes))
+        grid = next(part.grid for part in network.modules() if isinstance(part, XDOperation))
+        self.trial_shapes = [(1, *grid, _linear_layers(network.lift)[0].in_features)]
 
     @staticmethod
     def accepts(module: nn.Module) -> bool:

@@ -1,12 +1,11 @@
 """Replays functions of named tensors as CUDA graphs."""
 
 import functools
-import gc
 import logging
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ import torch
 
 from data_gen.numerics.constants import holding
 from data_gen.tensors import Tensors
+from models.engine.gpu.capture import capturing
 from models.engine.pieces import Function, bucket, count
 
 MAX_GRAPHS = 64
@@ -121,12 +121,12 @@ class Graphs:
             self.capturing = True
             try:
                 self.graphs[key] = self._capture(function, inputs)
-            except torch.OutOfMemoryError:
-                raise
             except RuntimeError as error:
+                self.pool = torch.cuda.graph_pool_handle()
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
                 self.failures[function] += 1
                 _logger.warning("Running without a CUDA graph: %s", str(error).splitlines()[0])
-                self.pool = torch.cuda.graph_pool_handle()
             finally:
                 self.capturing = False
         return self.graphs.get(key)
@@ -147,13 +147,7 @@ class Graphs:
         with torch.cuda.stream(stream), holding() as constants:
             function(static)  # Compiles kernels and builds constants, which a capture cannot.
             stream.synchronize()
-            with ExitStack() as afterwards:
-                if gc.isenabled():
-                    # Collecting another engine's graphs on this thread would spoil the capture.
-                    gc.disable()
-                    afterwards.callback(gc.enable)
-                graph.capture_begin(self.pool, capture_error_mode="thread_local")
-                afterwards.callback(graph.capture_end)
+            with capturing(graph, self.pool):
                 outputs = function(static)
         return _Graph(graph, static, outputs, constants)
 

@@ -177,7 +177,8 @@ def test_a_full_batch_is_cut_for_transfers_only_if_graphs_make_that_cheap(
     surrogate.static = static
     engine = Engine(surrogate, "cpu")
     engine._transfers = SimpleNamespace(
-        once=once, overlapped=lambda function, parts: (once(function, part) for part in parts)
+        once=lambda function, inputs: to_arrays(once(function, inputs)),
+        overlapped=lambda function, parts: (once(function, part) for part in parts),
     )
     assert_matches(engine.predict(inputs), exact(surrogate, inputs))
     assert sizes == expected

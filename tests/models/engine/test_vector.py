@@ -214,11 +214,11 @@ def test_gelu_is_accurate_everywhere():
 
 def test_the_engine_fuses_what_it_knows_and_leaves_the_rest(make_fno, miss):
     surrogate = make_fno()
-    assert isinstance(Engine(surrogate, "cpu")._fast.network, VectorNetwork)
+    assert isinstance(Engine(surrogate, "cpu")._fast.network.kernel, VectorNetwork)
     block = surrogate.network.blocks[1]
     block.local = nn.Sequential(block.local, nn.Tanh())
     partly, x = Engine(surrogate, "cpu")._fast.network, torch.randn(2, 12, 10, 5)
-    assert isinstance(partly.projection, VectorMLP)
+    assert isinstance(partly.projection.kernel, VectorMLP)
     assert miss(partly(x), surrogate.network, x) < 1e-5
 
 
@@ -281,13 +281,3 @@ def test_programs_stay_bounded_over_many_grids(make_network, miss):
     assert len(fused._programs) == layers.MAX_PROGRAMS
     x = torch.randn(1, 2, 5, 3)
     assert miss(fused(x), plain, x) < 1e-5
-
-
-def test_a_system_that_forbids_generated_code_gets_the_plain_model(make_fno, monkeypatch, caplog):
-    def forbidden():
-        raise PermissionError("cannot allocate executable memory")
-
-    monkeypatch.setattr("models.engine.replacement.machine", forbidden)
-    surrogate, inputs = make_fno(), {"a": torch.randn(1, 12, 10)}
-    torch.testing.assert_close(Engine(surrogate, "cpu").run(inputs), surrogate(inputs))
-    assert "executable memory" in caplog.text

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from data_gen.errors import FieldcastError, FormatError, InputError
 from models.bundles.bundle import Bundle
 from models.engine import Engine
-from models.engine.fusion import FusedNetwork
+from models.engine.fallback import WithFallback
 from models.workflows.importing.behaviour import Stated
 from models.workflows.importing.checkpoint import read_checkpoint
 from models.workflows.importing.convert import convert
@@ -98,7 +98,7 @@ def test_matches_the_library_on_even_grids_and_on_its_odd_training_grid(saved, o
 def test_the_engine_gives_the_library_s_answer(saved, options):
     model, folder = saved(**options)
     engine = Engine(imported(folder, (9, 12)).surrogate, "cpu")
-    fused = isinstance(engine._fast.network, FusedNetwork)
+    fused = isinstance(engine._fast.network, WithFallback)
     assert fused == (options.get("non_linearity") is not F.mish)
     x = torch.randn(3, 1, 9, 12)
     assert error(engine.predict({"x": x[:, 0].numpy()})["y"], model(x).detach()) < 1e-5
