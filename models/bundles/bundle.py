@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from data_gen.equations.base import Equation
-from data_gen.errors import BundleError, InputError
+from data_gen.errors import InputError
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.architectures.base import Architecture
@@ -116,13 +116,6 @@ class Bundle:
                 for name, tensor in tensors.items()
             }
         )
-
-
-def check_replaceable(folder: Path) -> None:
-    """Other programs name files `manifest.json` too, and theirs must not be written over."""
-    path = folder / MANIFEST
-    if path.exists() and not all(key in path.read_bytes() for key in (b"signature", b"checksum")):
-        raise BundleError(f"{path} is not a fieldcast bundle's. Choose another folder.")
 
 
 def bundle_folders(parent: Path) -> dict[str, Path]:

@@ -44,7 +44,7 @@ def _unrelated(folder: Path, signature: Signature, equation: str | None) -> str 
     old, old_equation = current.manifest.signature, current.manifest.equation
     same_equation = old_equation is None or equation in (None, old_equation.name)
     shares_an_input = {v.name for v in old.inputs} & {v.name for v in signature.inputs}
-    if same_equation and shares_an_input and _answers(old) == _answers(signature):
+    if same_equation and shares_an_input and _same_outputs(old, signature):
         return None
     inputs, outputs = (", ".join(v.name for v in side) for side in (old.inputs, old.outputs))
     of_equation = f" of {old_equation.name}" if old_equation else ""
@@ -52,5 +52,11 @@ def _unrelated(folder: Path, signature: Signature, equation: str | None) -> str 
     return f"another model{of_equation} ({inputs} -> {outputs}{grid})"
 
 
-def _answers(signature: Signature) -> tuple[str, int, set[str]]:
-    return signature.geometry, len(signature.space), {v.name for v in signature.outputs}
+def _same_outputs(old: Signature, new: Signature) -> bool:
+    # A rollout's components may be frames, and their number is a choice made in training.
+    in_time = old.rollout is not None or new.rollout is not None
+    first, second = (
+        (s.geometry, len(s.space), {v.name: () if in_time else s.components(v) for v in s.outputs})
+        for s in (old, new)
+    )
+    return first == second

@@ -119,6 +119,10 @@ def prune(folder: Path, keep: int | None, versions: Collection[str] = ()) -> lis
                 if weights_name(each.manifest) not in needed:
                     (folder / weights_name(each.manifest)).unlink(missing_ok=True)
                 _kept(folder, each.version).unlink()
+        if doomed >= set(others):
+            _forget(folder, kept)
+        for draft in folder.glob(".weights-*.safetensors.draft"):  # From a writer that was killed.
+            draft.unlink()
         return [version for version in others if version in doomed]
 
 
@@ -129,6 +133,14 @@ def current_manifest(folder: Path) -> StoredManifest | None:
             return StoredManifest.read(folder / MANIFEST)
     except BundleError:
         return None
+
+
+def _forget(folder: Path, kept: list[KeptVersion]) -> None:
+    """Leave a folder that has one version as it was before it had a second."""
+    for path in (*(_kept(folder, each.version) for each in kept), folder / LOG):
+        path.unlink(missing_ok=True)
+    with suppress(OSError):
+        (folder / VERSIONS).rmdir()
 
 
 def _switch(
@@ -152,8 +164,8 @@ def _switch(
 
 
 def _write_all_or_none(files: dict[Path, bytes]) -> None:
-    """In order. A failure removes those that were new, to give their room back."""
-    made = []
+    """In order. A failure before the last removes those that were new, to give their room back."""
+    made, (last, last_content) = [], [*files.items()][-1]
     try:
         for path, content in files.items():
             if not path.exists():
@@ -162,9 +174,11 @@ def _write_all_or_none(files: dict[Path, bytes]) -> None:
             elif path.read_bytes() == content:
                 continue
             write_atomically(path, content)
-    except OSError:
-        for path in made:
-            path.unlink(missing_ok=True)
+    except BaseException:
+        # An interrupt may come just after the last rename, when the others are needed.
+        if not (last.exists() and last.read_bytes() == last_content):
+            for path in made:
+                path.unlink(missing_ok=True)
         raise
 
 

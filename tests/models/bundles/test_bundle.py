@@ -1,12 +1,14 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 
 from data_gen.errors import BundleError
 from data_gen.signature import Axis, Signature, Variable
 from models.architectures.fno import FNO
-from models.bundles.bundle import MANIFEST, Bundle, Manifest, Named
+from models.bundles.bundle import MANIFEST, Bundle
+from models.bundles.manifest import Manifest, Named
 
 SIGNATURE = Signature(
     axes=(Axis(name="x", size=12),),
@@ -53,3 +55,24 @@ def test_a_wrong_manifest_is_reported(saved, tmp_path, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(BundleError, match=message):
         Bundle.load(tmp_path)
+
+
+def test_further_tensors_are_kept_exactly(saved, tmp_path):
+    saved.seen = {"mean.k": np.array([0.1, 1e300]), "hashes": np.array([-(2**62) + 1])}
+    saved.groups = {"basis": {"p.modes": torch.tensor([0.5, 0.25])}}
+    saved.save(tmp_path)
+    loaded = Bundle.load(tmp_path)
+    np.testing.assert_equal(loaded.seen, saved.seen)
+    torch.testing.assert_close(loaded.groups, saved.groups, rtol=0, atol=0)
+
+
+def test_other_line_ends_do_not_change_the_version(saved, tmp_path):
+    path = tmp_path / MANIFEST
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert Bundle.load(tmp_path).version == saved.version
+
+
+def test_an_error_that_is_not_finite_does_not_spoil_the_bundle(saved, tmp_path):
+    saved.manifest = saved.manifest.replace(errors={"test": {"worst": np.inf, "note": "kept"}})
+    saved.save(tmp_path)
+    assert Bundle.load(tmp_path).manifest.errors == {"test": {"worst": None, "note": "kept"}}
