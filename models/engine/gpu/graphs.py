@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
+from data_gen.capture import capturing
 from data_gen.numerics.constants import holding
 from data_gen.tensors import Tensors
-from models.engine.gpu.capture import capturing
 from models.engine.pieces import Function, bucket, count
 
 MAX_GRAPHS = 64

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
+from data_gen.capture import capturing
 from data_gen.errors import InputError
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import Engine
 from models.engine.cpu import layers, linearised, network, program, selection
 from models.engine.fallback import WithFallback
-from models.engine.gpu.capture import capturing
 from models.engine.gpu.transfers import Loans
 from models.engine.replacement import linearise
 
