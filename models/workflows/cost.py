@@ -8,11 +8,14 @@ import numpy as np
 import torch
 
 from data_gen.datasets.dataset import Dataset
+from data_gen.equations.base import Equation
+from data_gen.errors import SolverError
 from data_gen.hardware import hardware
-from data_gen.validation import check_batch
+from data_gen.tensors import to_arrays, to_tensors
+from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
+from models.bundles.calibration import Calibration, Cost
 from models.inference.predictor import Predictor
-from models.inference.solving import solve_batch
 
 SECONDS = 0.2
 
@@ -22,13 +25,23 @@ def with_cost(bundle: Bundle, data: Dataset, device: str | torch.device) -> Bund
     predictor, equation, first = Predictor(bundle, device), bundle.equation, data.read(0, 1)
     batch = check_batch(bundle.signature, {v.name: first[v.name] for v in bundle.signature.inputs})
     place = predictor.engine.device
-    cost = {
-        "surrogate_seconds": _seconds(lambda: predictor.estimate(batch), warm=2),
-        "solver_seconds": equation and _seconds(lambda: solve_batch(equation, batch, place)),
-        "hardware": hardware(place),
-    }
-    calibration = (bundle.manifest.calibration or {}) | {"cost": cost}
-    return replace(bundle, manifest=bundle.manifest.replace(calibration=calibration))
+    cost = Cost(
+        surrogate_seconds=_seconds(lambda: predictor.estimate(batch), warm=2),
+        solver_seconds=_solver_seconds(equation, batch, place) if equation else None,
+        hardware=hardware(place),
+    )
+    calibration = Calibration.model_validate(bundle.manifest.calibration).replace(cost=cost)
+    manifest = bundle.manifest.replace(calibration=calibration.model_dump(mode="json"))
+    return replace(bundle, manifest=manifest)
+
+
+def _solver_seconds(equation: Equation, batch: Batch, device: torch.device) -> float | None:
+    """Of the solve alone. The further solves that bound its error would flatter the surrogate."""
+    inputs = equation.with_defaults(to_tensors(batch.inputs, device), batch.steps)
+    try:
+        return _seconds(lambda: to_arrays(equation.solve(inputs, batch.steps)))
+    except SolverError:
+        return None
 
 
 def _seconds(call: Callable[[], object], warm: int = 0) -> float:

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from data_gen.datasets.dataset import Dataset, Subset
-from data_gen.errors import TrainingError
+from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.fingerprints import Fingerprints, Sketches
+from data_gen.datasets.runs import find_runs
+from data_gen.datasets.splits import Folds, split
 from models.training.trainer import Budget
 from models.workflows.fit import FitSpec
 from models.workflows.recipes.base import Split, as_dataset, solved
 from models.workflows.train import ModelSpec
 
-MIN_SAMPLES = 4
 DEFAULT_SECONDS = 600.0
 MIN_STEPS = 1200
 PASSES = {"cpu": 20, "cuda": 300}
@@ -20,33 +19,43 @@ EQUATION_STEPS = 20_000
 EQUATION_SAMPLES = 200
 
 
-def split(data: Dataset, seed: int) -> tuple[Dataset, Dataset, Dataset]:
-    """Disjoint, random training, validation and calibration samples."""
-    total = len(data)
-    if total < MIN_SAMPLES:
-        raise TrainingError(
-            f"Training needs at least {MIN_SAMPLES} samples, and the data has {total}."
-            " `fieldcast inspect` shows which axis was taken for the samples."
-        )
-    validation = int(np.clip(total // 20, 1, 256))
-    # A 95% bound needs 19 samples, which small datasets pay for with up to a quarter of theirs.
-    calibration = int(np.clip(total // 10, min(40, total // 4), 1000))
-    order = np.random.default_rng(seed).permutation(total)
-    held_out, calibrating, training = np.split(order, [validation, validation + calibration])
-    return Subset(data, training), Subset(data, held_out), Subset(data, calibrating)
-
-
 def from_data(fitting: FitSpec) -> ModelSpec:
     """`fitting` has all the samples as its training data, and may have an empty budget."""
-    task, budget = fitting.task, fitting.budget
-    assert task.training is not None
-    training, validation, calibration = split(task.training, fitting.seed)
+    data, task = fitting.task.training, fitting.task
+    assert data is not None
+    sketches = Sketches.of(data)
+    parts = split(data, find_runs(data, sketches), fitting.seed)
+    held_out: Dataset | Folds
+    if isinstance(parts, Folds):
+        held_out, samples = parts, len(parts.without([0]))
+        seconds = 2 * DEFAULT_SECONDS
+    else:
+        held_out, samples, seconds = parts.calibration, len(parts.training), DEFAULT_SECONDS
+        task = replace(task, training=parts.training, validation=parts.validation)
+    budget = fitting.budget
     if budget == Budget():
-        examples = len(training) * (training.signature.default_steps or 1)
-        steps = max(MIN_STEPS, PASSES[task.device.type] * examples // 16)
-        budget = Budget(steps, DEFAULT_SECONDS)
-    task = replace(task, training=training, validation=validation)
-    return ModelSpec(replace(fitting, task=task, budget=budget), [calibration])
+        examples = samples * (data.signature.default_steps or 1)
+        budget = Budget(max(MIN_STEPS, PASSES[task.device.type] * examples // 16), seconds)
+    fitting = replace(fitting, task=task, budget=budget)
+    return ModelSpec(fitting, held_out, fingerprints=Fingerprints.of(sketches))
+
+
+def describe_split(spec: ModelSpec) -> str:
+    """For a spec from `from_data`."""
+    held_out, task = spec.held_out, spec.fitting.task
+    if isinstance(held_out, Dataset):
+        assert task.training and task.validation
+        return (
+            f"{len(task.training):,} samples train, {len(task.validation):,} choose the best"
+            f" weights and {len(held_out):,} calibrate."
+        )
+    samples, runs = len(held_out.data), held_out.runs.count
+    line = f"All {samples:,} samples train and calibrate, in {len(held_out)} folds."
+    if runs == 1:
+        return f"{line} They are one record, which is split by time."
+    if runs < samples:
+        return f"{line} Copies and parts of one run stay together, which leaves {runs:,} groups."
+    return line
 
 
 def from_equation(fitting: FitSpec) -> ModelSpec:
@@ -56,4 +65,4 @@ def from_equation(fitting: FitSpec) -> ModelSpec:
     if fitting.budget == Budget():
         fitting = replace(fitting, budget=Budget(EQUATION_STEPS, DEFAULT_SECONDS))
     solutions = solved(equation, Split.CALIBRATION, EQUATION_SAMPLES, fitting.task.device)
-    return ModelSpec(fitting, [as_dataset(equation, solutions, Split.CALIBRATION)])
+    return ModelSpec(fitting, as_dataset(equation, solutions, Split.CALIBRATION))

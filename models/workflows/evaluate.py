@@ -1,24 +1,92 @@
-"""Measures a surrogate's error on data with known answers."""
+"""Measures a model and its bound on data with known answers."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from data_gen.datasets.dataset import Dataset
-from data_gen.signature import Array, Arrays
+from data_gen.datasets.dataset import Dataset, Subset
+from data_gen.datasets.fingerprints import Sketches
+from data_gen.settings import Settings
+from data_gen.signature import Array
+from data_gen.validation import check_batch
+from models.bundles.bundle import Bundle
+from models.bundles.calibration import Calibration
 from models.engine import Engine
-from models.training.metrics import relative_errors
+from models.inference.predictor import Policy, Predictor
+from models.training.metrics import ErrorMeasure
+from models.workflows.baseline import Baseline
+from models.workflows.scores import Scores, Tally, predict_samples
+from models.workflows.seen import seen_samples, trained_means
 
 
-def evaluate(engine: Engine, data: Dataset, report: Callable[[float], None] | None = None) -> Array:
-    """Each sample's relative error, with no fallback. Rollouts run for the data's length."""
-    errors: list[float] = []
-    for chunk in data.chunks():
-        errors.extend(relative_errors(_predict(engine, data, chunk), chunk))
-        if report:
-            report(len(errors) / len(data))
-    return np.array(errors)
+class BoundScores(Settings):
+    """Shares of the samples."""
+
+    tolerance: float
+    covered: float
+    """The error is within the bound."""
+    kept: float
+    """The bound is within the tolerance, so the surrogate answers."""
+    kept_covered: float | None
+    """Of the kept ones, the error is within the bound."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    bound: BoundScores | None
+    worst_sample: int
+    """Its number in the whole data."""
+    seen: int
+    """The samples that training met. They are left out, unless there are no others."""
+
+
+def evaluate_model(
+    predictor: Predictor, data: Dataset, report: Callable[[float], None]
+) -> Evaluation:
+    """The solver never stands in. `data` must be on nodes that the model takes."""
+    bundle, signature = predictor.bundle, predictor.signature
+    seen = seen_samples(bundle, data, Sketches.of(data, signature))
+    fresh = Subset(data, np.flatnonzero(~seen | seen.all()))
+    tally = Tally(measure_of(bundle, fresh), Baseline.for_data(fresh, trained_means(bundle)))
+    bounds, doubted = [], []
+    for start, stop in fresh.spans():
+        chunk = fresh.read(start, stop)
+        inputs = {variable.name: chunk[variable.name] for variable in signature.inputs}
+        steps = data.signature.steps_of(chunk)
+        estimate = predictor.estimate(check_batch(signature, inputs, steps, start))
+        tally.add(estimate.outputs, chunk)
+        bounds.append(estimate.error_bound)
+        doubted.append(predictor.doubted(estimate, Policy()))
+        report(stop / len(fresh))
+    bound = None
+    if predictor.tolerance is not None:
+        covered, kept = tally.errors <= np.concatenate(bounds), ~np.concatenate(doubted)
+        bound = BoundScores(
+            tolerance=predictor.tolerance,
+            covered=covered.mean(),
+            kept=kept.mean(),
+            kept_covered=covered[kept].mean() if kept.any() else None,
+        )
+    worst = int(fresh.indices[tally.errors.argmax()])
+    return Evaluation(tally.scores(), bound, worst, int(seen.sum()))
+
+
+def evaluate(engine: Engine, data: Dataset) -> Array:
+    """Each sample's relative error, by the measure that suits this data."""
+    measure = ErrorMeasure.fit(data.signature, data.chunks())
+    errors = [measure.errors(predict_samples(engine, data, each), each) for each in data.chunks()]
+    return np.concatenate(errors)
+
+
+def measure_of(bundle: Bundle, data: Dataset) -> ErrorMeasure:
+    """The measure that the model's bound is stated in, if it has one."""
+    calibration = bundle.manifest.calibration
+    if calibration is None:
+        return ErrorMeasure.fit(data.signature, data.chunks())
+    return Calibration.model_validate(calibration).measure
 
 
 def draw_errors(engine: Engine, data: Dataset, index: int, path: Path) -> None:
@@ -27,10 +95,5 @@ def draw_errors(engine: Engine, data: Dataset, index: int, path: Path) -> None:
 
     chunk = data.read(index, index + 1)
     truth = {name: value[0] for name, value in chunk.items()}
-    prediction = {name: value[0] for name, value in _predict(engine, data, chunk).items()}
+    prediction = {name: value[0] for name, value in predict_samples(engine, data, chunk).items()}
     draw_comparison(data.signature, truth, truth, prediction, path)
-
-
-def _predict(engine: Engine, data: Dataset, chunk: Arrays) -> Arrays:
-    inputs = {v.name: chunk[v.name] for v in engine.surrogate.signature.inputs}
-    return engine.predict(inputs, data.signature.default_steps)

@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from data_gen.errors import InputError
+from data_gen.files import PICTURE_MARK, replacing
 from data_gen.signature import Array, Arrays, Signature, Variable
 
 MAX_ROWS = 8
 COLUMNS = 4
+GAP_COLOUR = "0.75"
 _INCHES = (3.8, 3.0)
 
 Limits = tuple[float, float]
@@ -42,6 +44,7 @@ class _Panel:
             cells = () if self.scattered else (self.values.T,)
             image = paint(*nodes, *cells, **extra, vmin=low, vmax=high, cmap=colours)
             axes.figure.colorbar(image, ax=axes)
+            axes.set_facecolor(GAP_COLOUR)
 
 
 def draw_sample(signature: Signature, arrays: Arrays, path: Path) -> None:
@@ -73,40 +76,46 @@ def draw_comparison(
     ][:MAX_ROWS]
     figure, cells = _figure(len(rows), 3, signature, inputs)
     for (exact, predicted), (left, middle, right) in zip(rows, cells, strict=True):
-        limits = (float(exact.values.min()), float(exact.values.max()))
-        error = predicted.values - exact.values
-        reach = float(np.abs(error[np.isfinite(error)]).max(initial=0)) or 1.0
+        limits, error = _extremes(exact.values), predicted.values - exact.values
+        reach = _extremes(np.abs(error))[1] or 1.0
         replace(exact, title=f"Truth: {exact.title}").draw(left, limits)
         replace(predicted, title="Prediction").draw(middle, limits)
-        replace(exact, title="Error", values=error).draw(right, (-reach, reach), "RdBu_r")
+        replace(exact, title=f"Error: {exact.title}", values=error).draw(
+            right, (-reach, reach), "RdBu_r"
+        )
         middle.sharey(left)
     _save(figure, path)
+
+
+def _extremes(values: Array) -> Limits:
+    present = values[np.isfinite(values)]
+    return (float(present.min()), float(present.max())) if present.size else (0.0, 0.0)
 
 
 def _panels(
     signature: Signature, variable: Variable, values: Array, inputs: Arrays
 ) -> list[_Panel]:
-    title = variable.name + (f" ({variable.units})" if variable.units else "")
+    title = _label(variable.name, variable.units)
     axes = [signature.axis(name) for name in variable.axes]
     values = np.asarray(values, np.float64)
     if axes and axes[-1].kind == "points":
         points = next(v for v in signature.inputs if v.domain)
         nodes = {a.name: inputs[points.name][:, i] for i, a in enumerate(points.domain[:2])}
         return [_Panel(title, values.reshape(-1, values.shape[-1])[0], nodes, scattered=True)]
-    sized = list(zip(axes, values.shape, strict=True))
-    nodes = {axis.name: axis.nodes(size) for axis, size in sized if axis.kind == "space"}
-    if not nodes:
-        return [_Panel(title, values, {})]
+    sized = zip(axes, values.shape, strict=True)
+    nodes = {_label(a.name, a.units): a.nodes(size) for a, size in sized if a.kind == "space"}
     if len(nodes) == 3:
         name, depths = nodes.popitem()
         values = values[..., len(depths) // 2]
         title += f", {name} = {depths[len(depths) // 2]:.3g}"
-    if axes[0].kind == "steps" and signature.rollout:
-        times = signature.rollout.interval * np.arange(1, len(values) + 1)
-        if len(nodes) == 1 and len(times) > 1:
-            nodes["t"], values = times, np.moveaxis(values, 0, -1)
+    if axes and axes[0].kind == "steps":
+        name, times = _times(signature, inputs, len(values))
+        if len(nodes) <= 1 and len(times) > 1:
+            nodes[name], values = times, np.moveaxis(values, 0, -1)
         else:
-            values, title = values[-1], f"{title}, t = {times[-1]:g}"
+            values, title = values[-1], f"{title}, {name} = {times[-1]:g}"
+    if not nodes:
+        return [_Panel(title, values, {})]
     parts = values.reshape(-1, *values.shape[-len(nodes) :])
     if len(parts) == 1:
         return [_Panel(title, parts[0], nodes)]
@@ -114,17 +123,40 @@ def _panels(
     return [_Panel(f"{title} [{index}]", parts[index], nodes) for index in shown]
 
 
+def _times(signature: Signature, inputs: Arrays, steps: int) -> tuple[str, Array]:
+    """The label of the time axis, and the end of each step."""
+    rollout = signature.rollout
+    assert rollout is not None
+    lengths = inputs[rollout.durations] if rollout.durations else np.full(steps, rollout.interval)
+    return _label("t", rollout.units) if rollout.timed else "frame", np.cumsum(lengths, dtype=float)
+
+
+def _label(name: str, units: str) -> str:
+    return f"{name} ({units})" if units else name
+
+
 def _figure(rows: int, columns: int, signature: Signature, inputs: Arrays) -> tuple[Figure, Array]:
     figure = Figure((_INCHES[0] * columns, _INCHES[1] * rows), layout="constrained")
-    scalars = [v.name for v in signature.inputs if not v.axes and v.name in inputs]
+    scalars = [v for v in signature.inputs if not v.axes and v.name in inputs]
     if scalars:
-        heading = ", ".join(f"{name} = {float(inputs[name]):.4g}" for name in scalars)
+        heading = ", ".join(
+            f"{v.name} = {float(inputs[v.name]):.4g} {v.units}".rstrip() for v in scalars
+        )
         figure.suptitle(heading, parse_math=False, wrap=False)
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def _save(figure: Figure, path: Path) -> None:
+def check_picture_name(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
         raise InputError("picture", repr(path.name), "a name ending in .png, .svg, .pdf or .jpg")
+
+
+def _save(figure: Figure, path: Path) -> None:
+    check_picture_name(path)
+    kind = path.suffix.lower()[1:]
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    with replacing(path) as draft:
+        if kind in ("jpg", "jpeg"):
+            figure.savefig(draft, format=kind, dpi=110, pil_kwargs={"comment": PICTURE_MARK})
+        else:
+            figure.savefig(draft, format=kind, dpi=110, metadata={"Creator": PICTURE_MARK})

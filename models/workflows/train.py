@@ -1,8 +1,10 @@
 """The one way in which a model is made: fit, calibrate, test and save."""
 
 import os
+import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,15 +12,18 @@ import torch
 from torch import distributed
 
 from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.fingerprints import Fingerprints
+from data_gen.datasets.splits import Folds
+from data_gen.errors import TrainingError
 from models.bundles.bundle import Bundle
 from models.bundles.destination import Destination, writing_bundle
-from models.engine import Engine
-from models.training.metrics import summarise
 from models.training.trainer import Report, leads
-from models.workflows.calibrate import with_bound
+from models.trust.calibration import Fold
+from models.workflows.calibrate import Evidence, with_bound, with_scores
 from models.workflows.checkpoints import Checkpoints
-from models.workflows.evaluate import evaluate
+from models.workflows.cross_validation import cross_validate
 from models.workflows.fit import FitSpec, fit_together
+from models.workflows.seen import record_of
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,16 @@ class ModelSpec:
     """Everything that goes into a saved model."""
 
     fitting: FitSpec
-    held_out: Sequence[Dataset]
-    """The samples that calibrate the bound, a set for each grid."""
+    held_out: Dataset | Folds
+    """The samples that calibrate the bound, or the folds in which all of them do."""
+    other_grids: Sequence[Dataset] = ()
     tests: Mapping[str, Dataset] = field(default_factory=dict)
     """Samples that nothing else sees. Their errors are recorded under these names."""
     review: Callable[[Bundle], Bundle] = lambda bundle: bundle
     """May change or reject the fitted model, before it is calibrated."""
+    fingerprints: Fingerprints | None = None
+    tolerance: float | None = None
+    """The owner's choice of a default."""
 
 
 def claim(folder: Path, overwrite: bool) -> AbstractContextManager[Destination]:
@@ -46,26 +55,64 @@ def train(
 ) -> dict[Path, Bundle]:
     """Train side by side, or resume what an interrupted call left. Returns what this rank saved."""
     checkpoints = {place: Checkpoints(place.folder) for place in specs}
-    fittings = {
-        str(place.folder): replace(spec.fitting, checkpoints=checkpoints[place])
+    resumable = {
+        str(place.folder): replace(
+            spec, fitting=replace(spec.fitting, checkpoints=checkpoints[place])
+        )
         for place, spec in specs.items()
     }
-    fitted = fit_together(fittings, report)
+    fitted = fit_models(resumable, report)
+    if distributed.is_initialized():
+        distributed.barrier()  # A slower rank may still be reading the checkpoints.
     saved = {}
     for place, spec in specs.items() if leads() else ():
         report(1.0, "calibrating the error bound", str(place.folder))
-        bundle = saved[place.folder] = _finished(fitted[str(place.folder)], spec)
-        bundle.save(place)
+        saved[place.folder] = _finished(*fitted[str(place.folder)], spec)
+        _save(saved[place.folder], place)
         checkpoints[place].remove()
     return saved
 
 
-def _finished(bundle: Bundle, spec: ModelSpec) -> Bundle:
-    task = spec.fitting.task
-    bundle = with_bound(spec.review(bundle), task, spec.held_out)
-    engine = Engine(bundle.surrogate, task.device, bundle.manifest.precision)
-    errors = {name: summarise(evaluate(engine, data)) for name, data in spec.tests.items()}
-    return replace(bundle, manifest=bundle.manifest.replace(errors=bundle.manifest.errors | errors))
+def fit_models(
+    specs: Mapping[str, ModelSpec], report: Report = lambda *_: None
+) -> dict[str, tuple[Bundle, Evidence]]:
+    """Each model as it is before calibration, with the samples that can calibrate it."""
+    plain = {
+        name: spec.fitting for name, spec in specs.items() if isinstance(spec.held_out, Dataset)
+    }
+    bundles, fitted = fit_together(plain, report), {}
+    for name, spec in specs.items():
+        task = spec.fitting.task
+        unseen: Dataset | Sequence[Fold]
+        if isinstance(spec.held_out, Dataset):
+            bundle, unseen = bundles[name], spec.held_out
+        else:
+            bundle, unseen = cross_validate(spec.fitting, spec.held_out, report, name)
+        fitted[name] = bundle, Evidence(unseen, spec.other_grids, task.training, task.validation)
+    return fitted
+
+
+def _finished(bundle: Bundle, evidence: Evidence, spec: ModelSpec) -> Bundle:
+    bundle, device = spec.review(bundle), spec.fitting.task.device
+    if evidence.training:
+        bundle = replace(bundle, seen=record_of(evidence.training, spec.fingerprints))
+    bundle = with_bound(bundle, evidence, device, spec.tolerance)
+    for name, data in spec.tests.items():
+        bundle = with_scores(bundle, name, [Fold(bundle.surrogate, data)], device)
+    return bundle
+
+
+def _save(bundle: Bundle, place: Destination) -> None:
+    """A disk that is full may have had no room for the last checkpoint either."""
+    try:
+        bundle.save(place)
+    except OSError as error:
+        remedy = "Make room, and run the same command to go on from the last checkpoint."
+        with suppress(OSError):
+            spare = Path(tempfile.gettempdir(), f"fieldcast-{uuid.uuid4().hex[:12]}")
+            bundle.save(spare)
+            remedy = f"The finished model is in {spare}; move it once there is room."
+        raise TrainingError(f"{place.folder}: {error.strerror}. {remedy}") from error
 
 
 @contextmanager

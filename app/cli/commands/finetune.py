@@ -30,7 +30,10 @@ def command(
         raise InputError("--output", "the model's own folder", "another, so that the model is kept")
     values = parse_assignments(assignments)
     with claim(output, overwrite) as place, progress_bar("training") as report:
-        spec = from_parent(Bundle.load(source), values, Budget(steps), pick_device(device))
+        parent = Bundle.load(source)
+        equation = parent.manifest.equation
+        place.check(parent.signature, equation.name if equation else None)
+        spec = from_parent(parent, values, Budget(steps), pick_device(device))
         bundle = train({place: spec}, report)[output]
     record = bundle.manifest.training
     typer.echo(

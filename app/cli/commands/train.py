@@ -2,7 +2,7 @@
 
 import os
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,11 +13,15 @@ from app.cli.options import Assignments, Device, Overwrite, parse_assignments, s
 from data_gen.errors import InputError
 
 if TYPE_CHECKING:
+    import torch
+
     from data_gen.equations.base import Equation
     from data_gen.formats import Layout
-    from models.architectures.base import Architecture
+    from data_gen.signature import Signature
     from models.bundles.bundle import Bundle
-    from models.workflows.recipes.base import Recipe
+    from models.bundles.destination import Destination
+    from models.training.trainer import Budget
+    from models.workflows.train import ModelSpec
 
 
 @with_layout(steps=False)
@@ -25,7 +29,11 @@ def command(
     layout: "Layout",
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")],
     data: Annotated[
-        str | None, typer.Argument(help="A data file, or an equation's name for a PINN.")
+        list[str] | None,
+        typer.Argument(
+            metavar="DATA...",
+            help="Data files, or folders or zips of runs; or an equation's name for a PINN.",
+        ),
     ] = None,
     arch: Annotated[
         str | None, typer.Option(help="fno (the default), hybrid, xd, cnn, hyper-lr-pinn or pinn.")
@@ -36,6 +44,9 @@ def command(
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Train for this long.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Train for this many steps.")] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="The model's default tolerance; else at most 0.1.")
+    ] = None,
     assignments: Assignments = None,
     scale: Annotated[float, typer.Option(min=0, help="Multiplies a recipe's samples.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
@@ -46,81 +57,119 @@ def command(
     # Streams that share one of the driver's default eight queues would wait for each other.
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     from app.cli.progress import progress_bar
-    from data_gen.formats import open_dataset
     from data_gen.tensors import pick_device
-    from models.training.stage import Task
     from models.training.trainer import Budget, leads
-    from models.workflows.defaults import from_data, from_equation
-    from models.workflows.fit import FitSpec
-    from models.workflows.recipes.making import from_recipe
-    from models.workflows.train import claim, ranks, train
+    from models.workflows.train import ranks, train
 
-    if (data is None) == (recipe is None):
+    if bool(data) == bool(recipe):
         raise InputError("DATA", "both" if data else "nothing", "either DATA or --recipe")
     if recipe and (arch or seed):
         raise InputError("--recipe", "--arch or --seed too", "neither, as the recipe sets them")
-    if minutes is not None and not 0 < minutes < float("inf"):
-        raise InputError("--minutes", f"{minutes:g}", "a time above 0")
-    budget = Budget(steps, minutes and 60 * minutes)
-    settings = parse_assignments(assignments)
+    for flag, value in (("--minutes", minutes), ("--tolerance", tolerance)):
+        if value is not None and not 0 < value < float("inf"):
+            raise InputError(flag, f"{value:g}", "a number above 0")
+    budget, settings = Budget(steps, minutes and 60 * minutes), parse_assignments(assignments)
     with ExitStack() as held:
         place = held.enter_context(ranks(pick_device(device)))
-        report = held.enter_context(progress_bar("training")) if leads() else lambda *_: None
-        if data is None:
-            specs = {}
-            for folder, each in _recipes(recipe or "", settings, output).items():
-                report(0.0, "generating data", str(folder))
-                destination = held.enter_context(claim(folder, overwrite))
-                specs[destination] = from_recipe(each, place, budget, scale)
+        request = _Request(output, overwrite, settings, budget, place, held)
+        if data:
+            specs = _from_data(request, data, layout, arch or "fno", seed)
         else:
-            architecture, equation = _architecture(arch or "fno", settings, data)
-            destination = held.enter_context(claim(output, overwrite))
-            dataset = None if equation else held.enter_context(open_dataset(Path(data), layout))
-            task = Task(place, dataset.equation if dataset else equation, dataset)
-            fitting = FitSpec(architecture, task, budget, seed)
-            specs = {destination: from_data(fitting) if dataset else from_equation(fitting)}
+            specs = _from_recipes(request, recipe or "", scale)
+        specs = {
+            folder: replace(spec, tolerance=tolerance or spec.tolerance)
+            for folder, spec in specs.items()
+        }
+        report = held.enter_context(progress_bar("training")) if leads() else lambda *_: None
         saved = train(specs, report)
     for folder, bundle in saved.items():
         typer.echo(_summary(folder, bundle))
 
 
-def _architecture(
-    name: str, settings: dict[str, Any], source: str
-) -> tuple["Architecture", "Equation | None"]:
-    """One that needs no data comes with its equation, which takes the settings that it does not."""
+@dataclass(frozen=True)
+class _Request:
+    """The options that data, equations and recipes have in common."""
+
+    output: Path
+    overwrite: bool
+    settings: dict[str, Any]
+    budget: "Budget"
+    device: "torch.device"
+    held: ExitStack
+    """Keeps files open and folders locked until the command ends."""
+
+    def claim(
+        self, folder: Path, signature: "Signature", equation: "Equation | None"
+    ) -> "Destination":
+        from models.workflows.train import claim
+
+        destination = self.held.enter_context(claim(folder, self.overwrite))
+        destination.check(signature, equation.name if equation else None)
+        return destination
+
+
+def _from_data(
+    request: _Request, sources: list[str], layout: "Layout", arch: str, seed: int
+) -> dict["Destination", "ModelSpec"]:
     from data_gen.equations import EQUATIONS
+    from data_gen.formats import open_dataset
     from models.architectures import ARCHITECTURES
+    from models.training.stage import Task
+    from models.workflows.defaults import describe_split, from_data, from_equation
+    from models.workflows.fit import FitSpec
 
-    kind = ARCHITECTURES[name]
-    if kind.needs_data:
-        return kind.parse(settings), None
-    physical = {k: v for k, v in settings.items() if k not in kind.model_fields}
-    equation = EQUATIONS[source].parse(physical)
-    return kind.parse({k: v for k, v in settings.items() if k not in physical}), equation
+    kind, settings = ARCHITECTURES[arch], request.settings
+    if not kind.needs_data:
+        physical = {k: v for k, v in settings.items() if k not in kind.model_fields}
+        equation = EQUATIONS[" ".join(sources)].parse(physical)
+        architecture = kind.parse({k: v for k, v in settings.items() if k not in physical})
+        destination = request.claim(request.output, equation.signature, equation)
+        task = Task(request.device, equation)
+        return {destination: from_equation(FitSpec(architecture, task, request.budget, seed))}
+    architecture = kind.parse(settings)
+    data = request.held.enter_context(open_dataset(sources, layout))
+    destination = request.claim(request.output, data.signature, data.equation)
+    _say("\n".join(data.describe()))
+    task = Task(request.device, data.equation, data)
+    spec = from_data(FitSpec(architecture, task, request.budget, seed))
+    _say(describe_split(spec))
+    return {destination: spec}
 
 
-def _recipes(names: str, settings: dict[str, Any], output: Path) -> dict[Path, "Recipe"]:
+def _from_recipes(request: _Request, names: str, scale: float) -> dict["Destination", "ModelSpec"]:
     from models.workflows.recipes import recipes
+    from models.workflows.recipes.making import from_recipe
 
-    known = recipes()
-    chosen = list(known.rows) if names == "all" else split_names(names) or [names]
-    return {
-        output / name if len(chosen) > 1 else output: replace(
-            known[name], architecture=known[name].architecture.replace(**settings)
-        )
-        for name in chosen
-    }
+    known, chosen = recipes(), {}
+    listed = list(known.rows) if names == "all" else split_names(names) or [names]
+    for name in listed:
+        recipe = known[name]
+        recipe = replace(recipe, architecture=recipe.architecture.replace(**request.settings))
+        folder = request.output / name if len(listed) > 1 else request.output
+        chosen[request.claim(folder, recipe.equation.signature, recipe.equation)] = recipe
+    specs = {}
+    for destination, recipe in chosen.items():
+        _say(f"Generating the data for {destination.folder}.")
+        specs[destination] = from_recipe(recipe, request.device, request.budget, scale)
+    return specs
+
+
+def _say(text: str) -> None:
+    from models.training.trainer import leads
+
+    if leads():
+        typer.echo(text)
 
 
 def _summary(folder: Path, bundle: "Bundle") -> str:
     from models.bundles.card import calibration_summary
+    from models.workflows.scores import Scores
 
     training, errors = bundle.manifest.training, bundle.manifest.errors
-    line = f"Saved {folder}: {training['steps']:,} steps in {training['seconds']:g} s."
-    held_out = errors.get("test") or errors.get("calibration")
-    if held_out:
-        line += (
-            f" Relative error {held_out['relative_l2']:.3g} (worst {held_out['worst']:.3g})"
-            f" on {held_out['samples']:,} held out."
-        )
-    return f"{line}\n{calibration_summary(bundle)}"
+    scores = Scores.model_validate(errors.get("test") or errors["calibration"])
+    line = (
+        f"Saved {folder}: {training['steps']:,} steps in {training['seconds']:g} s."
+        f" Relative error {scores.relative_l2:.3g} (worst {scores.worst:.3g})"
+        f" on {scores.samples:,} held out."
+    )
+    return "\n".join([line, *scores.lines(bundle.signature), calibration_summary(bundle)])

@@ -45,6 +45,8 @@ class Recipe:
     test: int = 200
     compact: bool = False
     """Round the weights to float16 before they are measured, which halves the bundle."""
+    tolerance: float | None = None
+    """The model's default, where it cannot meet the usual limit."""
 
     def dataset(self, split: Split, device: torch.device, scale: float = 1.0) -> Dataset:
         counts = dict(

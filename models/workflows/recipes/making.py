@@ -23,16 +23,23 @@ def from_recipe(recipe: Recipe, device: torch.device, cap: Budget, scale: float 
             recipe.dataset(split, device, scale) for split in (Split.TRAINING, Split.VALIDATION)
         )
         task = replace(task, training=training, validation=validation)
-    held_out = [recipe.dataset(Split.CALIBRATION, device, scale)]
+    held_out, other_grids = recipe.dataset(Split.CALIBRATION, device, scale), []
     tests = {"test": recipe.dataset(Split.TEST, device, scale)}
     for source in recipe.other_grids:
-        held_out.append(
+        other_grids.append(
             source(Split.CALIBRATION, max(2, round(OTHER_GRID_SAMPLES * scale)), device)
         )
         data = source(Split.TEST, len(tests["test"]), device)
         tests["test " + "×".join(map(str, data.signature.grid))] = data
     fitting = FitSpec(recipe.architecture, task, Budget(cap.steps or recipe.steps, cap.seconds))
-    return ModelSpec(fitting, held_out, tests, partial(_as_shipped, recipe))
+    return ModelSpec(
+        fitting,
+        held_out,
+        other_grids,
+        tests,
+        partial(_as_shipped, recipe),
+        tolerance=recipe.tolerance,
+    )
 
 
 def _as_shipped(recipe: Recipe, bundle: Bundle) -> Bundle:

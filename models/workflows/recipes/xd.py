@@ -82,5 +82,6 @@ RECIPES = {
         data=histories,
         validation=24,
         calibration=240,
+        tolerance=0.15,
     ),
 }

@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from app.server import create_app
 from app.settings import ServerSettings
-from data_gen.datasets.dataset import MemoryDataset
 from data_gen.equations import EQUATIONS
 from data_gen.equations.base import Equation
 from data_gen.errors import FieldcastError
@@ -21,7 +20,6 @@ from data_gen.signature import Axis, Signature, Variable
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle
 from models.inference.predictor import Predictor
-from models.workflows.defaults import split
 
 X = Axis(name="x", size=24, convention="periodic")
 SMALL = ["--set", "width=8", "--set", "modes=3", "--set", "layers=2", "--set", "learning_rate=0.01"]
@@ -55,6 +53,7 @@ def test_a_new_equation_goes_from_one_table_row_to_the_server(tmp_path, monkeypa
     assert len(list((tmp_path / "models/mine").iterdir())) == 2
 
     figures = json.loads(run("evaluate", "models/mine", "test.h5", "--json"))
+    assert (figures["samples"], figures["trained_on"]) == (20, 0)
     assert 0 < figures["relative_l2"] <= figures["worst"] < 0.05
     (tmp_path / "mine-evaluation.png").write_text("precious")
     assert "median" in run("evaluate", "models/mine", "test.h5")
@@ -107,15 +106,6 @@ def test_two_ranks_train_the_model_that_one_does(tmp_path, monkeypatch):
     torch.testing.assert_close(one(inputs), two(inputs), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("total", [4, 30, 1000])
-def test_the_splits_share_no_sample_and_lose_none(total):
-    index = np.arange(total)[:, None].repeat(24, 1)
-    parts = split(MemoryDataset(Drift().signature, {"before": index, "after": index}), seed=0)
-    seen = [part.read(0, len(part))["before"][:, 0] for part in parts]
-    assert sorted(np.concatenate(seen)) == list(range(total))
-    assert len(seen[0]) >= total / 2
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -124,6 +114,7 @@ def test_the_splits_share_no_sample_and_lose_none(total):
         (["x.h5", "--arch", "unet"], "one of fno"),
         (["x.h5", "--set", "widht=3"], "widht: got an unknown setting"),
         (["x.h5", "--minutes", "0"], "--minutes"),
+        (["x.h5", "--tolerance", "nan"], "--tolerance"),
     ],
 )
 def test_a_mistake_is_named_before_any_work(tmp_path, arguments, message):

@@ -124,6 +124,41 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, stop_at):
     )
 
 
+def test_a_change_to_any_one_sample_starts_afresh(tmp_path):
+    data, checkpoints = heat(30, 0), Checkpoints(tmp_path)
+    spec = FitSpec(SMALL, Task(CPU, training=data), Budget(1), checkpoints=checkpoints)
+    fit(spec)
+    fit(spec)
+    assert len(list(checkpoints.folder.iterdir())) == 1
+    data.arrays["u"][17, 3] += 0.01
+    fit(spec)
+    assert len(list(checkpoints.folder.iterdir())) == 2
+
+
+def test_ranges_pass_over_gaps_and_a_field_keeps_its_default():
+    data = heat(10, 0)
+    (u0, idle), arrays = data.signature.inputs, data.arrays | {"idle": np.ones((10, 16))}
+    arrays["u0"][::2, :5] = np.nan
+    signature = data.signature.replace(inputs=(u0.replace(gaps=True), idle.replace(axes=("x",))))
+    bundle = fit(FitSpec(SMALL, Task(CPU, training=MemoryDataset(signature, arrays)), Budget(1)))
+    assert bundle.manifest.ranges == {
+        "u0": pytest.approx((np.nanmin(arrays["u0"]), np.nanmax(arrays["u0"]))),
+        "idle": (1, 1),
+    }
+
+
+def test_a_model_may_be_fitted_with_no_stages(tmp_path):
+    class ClosedForm(FNO):
+        def stages(self, surrogate, task):
+            surrogate.output_scaling.mean.fill_(len(task.training))
+            return []
+
+    task = Task(CPU, training=heat(10, 0))
+    bundle = fit(FitSpec(ClosedForm(width=4), task, Budget(), checkpoints=Checkpoints(tmp_path)))
+    assert bundle.surrogate.output_scaling.mean.item() == 10
+    assert bundle.manifest.training["steps"] == 0 and not list(tmp_path.iterdir())
+
+
 def test_a_time_budget_ends_training():
     bundle = fit(FitSpec(SMALL, Task(CPU, training=heat(20, 0)), Budget(10**9, 0.05)))
     assert 0 < bundle.manifest.training["steps"] < 10**9

@@ -1,0 +1,61 @@
+"""What a bundle keeps of its training data, and which later samples are part of that data."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from data_gen.datasets.dataset import Dataset, MemoryDataset
+from data_gen.datasets.fingerprints import Fingerprints, Sketches
+from data_gen.signature import Array, Arrays
+from models.bundles.bundle import Bundle
+from models.workflows.baseline import output_means
+
+_MEANS, _FINGERPRINTS = "means.", "fingerprints."
+
+
+def record_of(training: Dataset, fingerprints: Fingerprints | None) -> Arrays:
+    """For `Bundle.seen`."""
+    groups = {
+        _MEANS: output_means(training),
+        _FINGERPRINTS: fingerprints.to_arrays() if fingerprints else {},
+    }
+    return {prefix + name: x for prefix, group in groups.items() for name, x in group.items()}
+
+
+def trained_means(bundle: Bundle) -> Arrays:
+    return _group(bundle.seen, _MEANS)
+
+
+def seen_samples(bundle: Bundle, data: Dataset, sketches: Sketches) -> Array:
+    """Which samples the model has met in training. The sketches must be on the model's nodes."""
+    if stored := _group(bundle.seen, _FINGERPRINTS):
+        seen = Fingerprints.from_arrays(stored).matches(sketches)
+        # A rough field changes with its grid, and then only its seed gives it away.
+        return seen if data.signature.grid == bundle.signature.grid else seen | _drawn(bundle, data)
+    return _drawn(bundle, data) | _holds_an_example(bundle, sketches)
+
+
+def _drawn(bundle: Bundle, data: Dataset) -> Array:
+    """A generated sample depends only on its equation, its seed and its number."""
+    trained, equation = bundle.manifest.data, bundle.manifest.equation
+    same_equation = equation and data.equation and equation.name == data.equation.name
+    if not (same_equation and "seed" in trained and trained["seed"] == data.provenance.get("seed")):
+        return np.zeros(len(data), bool)
+    count = trained.get("samples") or trained.get("training_samples", 0)
+    return np.array([data.group(index) < count for index in range(len(data))])
+
+
+def _holds_an_example(bundle: Bundle, sketches: Sketches) -> bool:
+    """With no fingerprints, one of the bundle's few training samples stands for a whole file."""
+    if not (bundle.manifest.data.get("training_samples") and bundle.examples):
+        return False
+    examples = Sketches.of(MemoryDataset(bundle.signature.replace(outputs=()), bundle.examples))
+    ours, theirs = (
+        set(zip(*(x.tolist() for x in each.hashes.values()), strict=True))
+        for each in (examples, sketches)
+    )
+    return bool(ours & theirs)
+
+
+def _group(arrays: Mapping[str, Array], prefix: str) -> Arrays:
+    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
