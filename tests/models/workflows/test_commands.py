@@ -76,7 +76,7 @@ def test_a_barely_trained_model_is_not_trusted_by_default(tmp_path, monkeypatch)
     monkeypatch.setitem(EQUATIONS.rows, "drift", Drift)
     monkeypatch.chdir(tmp_path)
     run("generate", "drift", "-n", 40, "-o", "train.h5")
-    assert "inaccurate" in run("train", "train.h5", "-o", "model", "--steps", 1, *SMALL)
+    assert "cannot meet" in run("train", "train.h5", "-o", "model", "--steps", 1, *SMALL)
     predictor = Predictor(Bundle.load(tmp_path / "model"), "cpu")
     answer = predictor.predict(check_batch(predictor.signature, predictor.example()))
     assert answer.source.tolist() == ["solver"]

@@ -6,8 +6,7 @@ from data_gen.datasets.dataset import MemoryDataset, Subset
 from data_gen.errors import TrainingError
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from models.architectures.fno import FNO
-from models.training import examples as pool
-from models.training import trainer
+from models.training import examples, trainer
 from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget
@@ -90,8 +89,8 @@ def test_learns_several_fields_and_scalars_in_any_dimension(grid):
 
 def test_a_window_smaller_than_the_data_visits_all_of_it(monkeypatch):
     data = heat(100, 0)
-    monkeypatch.setitem(pool.WINDOW_BYTES, "cpu", 20 * data.sample_bytes)
-    window = pool.Pool(SMALL.build(data.signature, None), data, CPU)
+    monkeypatch.setitem(examples.WINDOW_BYTES, "cpu", 20 * data.sample_bytes)
+    window = examples.Examples(SMALL.build(data.signature, None), data, CPU)
     seen = set()
     for number in range(40):
         window.load(number)
@@ -103,7 +102,7 @@ def test_a_window_smaller_than_the_data_visits_all_of_it(monkeypatch):
 @pytest.mark.parametrize("stop_at", [17, 38])
 def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch, stop_at):
     data = heat_frames(30, 0)
-    monkeypatch.setitem(pool.WINDOW_BYTES, "cpu", 8 * data.sample_bytes)
+    monkeypatch.setitem(examples.WINDOW_BYTES, "cpu", 8 * data.sample_bytes)
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0.0)
     monkeypatch.setattr(trainer, "REPORT_SECONDS", 0.0)
     task = Task(CPU, training=data, validation=heat_frames(5, 1))
