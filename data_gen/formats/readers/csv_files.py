@@ -3,69 +3,75 @@
 import itertools
 import re
 from dataclasses import replace
+from typing import IO
 
 import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.readers import csv_grids
-from data_gen.formats.readers.contents import TIME, Contents, Stored
+from data_gen.formats.readers.contents import TIME, Contents
 from data_gen.formats.readers.csv_cells import number
 from data_gen.formats.readers.csv_header import Header
 from data_gen.formats.readers.csv_rows import Block, Rows
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.storage import Bytes, Opened, check_count, strided
 
+_FLOAT = np.dtype(np.float64)
 _MAX_NAMES = 2**17
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?,? \d{4}")
 _DATE_UNITS = "seconds since 1970-01-01"
 
 
 def read_csv(opened: Opened, listed: bool = False) -> Contents:
     """Rows that lie on a grid become fields, unless they are wanted as `listed` points."""
-    rows = Rows(opened)
-    header, scratch = rows.header, opened.scratch()
-    # pandas writes its row numbers in a column with no name.
-    unnamed = [column for column, title in enumerate(header.titles) if not title]
-    is_grid = not header.titles or _is_series(header.titles[_labels(header) :])
-    columns = {} if is_grid else named_columns(header)
-    # In a bare grid an empty row or last column would vanish, and move the others.
-    rows.gaps_may_be_empty = not is_grid or bool(_labels(header))
-    times = [i for i, (name, _) in columns.items() if csv_grids.axis_of(name) == TIME]
-    dated: set[int] = set()
-    named = bool(columns and header.titles[0] and _labels(header))
-    names: list[str] = []
+    rows, scratch = Rows(opened), opened.scratch()
+    titles, labels = rows.header.titles, _labels(rows.header)
+    contents = Contents("CSV", attributes=rows.settings)
+    if titles and not _is_series(titles[labels:]):
+        _add_columns(contents, rows, scratch)
+        if not listed:
+            csv_grids.pivot(contents)
+    else:
+        _add_grid(contents, rows, scratch, labels)
+        if not titles and not listed:
+            csv_grids.find_unnamed_coordinates(contents)
+    return contents
+
+
+def _add_grid(contents: Contents, rows: Rows, scratch: IO[bytes], labels: int) -> None:
+    # With no label to hold its place, an empty row would vanish and move the others.
+    rows.gaps_may_be_empty = labels > 0
     for block in rows.blocks():
-        # Past the limit there are too few names for the rows, and they are dropped.
-        names += block.cells.get(0, ()) if named and len(names) < _MAX_NAMES else ()
+        scratch.write(block.values.data)
+    for column in sorted(rows.text_columns(range(labels)) - set(range(labels))):
+        raise rows.first_word(column)
+    width = rows.header.width
+    shape = [scratch.tell() // (width * _FLOAT.itemsize), width - labels]
+    source = Bytes(scratch)
+    contents.add(LONE, strided(lambda: source, labels * _FLOAT.itemsize, _FLOAT, shape, [width, 1]))
+
+
+def _add_columns(contents: Contents, rows: Rows, scratch: IO[bytes]) -> None:
+    header, columns = rows.header, named_columns(rows.header)
+    times = [i for i, (name, _) in columns.items() if csv_grids.axis_of(name) == TIME]
+    count, dated, names = 0, set[int](), list[str]()
+    for block in rows.blocks():
+        count += len(block.lines)
+        names += block.cells.get(0, ()) if count <= _MAX_NAMES else ()
         dated.update(column for column in times if _fill_dates(block, column))
         scratch.write(block.values.data)
-    text = rows.text_columns(labels=[*unnamed, *dated]) - dated
-    source, dtype, width = Bytes(scratch), np.dtype(np.float64), header.width
-    count = scratch.tell() // (width * dtype.itemsize)
-
-    def part(column: int, shape: list[int]) -> Stored:
-        return strided(lambda: source, 8 * column, dtype, shape, [width, 1][: len(shape)])
-
-    contents = Contents("CSV", attributes=rows.settings)
-    if is_grid:
-        labels = _labels(header)
-        for column in sorted(text - set(range(labels))):
-            raise rows.first_word(column)
-        contents.add(LONE, part(labels, [count, width - labels]))
-        if not header.titles and not listed:
-            csv_grids.find_unnamed_coordinates(contents)
-        return contents
+    # pandas writes its row numbers in a column with no name.
+    unnamed = set(range(header.width)) - set(columns)
+    text, source = rows.text_columns(unnamed | dated) - dated, Bytes(scratch)
     for column, (name, units) in columns.items():
         if column in text:
             contents.unreadable[name] = "text"
-        else:
-            units = _DATE_UNITS if column in dated else units
-            contents.add(name, replace(part(column, [count]), units=units))
-    if len(names) == count and 0 in text and len(set(names)) == count:
+            continue
+        stored = strided(lambda: source, column * _FLOAT.itemsize, _FLOAT, [count], [header.width])
+        contents.add(name, replace(stored, units=_DATE_UNITS if column in dated else units))
+    contents.auxiliary.update(columns[column][0] for column in dated)
+    if 0 in text and len(set(names)) == count:
         contents.names = tuple(names)
-    if not listed:
-        csv_grids.pivot(contents)
-    return contents
 
 
 def named_columns(header: Header) -> dict[int, tuple[str, str]]:
@@ -97,15 +103,18 @@ def _is_series(names: list[str]) -> bool:
 
 
 def _fill_dates(block: Block, column: int) -> bool:
-    """Put a column of ISO dates among a block's values, if that is what it holds."""
+    """Put a column of dates among a block's values, if that is what it holds."""
     cells = block.cells.get(column)
-    if not cells or not _DATE.match(cells[0]):
+    if not cells or not _DATE.match(cells[0]) or number(cells[0]) is not None:
         return False
     import pandas as pd
 
     dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
     for row in np.flatnonzero(dates.isna()):
         place = f"line {block.lines[row][0]}, column {column + 1}"
-        raise FormatError(f"{place}: got {cells[row][:40]!r}; expected a date like 2024-05-31.")
+        raise FormatError(
+            f"{place}: got {cells[row][:40]!r}; expected a date like 2024-05-31 or"
+            " 2024-05-31 12:00. If this column is not the time of each row, rename it."
+        )
     block.values[:, column] = (dates - pd.Timestamp(0, tz="UTC")).total_seconds()
     return True

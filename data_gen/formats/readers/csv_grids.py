@@ -41,11 +41,15 @@ def pivot(contents: Contents) -> None:
     if not 1 < len(names) < len(contents.arrays) <= 64 or size > _MAX_BYTES:
         return
     columns = {axis: contents[name].whole() for axis, name in names.items()}
+    placed = np.isfinite(list(columns.values())).all(axis=0)
     # A slice of a larger domain repeats one z or t in every row.
-    varying = {axis: column for axis, column in columns.items() if np.ptp(column)}
+    varying = {a: c[placed] for a, c in columns.items() if placed.any() and np.ptp(c[placed])}
     grid = _grid(list(varying.values())) if len(varying) > 1 else None
     if grid is None:
         return
+    if not placed.all():
+        wanted = " and ".join(names.values())
+        raise FormatError(f"row {placed.argmin() + 1} of the data: needs a number for {wanted}.")
     nodes, places = grid
     contents.names = ()
     for name in [name for name in contents.arrays if name not in names.values()]:

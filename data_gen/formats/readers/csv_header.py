@@ -74,7 +74,7 @@ def find_header(head: list[Line]) -> Header:
     for index, (line, text) in enumerate(head):
         row = _row(line, text, delimiter)
         numeric = [number(cell) is not None for cell in row.cells]
-        if row.comment or not (any(numeric) or text.strip() == '""'):
+        if row.comment or not any(numeric):
             above.append(row)
             continue
         heading = _heading(above, row)
@@ -85,9 +85,14 @@ def find_header(head: list[Line]) -> Header:
             return Header(delimiter, following[0].line, following[0].cells, row.cells)
         # With nothing to head it, a row such as "Run,7" is a title.
         if sum(numeric) > 1 or numeric[0] or not row.cells[0] or _DAMAGED.search(row.cells[0]):
-            return Header(delimiter, line, row.cells)
+            return Header(delimiter, above[-1].line if _ends_empty(above) else line, row.cells)
         above.append(row)
     raise FormatError("No rows of numbers, and not HDF5, NumPy, MATLAB, PyTorch or NetCDF.")
+
+
+def _ends_empty(rows: list[_Row]) -> bool:
+    """pandas writes a lone column's missing value as two quotes."""
+    return bool(rows) and rows[-1].cells == [""] and not rows[-1].comment
 
 
 def _delimiter(texts: list[str]) -> str:
@@ -142,7 +147,7 @@ def _headed(delimiter: str, heading: _Row, between: list[_Row], first: _Row) -> 
     titles = heading.cells
     if len(titles) == 1 and not heading.comment and _DAMAGED.search(titles[0]):
         raise not_a_number(heading.line, 0, titles[0])
-    units = [row for row in between if all(map(is_unit, row.cells))]
+    units = [row for row in between if any(row.cells) and all(map(is_unit, row.cells))]
     # A first run that failed has a name and no numbers.
     data = [row for row in between if not row.comment and row not in units]
     start = data[0].line if data else first.line

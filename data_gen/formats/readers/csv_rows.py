@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 MAX_MIXED_COLUMNS = 2**14
 """The most columns where the cells are not all plain numbers. pandas pays for each column."""
 _HEAD_LINES = 64
+_SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,18 @@ class Rows:
 
     def blocks(self, as_text: bool = False) -> Iterator[Block]:
         """`as_text` keeps every column's text, beside its numbers."""
+        last: list[Line] = []
         for lines in self._blocks:
             mark = None if as_text else self._marks.settled(text for _, text in lines)
             block = (mark == "." and self._plain(lines)) or self._mixed(lines, mark)
             self._numbers += np.count_nonzero(~np.isnan(block.values), axis=0)
+            last = block.lines[-1:] or last
             yield block
         self._marks.check()
+        for line, text in last:
+            label = next(filter(None, split(text, self.header.delimiter)), "")
+            if label.lower().rstrip(":") in _SUMMARIES:
+                raise FormatError(f"line {line}: {label} looks like a summary. Remove that row.")
 
     def text_columns(self, labels: Iterable[int] = ()) -> set[int]:
         """The columns of words, once all is read. A word among numbers is refused.

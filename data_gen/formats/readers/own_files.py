@@ -20,10 +20,26 @@ def recognise(contents: Contents, attributes: Mapping[str, Any]) -> None:
     if written_as == FORMAT:
         _dataset(contents, attributes)
     elif written_as == _RESULT:
-        if not attributes.get("complete", True):
-            raise FormatError("This result is unfinished. Repeat its `fieldcast predict` command.")
-        contents.attributes = {}
-        contents.auxiliary.add("error_bound")
+        _result(contents, attributes)
+
+
+def _result(contents: Contents, attributes: Mapping[str, Any]) -> None:
+    if not attributes.get("complete", True):
+        raise FormatError("This result is unfinished. Repeat its `fieldcast predict` command.")
+    contents.attributes = {}
+    contents.auxiliary.add("error_bound")
+    # A result of format 1 has only its arrays.
+    if "contents" not in attributes:
+        return
+    described = json.loads(attributes["contents"])
+    roles = {"time": TIME, "component": COMPONENT}
+    labels = {d["name"]: roles.get(d["kind"], d["name"]) for d in described["dimensions"]}
+    for entry in (entry for entry in described["entries"] if entry["name"] in contents.arrays):
+        if entry["role"] in ("output", "input"):
+            leading = [] if entry["shared"] or described["samples"] is None else [SAMPLE]
+            contents.label(entry["name"], (*leading, *(labels[axis] for axis in entry["axes"])))
+        else:
+            contents.auxiliary.add(entry["name"])
 
 
 def _dataset(contents: Contents, attributes: Mapping[str, Any]) -> None:

@@ -98,7 +98,9 @@ def test_a_grid_as_people_save_it(text, parse):
     assert parse(text) == {"array": [[1, 2, 3.5], [4, 5, 6]]}
 
 
-@pytest.mark.parametrize("text", ["u\n(m/s)\n1\n2\n3\n", "# u\n1\n2\n3\n\n", "u\n\n1\n\n2\n\n3"])
+@pytest.mark.parametrize(
+    "text", ["u\n(m/s)\n1\n2\n3\n", "# u\n1\n2\n3\n\n", "u\n\n1\n\n2\n\n3", 'May\n""\nu\n1\n2\n3']
+)
 def test_a_column_as_people_save_it(text, parse):
     assert parse(text) == {"u": [1, 2, 3]}
 
@@ -122,6 +124,9 @@ def test_a_column_as_people_save_it(text, parse):
         ("1,2,3\n4,5\n", "line 2: got 2 values"),
         ("a;b\n1.200;2\n", "1.200 may be a decimal or have a thousands separator"),
         ('a,b\n"1,200",2.5\n', "1,200 may be"),
+        ("time,u\n01/02/2024,1\n", "got '01/02/2024'; expected a date like"),
+        ("run,a\nr1,1\nr2,2\nTotal,3\n", "line 4: Total looks like a summary"),
+        ("x,y,u\n0,0,1\n0,1,2\n1,0,3\n,1,4\n", "row 4 of the data: needs a number for x and y"),
         ("a,a\n1,2\n", "two columns"),
         ("a,b\n", "No rows of numbers"),
     ],
