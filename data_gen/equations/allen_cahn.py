@@ -6,7 +6,7 @@ import math
 import numpy as np
 import torch
 
-from data_gen.equations.point import Field, PointEquation
+from data_gen.equations.point import Field, PointEquation, Values
 from data_gen.numerics.splitting import History, SplitProblem
 from data_gen.signature import Array, Axis
 from data_gen.tensors import Tensors
@@ -33,7 +33,7 @@ class AllenCahn(PointEquation):
     ) -> torch.Tensor:
         return field.u_t - DIFFUSIVITY * field.laplacian - RATE * (field.u - field.u**3)
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
+    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
         return _history()(x, t)
 
 

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -49,6 +49,13 @@ class Equation(Settings):
     """False where `sample` has to run the solver."""
     differentiable_inputs: ClassVar[tuple[str, ...]] = ()
     """The inputs in which torch can differentiate the solver's answer twice."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A class with a solver of its own inherits nothing that describes another's."""
+        super().__init_subclass__(**options)
+        if "solve" in vars(cls):
+            for name in {"bounded_solve", "forecast", "differentiable_inputs"} - set(vars(cls)):
+                setattr(cls, name, vars(Equation)[name])
 
     @property
     @abstractmethod

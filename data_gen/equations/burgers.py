@@ -13,27 +13,38 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import pad
 
+from data_gen.equations.base import Forecast, Solution
 from data_gen.equations.viscous import Viscous
 from data_gen.errors import SolverError
 from data_gen.numerics import symmetry
+from data_gen.numerics.aliasing import aliases
 from data_gen.numerics.batching import in_batches
-from data_gen.numerics.cole_hopf import cole_hopf, points_needed
+from data_gen.numerics.cole_hopf import affordable, cole_hopf, points_needed
 from data_gen.numerics.etdrk4 import advance, take_steps
 from data_gen.numerics.fourier import shells, to_modes, to_nodes, top_mode
 from data_gen.numerics.misfits import hopf_misfit
 from data_gen.numerics.random_fields import Generators, generators, periodic_field
-from data_gen.numerics.refinement import bandwidth, refine
+from data_gen.numerics.refinement import bandwidth, refine, relative, rms
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
 
 TOLERANCE = 3e-6
 """The gap between two grids at which the finer, about ten times closer, is accepted."""
+DECAYED = 1e-6
+"""An answer that has decayed to this share of the input is mostly the input's rounding."""
 RESOLUTIONS = [96 * 2**level for level in range(8)]
 QUADRATURES = [2**level for level in range(6, 22)]
 MAX_STEPS = 2**14
 GENTLE_MODES = 1024
 GENTLE_TRAVEL = 1500
 """Past this many modes, or modes times distance travelled, the integral is cheaper than steps."""
+ALIAS_DRAWS = 2
+ALIAS_MARGIN = 2.5
+"""Only a few waves survive, so the true aliases' effect may be this many times a draw's."""
+UNRESOLVED = (
+    "burgers: the shocks are too thin to resolve within the work limit."
+    " Raise the viscosity, lower the amplitude or use a coarser grid."
+)
 CPU = torch.device("cpu")
 
 
@@ -42,6 +53,7 @@ class Burgers(Viscous):
     accuracy = TOLERANCE
     exact_misfit = True
     physical = ("horizon",)
+    differentiable_inputs = ("u0", "nu")
 
     viscosity: PositiveFloat = 0.1
     grid: int = Field(1024, ge=2, le=2**16)
@@ -83,6 +95,33 @@ class Burgers(Viscous):
         u = self._converged(to_modes(u0.double(), size // 2, 1), self._nu(inputs), size)
         return {"u": u.to(u0.dtype)}
 
+    def bounded_solve(
+        self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
+    ) -> Solution:
+        """On fewer nodes than `solver_grid`, bounded against the field that `u0` is a sample of."""
+        u0, u = inputs["u0"].detach(), self.solve(inputs)["u"]
+        # An answer that has decayed to almost nothing is accurate only relative to its input.
+        error = TOLERANCE * DECAYED * rms(u0)
+        if u0.shape[1] < self.solver_grid:
+            with torch.no_grad():
+                others = (inputs | {"u0": u0 - aliases(u0, draw)} for draw in range(ALIAS_DRAWS))
+                moved = torch.stack([self.solve(other)["u"] - u for other in others], 1)
+            error = error + ALIAS_MARGIN * rms(moved)
+        return Solution({"u": u}, TOLERANCE + relative(error, u))
+
+    def forecast(self, inputs: Tensors, steps: int | None = None) -> Forecast:
+        size, nu = inputs["u0"].shape[1], self._nu(inputs).double()
+        modes = to_modes(inputs["u0"].double(), size // 2, 1)
+        gentle, _ = self._method(modes, nu)
+        refusals = [""] * len(modes)
+        for i in (~gentle).nonzero()[:, 0].tolist():
+            needed = points_needed(modes[i, None], nu[i, None], self.horizon).item()
+            # The second quadrature is the first that can be accepted.
+            later = [points for points in QUADRATURES if points >= needed][1:]
+            if not (later and affordable(modes[i], nu[i].item(), self.horizon, size, later[0])):
+                refusals[i] = UNRESOLVED
+        return Forecast(refusals, [0.0] * len(modes))
+
     def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
         u0 = inputs["u0"]
         modes = to_modes(u0, top_mode(resolution), 1)
@@ -112,6 +151,20 @@ class Burgers(Viscous):
 
     def _converged(self, modes: Tensor, nu: Tensor, size: int) -> Tensor:
         nu = nu.double()
+        gentle, top = self._method(modes.detach(), nu.detach())
+        if modes.requires_grad:
+            # A direction may hold any mode that outlasts the viscosity, even if the input does not.
+            lasting = (-math.log(TOLERANCE) / (nu.detach() * self.horizon)).sqrt()
+            top = top.maximum(lasting.clamp(max=min(size // 2, GENTLE_MODES)))
+        u = nu.new_empty(len(modes), size)
+        if gentle.any():
+            u[gentle] = self._stepped(modes[gentle], nu[gentle], size, top[gentle])
+        if not gentle.all():
+            u[~gentle] = self._integrated(modes[~gentle], nu[~gentle], size)
+        return u
+
+    def _method(self, modes: Tensor, nu: Tensor) -> tuple[Tensor, Tensor]:
+        """Which samples are gentle enough for time steps, and the highest mode that matters."""
         k = shells(modes.shape[1] // 2, 1, modes.device)
         waves = modes * (k > 0)
         speed = to_nodes(waves, [len(k)]).abs().amax(1)
@@ -123,12 +176,7 @@ class Burgers(Viscous):
         # A shock is about ν/u wide.
         finest = torch.maximum(top, 4 * speed / nu).clamp(min=64)
         gentle = (finest <= GENTLE_MODES) & (finest * speed * self.horizon <= GENTLE_TRAVEL)
-        u = speed.new_empty(len(modes), size)
-        if gentle.any():
-            u[gentle] = self._stepped(modes[gentle], nu[gentle], size, top[gentle])
-        if not gentle.all():
-            u[~gentle] = self._integrated(modes[~gentle], nu[~gentle], size)
-        return u
+        return gentle, top
 
     def _stepped(self, modes: Tensor, nu: Tensor, size: int, top: Tensor) -> Tensor:
         def solve(samples: Tensor, resolution: int) -> Tensor:
@@ -140,10 +188,11 @@ class Burgers(Viscous):
 
     def _integrated(self, modes: Tensor, nu: Tensor, size: int) -> Tensor:
         def solve(samples: Tensor, points: int) -> Tensor:
-            pairs = zip(modes[samples], nu[samples].tolist(), strict=True)
+            pairs = zip(modes[samples], nu[samples], strict=True)
             return torch.stack([cole_hopf(*pair, self.horizon, size, points) for pair in pairs])
 
-        return _refined(solve, QUADRATURES, points_needed(modes, nu, self.horizon), modes)
+        needed = points_needed(modes.detach(), nu.detach(), self.horizon)
+        return _refined(solve, QUADRATURES, needed, modes)
 
     def _evolve(
         self, modes: Tensor, nu: Tensor, resolution: int, size: int, max_steps: float
@@ -178,14 +227,11 @@ class Burgers(Viscous):
 def _refined(
     solve: Callable[[Tensor, int], Tensor], resolutions: list[int], coarsest: Tensor, modes: Tensor
 ) -> Tensor:
-    # An answer that has decayed to a millionth of the input is mostly the input's rounding.
-    u = refine(solve, dict.fromkeys(resolutions, TOLERANCE), coarsest, 1e-6 * modes.norm(dim=1))
-    if u is None:
-        raise SolverError(
-            "burgers: the shocks are too thin to resolve within the work limit."
-            " Raise the viscosity, lower the amplitude or use a coarser grid."
-        )
-    return u
+    floor = DECAYED * modes.detach().norm(dim=1)
+    refined = refine(solve, dict.fromkeys(resolutions, TOLERANCE), coarsest, floor)
+    if refined is None:
+        raise SolverError(UNRESOLVED)
+    return refined.answers
 
 
 def _two_sided(positive: Tensor) -> Tensor:

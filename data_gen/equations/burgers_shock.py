@@ -8,9 +8,10 @@ import math
 
 import torch
 
-from data_gen.equations.point import Field, PointEquation, Range
+from data_gen.equations.point import Field, PointEquation, Range, Values, number
 from data_gen.errors import SolverError
 from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.recomputation import recomputed
 from data_gen.signature import Axis, Variable
 from data_gen.tensors import Tensors
 
@@ -27,6 +28,7 @@ class BurgersShock(PointEquation):
     conditions = "odd"
     parameters = (Variable(name="nu", description="Viscosity", positive=True),)
     logarithmic = ("nu",)
+    differentiable_inputs = ("nu",)
 
     nu: Range = (0.01 / math.pi, 0.1)
 
@@ -51,9 +53,9 @@ class BurgersShock(PointEquation):
         distance = x.abs() + 3 * values["nu"]
         return distance / (distance + 0.2)
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
+    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
         """The Cole-Hopf integral: a weighted mean of the initial values at x − z √(2νt)."""
-        nu = values["nu"]
+        nu = number(values["nu"])
         # The weight peaks within |z| ≤ 1/√(2ν), with a width over 1/√(1 + π) and Gaussian tails.
         # The trapezoid rule converges exponentially once it resolves those peaks and sin πx.
         spacing = min(0.4, 0.25 / math.sqrt(2 * nu))
@@ -64,12 +66,16 @@ class BurgersShock(PointEquation):
                 " Ask for fewer points, or a nu nearer 0.1."
             )
         z = spacing * torch.arange(-half, half + 1, dtype=x.dtype, device=x.device)
-        u = torch.empty_like(x)
-        size = max(1, CHUNK_TERMS // len(z))
-        for start in range(0, len(x), size):
+
+        def mean(x: torch.Tensor, t: torch.Tensor, nu: torch.Tensor) -> list[torch.Tensor]:
             checkpoint()
-            part = slice(start, start + size)
-            angle = math.pi * (x[part] - z * (2 * nu * t[part]).sqrt())
+            # The root has no derivative at t = 0, where nothing depends on ν.
+            spread = (2 * nu * t).where(t > 0, 1).sqrt().where(t > 0, 0)
+            angle = math.pi * (x - z * spread)
             weights = (angle.cos() / (-math.tau * nu) - z**2 / 2).softmax(-1)
-            u[part] = -(weights * angle.sin()).sum(-1, keepdim=True)
-        return u
+            return [-(weights * angle.sin()).sum(-1, keepdim=True)]
+
+        size = max(1, CHUNK_TERMS // len(z))
+        viscosity = torch.as_tensor(values["nu"], dtype=x.dtype, device=x.device)
+        parts = zip(x.split(size), t.split(size), strict=True)
+        return torch.cat([recomputed(mean, *part, viscosity)[0] for part in parts])

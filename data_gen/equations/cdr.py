@@ -3,16 +3,20 @@
 Periodic on [0, 2π), t in [0, 1], from a Gaussian of width π/4 centred on π.
 """
 
+import itertools
 import math
 
 import numpy as np
 import torch
 
 from data_gen.equations.convection import CIRCLE, SPEED
-from data_gen.equations.point import Field, PointEquation, Range
-from data_gen.numerics.splitting import SplitProblem
+from data_gen.equations.point import Field, PointEquation, Range, Values, number
+from data_gen.numerics.splitting import Flow, History, SplitProblem
 from data_gen.signature import Array, Variable
 from data_gen.tensors import Tensors
+
+NUDGE = 1e-3
+"""Derivatives are interpolated from solves this far apart in ρ, and this share apart in ν."""
 
 
 class ConvectionDiffusionReaction(PointEquation):
@@ -26,6 +30,7 @@ class ConvectionDiffusionReaction(PointEquation):
         Variable(name="rho", description="Reaction rate", minimum=0.0),
     )
     logarithmic = ("nu",)
+    differentiable_inputs = ("beta", "nu", "rho")
 
     beta: Range = (1.0, 10.0)
     nu: Range = (1.0, 10.0)
@@ -48,10 +53,46 @@ class ConvectionDiffusionReaction(PointEquation):
         # The bump spreads fastest at first, and the reaction amplifies any early error.
         return torch.stack([unit[..., 0], unit[..., 1] ** 2], dim=-1)
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
-        def logistic(u: Array, time: float) -> Array:
-            return u / (u + (1 - u) * np.exp(-values["rho"] * time))
-
+    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
+        nu, rho = values["nu"], values["rho"]
+        history = self._problem(number(nu)).solve(_logistic(number(rho)))
+        if isinstance(nu, torch.Tensor) or isinstance(rho, torch.Tensor):
+            history = self._varying(history, nu, rho)
         # Convection only moves the frame, so it costs no steps however large β is.
-        problem = SplitProblem(self.domain, lambda x: self.prescribed(x, t, {}), values["nu"])
-        return problem.solve(logistic)(x - (values["beta"] * t).remainder(math.tau), t)
+        return history(x - (values["beta"] * t).remainder(math.tau), t)
+
+    def _problem(self, nu: float) -> SplitProblem:
+        return SplitProblem(self.domain, lambda x: self.prescribed(x, x, {}), nu)
+
+    def _varying(
+        self, history: History, nu: float | torch.Tensor, rho: float | torch.Tensor
+    ) -> History:
+        """The same frames, as a quadratic in ν and ρ through solves on the same grid."""
+        frames = torch.zeros_like(history.frames)
+        nearby = itertools.product(_quadratic(nu, number(nu)), _quadratic(rho, 1.0))
+        for (near_nu, nu_weight), (near_rho, rho_weight) in nearby:
+            solved = self._problem(near_nu).solve_like(history, _logistic(near_rho))
+            frames = frames + nu_weight * rho_weight * solved.frames
+        return History(frames, self.domain)
+
+
+def _logistic(rho: float) -> Flow:
+    def flow(u: Array, time: float) -> Array:
+        return u / (u + (1 - u) * np.exp(-rho * time))
+
+    return flow
+
+
+def _quadratic(
+    value: float | torch.Tensor, scale: float
+) -> list[tuple[float, float | torch.Tensor]]:
+    """Values near this one, each with its Lagrange weight."""
+    if not isinstance(value, torch.Tensor):
+        return [(value, 1.0)]
+    centre, step = value.item(), NUDGE * scale
+    shift = (value.cpu() - centre) / step
+    return [
+        (centre - step, shift * (shift - 1) / 2),
+        (centre, 1 - shift**2),
+        (centre + step, shift * (shift + 1) / 2),
+    ]

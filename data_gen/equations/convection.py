@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from data_gen.equations.point import Field, PointEquation, Range
+from data_gen.equations.point import Field, PointEquation, Range, Values
 from data_gen.signature import Axis, Variable
 from data_gen.tensors import Tensors
 
@@ -18,6 +18,7 @@ class Convection(PointEquation):
     domain = CIRCLE
     conditions = "periodic"
     parameters = (SPEED,)
+    differentiable_inputs = ("beta", "points")
     second_order = False
 
     beta: Range = (1.0, 40.0)
@@ -41,6 +42,6 @@ class Convection(PointEquation):
     def weight(self, x: torch.Tensor, values: Tensors) -> torch.Tensor:
         return (1 + (values["beta"] / 20) ** 2).rsqrt()
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
+    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
         # Reduced first, or a huge β t would round x away.
         return self.prescribed(x - (values["beta"] * t).remainder(math.tau), t, {})

@@ -14,19 +14,22 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from data_gen.equations.base import Equation
+from data_gen.equations.base import Equation, Forecast, Solution
 from data_gen.errors import SolverError
-from data_gen.numerics import elliptic, symmetry
-from data_gen.numerics.batching import in_batches
+from data_gen.numerics import elliptic, media, symmetry
+from data_gen.numerics.batching import batch_size, in_batches
 from data_gen.numerics.misfits import elliptic_misfit
 from data_gen.numerics.random_fields import Generators, cosine_field, generators
+from data_gen.numerics.refinement import relative_gap
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
 
 MAX_NODES = 2049**2
-MAX_FACTORISED_NODES = 2**19
-MAX_ITERATIONS = 120
+TOO_LARGE = f"darcy: the solver takes at most {MAX_NODES:,} nodes."
+RESOLVED = 0.1
+"""With no tolerance, the five-point answer is given unless its bound is over this."""
+SECONDS_PER_NODE = 5e-6
 APPROXIMATE_ITERATIONS = 16
 
 
@@ -35,6 +38,7 @@ class Darcy(Equation):
     accuracy = elliptic.TOLERANCE
     physical = ("forcing",)
     thread_safe = True
+    differentiable_inputs = ("a",)
 
     grid: int = Field(85, ge=3, le=2049)
     solver_grid: int = Field(421, ge=3, le=2049)
@@ -67,15 +71,25 @@ class Darcy(Equation):
         return {name: field[:, ::stride, ::stride].contiguous() for name, field in fine.items()}
 
     def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
-        a = inputs["a"]
-        if a[0].numel() > MAX_NODES:
-            raise SolverError(f"darcy: the solver takes at most {MAX_NODES:,} nodes.")
-        if min(a.shape[1:]) < 3:
-            return {"u": torch.zeros_like(a)}
-        u = in_batches(self._converged, a[0].numel(), a)
-        if not u.isfinite().all():
-            raise SolverError("darcy: the pressure overflows. Give a in other units.")
-        return {"u": u}
+        """The five-point scheme's own solution on the posted grid."""
+        given = inputs["a"]
+        a, scale = _scaled(given)
+        return {"u": self._pressure(in_batches(_five_point, a[0].numel(), a), scale, given.dtype)}
+
+    def bounded_solve(
+        self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
+    ) -> Solution:
+        """Bounded against the pressure in the medium of which `a` is a sample."""
+        a, scale = _scaled(inputs["a"])
+        size = batch_size(a[0].numel(), a.device)
+        units, bounds = zip(*(_bounded(part, tolerance) for part in a.split(size)), strict=True)
+        u = self._pressure(torch.cat(units), scale, inputs["a"].dtype)
+        return Solution({"u": u}, torch.cat(bounds) + self.accuracy)
+
+    def forecast(self, inputs: Tensors, steps: int | None = None) -> Forecast:
+        count, nodes = len(inputs["a"]), inputs["a"][0].numel()
+        refusal = TOO_LARGE if nodes > MAX_NODES else ""
+        return Forecast([refusal] * count, [SECONDS_PER_NODE * nodes] * count)
 
     def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
         axes = self.signature.space
@@ -85,7 +99,10 @@ class Darcy(Equation):
             scale = a.detach().amax((1, 2), keepdim=True)
             # Logarithms keep it positive, and in 2D geometric means stand in best for fine detail.
             coarse = resample((a / scale).log(), axes, grid).exp()
-            iterates = elliptic.conjugate_gradients(coarse)
+            lowest = coarse.detach().amin((1, 2), keepdim=True)
+            source = torch.ones_like(coarse[:1, 1:-1, 1:-1])
+            faces = elliptic.face_coefficients(coarse)
+            iterates = elliptic.conjugate_gradients(faces, lowest, source)
             u, _ = next(itertools.islice(iterates, APPROXIMATE_ITERATIONS - 1, None))
             return resample(elliptic.with_boundary(u), axes, a.shape[1:]) * (self.forcing / scale)
 
@@ -116,19 +133,33 @@ class Darcy(Equation):
         g = cosine_field(rngs, modes, nodes, self.field_tau, self.field_alpha, device)
         return torch.where(g >= 0, self.high, self.low).float()
 
-    def _converged(self, given: Tensor) -> Tensor:
-        a = given.double()
-        scale = a.amax((1, 2), keepdim=True)
-        a = a / scale
-        for u, done in itertools.islice(elliptic.conjugate_gradients(a), MAX_ITERATIONS):  # noqa: B007
-            if done.all():
-                break
-        for i in (~done).nonzero()[:, 0].tolist():
-            factorisable = a[i].numel() <= MAX_FACTORISED_NODES
-            u[i] = elliptic.factorised_solve(a[i]) if factorisable else torch.nan
-            if not u[i].isfinite().all():
-                raise SolverError(
-                    f"darcy: no convergence at a contrast of {1 / a[i].min():.3g} on"
-                    f" {a[i].numel():,} nodes. Lower the contrast or use a coarser grid."
-                )
-        return elliptic.with_boundary((u * (self.forcing / scale)).to(given.dtype))
+    def _pressure(self, unit: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
+        u = (unit * (self.forcing / scale)).to(dtype)
+        if not u.isfinite().all():
+            raise SolverError("darcy: the pressure overflows. Give a in other units.")
+        return u
+
+
+def _scaled(a: Tensor) -> tuple[Tensor, Tensor]:
+    """In double precision and at most 1, and what each sample was divided by."""
+    if a[0].numel() > MAX_NODES:
+        raise SolverError(TOO_LARGE)
+    scale = a.detach().amax((1, 2), keepdim=True).double()
+    return a / scale, scale
+
+
+def _five_point(a: Tensor) -> Tensor:
+    if min(a.shape[1:]) < 3:
+        return torch.zeros_like(a)
+    return elliptic.solve(elliptic.face_coefficients(a), a)
+
+
+def _bounded(a: Tensor, tolerance: float | None) -> tuple[Tensor, Tensor]:
+    if min(a.shape[1:]) < 3:  # Every node is on the edge.
+        return torch.zeros_like(a), a.new_zeros(len(a))
+    if tolerance is not None:
+        return media.best_pressure(a, tolerance)
+    plain, (best, bound) = _five_point(a), media.best_pressure(a, RESOLVED)
+    plain_bound = bound + relative_gap(plain, best)
+    resolved = plain_bound <= RESOLVED
+    return plain.where(resolved[:, None, None], best), plain_bound.where(resolved, bound)

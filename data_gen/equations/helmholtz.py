@@ -7,7 +7,7 @@ import math
 
 import torch
 
-from data_gen.equations.point import Field, PointEquation, Range
+from data_gen.equations.point import Field, PointEquation, Range, Values
 from data_gen.signature import Axis, Variable
 from data_gen.tensors import Tensors
 
@@ -18,6 +18,7 @@ class Helmholtz(PointEquation):
     domain = (Axis(name="x", size=96, start=-1.0), Axis(name="y", size=96, start=-1.0))
     conditions = "dirichlet"
     parameters = (Variable(name="a", description="Half-waves per unit length", positive=True),)
+    differentiable_inputs = ("a", "points")
 
     a: Range = (2.0, 3.0)
 
@@ -37,7 +38,7 @@ class Helmholtz(PointEquation):
     def weight(self, x: torch.Tensor, values: Tensors) -> torch.Tensor:
         return 1 / (1 + 2 * values["a"] ** 2)
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
+    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
         return _wave(x, t, values["a"])
 
 

@@ -5,7 +5,6 @@ w₀ = Re Σ_{k≠0} √2 σ (4π²|k|² + τ²)^(−α/2) (ξ_k + iη_k) e^{2π
 Frames are one time unit apart.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import ClassVar
@@ -16,26 +15,30 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import pad
 
+from data_gen.equations.base import Forecast, Solution
 from data_gen.equations.viscous import Viscous
 from data_gen.errors import SolverError
 from data_gen.numerics import symmetry, vorticity
+from data_gen.numerics.aliasing import aliases
 from data_gen.numerics.batching import in_batches
-from data_gen.numerics.etdrk4 import COURANT
 from data_gen.numerics.fourier import from_hartley, shells, to_hartley, to_modes, to_nodes, top_mode
 from data_gen.numerics.random_fields import Generators, generators, periodic_field
-from data_gen.numerics.refinement import bandwidth, refine, rms
+from data_gen.numerics.refinement import Budget, Refined, refine, relative, rms
+from data_gen.numerics.vorticity_plan import MAX_WORK, RESOLUTIONS, plan, step_limit
 from data_gen.signature import Arrays, Axis, Rollout, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays
 from data_gen.validation import MAX_STEPS
 
 DEFAULT_STEPS = 10
-TOLERANCES = dict.fromkeys([48, 64, 96, 128, 192], 2e-4) | dict.fromkeys([256, 384, 512, 768], 1e-2)
+TOLERANCES = {resolution: 2e-4 if resolution < 256 else 1e-2 for resolution in RESOLUTIONS}
 """The gap from the grid before at which each is accepted. Its own error is about a third of it."""
 HOPELESS = {192: 0.3, 256: 0.15, 384: 0.06}
-MAX_WORK = 2**30
-"""Nodes times time steps, for one sample on one grid."""
-OVERHEAD = 128**2
-"""What a time step costs on any grid, counted in nodes."""
+ROUGHEST = 0.1
+"""The gap that is accepted, and reported, on the last grid that a sample can afford."""
+ROUNDING = 2e-6
+"""What single precision adds to the relative error in a frame, unseen by the gap."""
+ALIAS_GRID = 64
+ALIAS_MARGIN = 1.5
 MAX_TAIL = 0.06
 """The share of a generated frame's norm that may lie in the top third of the wavenumbers, which is
 about three times its error. A `solver_grid` under 256 asks for less, and is allowed more."""
@@ -49,6 +52,7 @@ class NavierStokes(Viscous):
     name = "navier-stokes"
     accuracy = 5e-3
     physical: ClassVar[tuple[str, ...]] = ("forcing",)
+    differentiable_inputs: ClassVar[tuple[str, ...]] = ("w0", "nu")
 
     viscosity: PositiveFloat = 1e-5
     grid: int = Field(64, ge=2, le=2048)
@@ -90,20 +94,27 @@ class NavierStokes(Viscous):
         return {"w0": _frame(state, w.shape[2:]), "nu": nu, "w": w}
 
     def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
-        w0, nu, frames = inputs["w0"], self._nu(inputs), steps or DEFAULT_STEPS
-        coarsest = in_batches(functools.partial(_plan, frames=frames), 256**2, w0, nu)
+        return {"w": self._refined(*self._start(inputs, steps), settle=False).answers}
 
-        def solve(samples: Tensor, resolution: int) -> Tensor:
-            limit = _step_limit(resolution, frames)
-            return self._from_nodes(w0[samples], nu[samples], resolution, frames, limit)
+    def bounded_solve(
+        self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
+    ) -> Solution:
+        """On fewer nodes than `solver_grid`, bounded against the field that `w0` is a sample of."""
+        w0, nu, frames = self._start(inputs, steps)
+        w, error = self._refined(w0, nu, frames, settle=True)
+        error = error + ROUNDING * math.sqrt(frames) * rms(w).maximum(rms(w0))
+        if min(w0.shape[1:]) < self.solver_grid:
+            error = error + self._sampling_error(w0.detach(), nu.detach(), frames)
+        return Solution({"w": w}, relative(error, w))
 
-        w = refine(solve, TOLERANCES, coarsest, 1e-3 * rms(w0), HOPELESS)
-        if w is None:
-            raise SolverError(UNRESOLVED)
-        return {"w": w}
+    def forecast(self, inputs: Tensors, steps: int | None = None) -> Forecast:
+        w0, nu, frames = self._start(inputs, steps)
+        grids = plan(w0, nu, self.forcing, frames)
+        refusals = ["" if possible else UNRESOLVED for possible in grids.possible.tolist()]
+        return Forecast(refusals, grids.seconds.where(grids.possible, 0).tolist())
 
     def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
-        w0, nu, frames = inputs["w0"], self._nu(inputs), steps or DEFAULT_STEPS
+        w0, nu, frames = self._start(inputs, steps)
         return {"w": self._from_nodes(w0, nu, resolution, frames, 8 * resolution)}
 
     def augment(self, fields: Tensors, generator: torch.Generator) -> Tensors:
@@ -129,6 +140,40 @@ class NavierStokes(Viscous):
     def _resolution(self) -> int:
         return max(self.solver_grid, self.grid)
 
+    def _start(self, inputs: Tensors, steps: int | None) -> tuple[Tensor, Tensor, int]:
+        """The vorticity to start from, the viscosity and the number of frames."""
+        return inputs["w0"], self._nu(inputs), steps or DEFAULT_STEPS
+
+    def _refined(self, w0: Tensor, nu: Tensor, frames: int, settle: bool) -> Refined:
+        """To `settle` is to accept a rougher answer where the next grid would cost too much."""
+
+        def solve(samples: Tensor, resolution: int) -> Tensor:
+            limit = step_limit(resolution, frames)
+            return self._from_nodes(w0[samples], nu[samples], resolution, frames, limit)
+
+        grids = plan(w0, nu, self.forcing, frames)
+        if not grids.possible.all():
+            raise SolverError(UNRESOLVED)
+        budget = Budget(grids.finest, ROUGHEST) if settle else None
+        refined = refine(solve, TOLERANCES, grids.coarsest, 1e-3 * rms(w0), HOPELESS, budget)
+        if refined is None:
+            raise SolverError(UNRESOLVED)
+        return refined
+
+    def _sampling_error(self, w0: Tensor, nu: Tensor, frames: int) -> Tensor:
+        """A bound on the RMS error that comes of the waves between `w0`'s nodes."""
+        added = aliases(w0)
+        if (rms(added) <= ROUNDING * rms(w0)).all():
+            return rms(added)
+        # The flow amplifies the longer of the false waves, which coarse runs measure.
+        runs = (self._from_nodes(w, nu, ALIAS_GRID, frames, MAX_WORK) for w in (w0, w0 - added))
+        amplified = rms(next(runs) - next(runs))
+        # It only carries the short ones along, and as many unseen ones, until they decay.
+        times = torch.arange(1, frames + 1, device=w0.device)
+        lasting = torch.exp(-2 * nu[:, None] * (math.pi * min(w0.shape[1:]) / 2) ** 2 * times)
+        carried = rms(added) * (2 * lasting.mean(1)).sqrt()
+        return ALIAS_MARGIN * torch.hypot(amplified, carried)
+
     def _draw(self, rngs: Generators, device: torch.device) -> tuple[Tensor, Tensor]:
         nu = self._draw_nu(rngs, device)
         top = top_mode(self._resolution)
@@ -143,7 +188,7 @@ class NavierStokes(Viscous):
         outer = shells(top, 2, state.device) > 2 * top / 3
         # The grid that the user chose, and its first refinement, are free of the work limit.
         chosen = resolution <= 2 * self._resolution
-        limit = 32 * resolution if chosen else _step_limit(resolution, frames)
+        limit = 32 * resolution if chosen else step_limit(resolution, frames)
         tail = min(0.3, MAX_TAIL * max(1, 256 / self._resolution) ** 2)
         recorded, resolved = [], torch.ones_like(nu, dtype=torch.bool)
         for now in vorticity.evolve(state, nu, self.forcing, resolution, frames, limit):
@@ -166,31 +211,6 @@ class NavierStokes(Viscous):
             return torch.stack([_frame(now, w0.shape[1:]) for now in states], 1)
 
         return in_batches(run, resolution**2, w0, nu)
-
-
-def _plan(w0: Tensor, nu: Tensor, frames: int) -> Tensor:
-    """The grid on which each sample starts. Refuses up front what would cost too much."""
-    top = min(max(w0.shape[1:]) // 2, max(TOLERANCES))
-    state = to_hartley(to_modes(w0.double(), top, 2))
-    k = shells(top, 2, w0.device)
-    size = rms(w0 - w0.mean((1, 2), keepdim=True))
-    # Two grids that both miss part of the input would agree on a wrong answer.
-    power = state**2 * torch.exp(-nu.double()[:, None, None] * (2 * math.pi * k) ** 2)
-    bulk, needed = (3 * bandwidth(power, k, (share * size) ** 2) + 1 for share in (5e-2, 1e-3))
-    # Vorticity is drawn out into filaments about √(ν / |w|) wide.
-    filaments = (3 / (2 * math.pi) * (2 * size / nu).sqrt()).clamp(64, 384)
-    expected = torch.maximum(needed, filaments)
-    speed = vorticity.top_speed(pad(state, [top_mode(64) - top] * 4), 64)
-    steps = 2 * math.pi * expected / 3 * speed / COURANT
-    affordable = steps * frames * (expected**2 + OVERHEAD) <= MAX_WORK
-    if not (affordable & (needed <= max(TOLERANCES))).all():
-        raise SolverError(UNRESOLVED)
-    return bulk.maximum(needed / 1.5).maximum((filaments / 1.5).clamp(max=192))
-
-
-def _step_limit(resolution: float, frames: int) -> float:
-    """The time steps that one frame may take."""
-    return MAX_WORK / ((resolution**2 + OVERHEAD) * frames)
 
 
 def _frame(state: Tensor, grid: Sequence[int]) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 from pydantic import PositiveInt, model_validator
+from torch import Tensor
 
 from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.signature import Arrays, Axis, Rollout, Signature, Variable
@@ -16,6 +17,7 @@ class NavierStokesHistory(NavierStokes):
     name = "navier-stokes-history"
     physical = ("viscosity", "forcing")
     cheap_samples = False
+    differentiable_inputs = ("w_history",)
 
     viscosity_max: None = None
     history: PositiveInt = 10
@@ -49,9 +51,5 @@ class NavierStokesHistory(NavierStokes):
         w = super().generate(seed, indices, device)["w"]
         return {"w_history": w[:, : self.history], "w": w[:, self.history :]}
 
-    def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
-        return super().solve({"w0": inputs["w_history"][:, -1]}, self.horizon - self.history)
-
-    def approximate(self, inputs: Tensors, resolution: int, steps: int | None = None) -> Tensors:
-        last = {"w0": inputs["w_history"][:, -1]}
-        return super().approximate(last, resolution, self.horizon - self.history)
+    def _start(self, inputs: Tensors, steps: int | None) -> tuple[Tensor, Tensor, int]:
+        return super()._start({"w0": inputs["w_history"][:, -1]}, self.horizon - self.history)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -32,6 +33,15 @@ def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
 
 Range = Annotated[tuple[float, float], BeforeValidator(_both_ends), AfterValidator(_ordered)]
 """A parameter's lowest and highest value. One number stands for both."""
+
+
+Values = Mapping[str, float | torch.Tensor]
+"""One set of parameters. Each is a float, or a tensor with no axes while it is differentiated."""
+
+
+def number(value: float | torch.Tensor) -> float:
+    """A parameter's value, with no derivative."""
+    return value.item() if isinstance(value, torch.Tensor) else value
 
 
 class Field(NamedTuple):
@@ -75,7 +85,7 @@ class PointEquation(Equation):
         """What is left of the PDE for this field: zero for the solution."""
 
     @abstractmethod
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
+    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
         """The converged solution for one set of parameters, at float64 points [n, 1]."""
 
     @property
@@ -156,7 +166,8 @@ class PointEquation(Equation):
         for index, sample in enumerate(points):
             checkpoint()
             x, t = sample.double().split(1, dim=-1)
-            values = {name: inputs[name][index].item() for name in self.ranges}
+            own = {name: inputs[name][index].double() for name in self.ranges}
+            values = {name: v if v.requires_grad else v.item() for name, v in own.items()}
             answers[:, index] = self.reference(x, t, values).T
         if not answers.isfinite().all():
             raise SolverError(f"{self.name}: the solution is not finite for these parameters.")

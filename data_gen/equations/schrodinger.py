@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from data_gen.equations.point import Field, PointEquation
+from data_gen.equations.point import Field, PointEquation, Values
 from data_gen.numerics.splitting import History, SplitProblem
 from data_gen.signature import Array, Axis
 from data_gen.tensors import Tensors
@@ -40,7 +40,7 @@ class Schrodinger(PointEquation):
         intensity = field.u.square().sum(-1, keepdim=True)
         return torch.stack([-v_t, u_t], dim=-1) + field.laplacian / 2 + intensity * field.u
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: dict[str, float]) -> torch.Tensor:
+    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
         return torch.view_as_real(_history()(x, t)[:, 0])
 
 

@@ -3,8 +3,10 @@
 Coefficients cover every node, [samples, x, y]. Unknowns cover the interior nodes only.
 """
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import scipy
@@ -12,12 +14,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from data_gen.errors import SolverError
 from data_gen.numerics.constants import constant
+from data_gen.numerics.dissection import Dissection
 from data_gen.numerics.interruption import checkpoint
 
 ORDER = 2
 TOLERANCE = 1e-5
 """A bound on the relative error in the energy norm. The L2 error is several times smaller."""
+MAX_ITERATIONS = 120
+MAX_FACTORISED_NODES = 2**19
+MAX_LIBRARY_NODES = 2**16
+"""Up to here SuperLU ends soon enough to need no checkpoint, and is the faster."""
 MAX_FACTORISED_CONTRAST = 1e14
 """Past this, the matrix rounds weak faces away, and its corrections no longer show the error."""
 MATRIX_NODES = range(128, 1025)
@@ -52,21 +60,32 @@ def inverse_laplacian(source: Tensor) -> Tensor:
     return _sine_transform(_sine_transform(source) * inverse)
 
 
-def conjugate_gradients(a: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def solve(faces: Faces, a: Tensor) -> Tensor:
+    """The converged solution on every node, for float64 faces that are means of `a`, at most 1.
+
+    Its derivatives in the faces, of any order, are further solves of the same kind (the adjoint).
+    """
+    source = torch.ones_like(faces[0][:1, 1:])
+    return with_boundary(_Inverse.apply(*faces, a.detach().amin((1, 2), keepdim=True), source))
+
+
+def conjugate_gradients(
+    faces: Faces, lowest: Tensor, source: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Endless iterates, and which samples have converged and so no longer change. Differentiable.
 
     The preconditioner is the Laplacian, so the steps needed grow as √contrast on any grid.
+    `lowest` is each sample's least coefficient. The samples may share one `source`.
     """
-    faces = face_coefficients(a)
-    lowest = a.detach().amin((1, 2), keepdim=True)
+    exact = source.dtype
     # A preconditioner need not be exact, and a CPU multiplies floats twice as fast as doubles.
-    rough = torch.float32 if a.device.type == "cpu" else a.dtype
-    residual = torch.ones_like(a[:, 1:-1, 1:-1]).contiguous()
+    rough = torch.float32 if source.is_cpu else exact
+    residual = source.expand(len(lowest), -1, -1).contiguous()
     u = torch.zeros_like(residual)
-    direction = inverse_laplacian(residual[:1].to(rough)).to(a.dtype).expand_as(u)
+    direction = inverse_laplacian(source.to(rough)).to(exact).expand_as(u)
     error = _dot(residual, direction)
     energy = torch.zeros_like(error)
-    done = torch.zeros_like(error, dtype=torch.bool)
+    done = error == 0
     while True:
         checkpoint()
         image = diffusion(faces, with_boundary(direction))
@@ -75,7 +94,7 @@ def conjugate_gradients(a: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         residual = torch.addcmul(residual, step, image, value=-1)
         energy = energy + step * error
         checkpoint()
-        smoothed = inverse_laplacian(residual.to(rough)).to(a.dtype)
+        smoothed = inverse_laplacian(residual.to(rough)).to(exact)
         previous, error = error, _dot(residual, smoothed)
         done = done | (error <= TOLERANCE**2 * lowest * energy)
         yield u, done.flatten()
@@ -85,8 +104,12 @@ def conjugate_gradients(a: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 def sparse_matrix(a: Tensor) -> "scipy.sparse.csc_array":
     """The scheme's matrix for one coefficient, [x, y]."""
-    across_x, across_y = (face[0].cpu().numpy() for face in face_coefficients(a[None].double()))
-    rows, columns = a.shape[0] - 2, a.shape[1] - 2
+    return _matrix(face_coefficients(a[None].double()))
+
+
+def _matrix(faces: Faces) -> "scipy.sparse.csc_array":
+    across_x, across_y = (face[0].cpu().numpy() for face in faces)
+    rows, columns = across_y.shape[0], across_x.shape[1]
 
     def difference(size: int) -> scipy.sparse.dia_array:
         return scipy.sparse.diags_array([1.0, -1.0], offsets=[0, -1], shape=(size + 1, size))
@@ -101,23 +124,68 @@ def sparse_matrix(a: Tensor) -> "scipy.sparse.csc_array":
     return (gradient.T @ weights @ gradient).tocsc()
 
 
-def factorised_solve(a: Tensor) -> Tensor:
-    """One solution by sparse LU, which contrast does not slow; NaN if rounding spoils it."""
-    a = a.double()
-    faces = face_coefficients(a[None].cpu())
-    u = torch.zeros(a.shape[0] - 2, a.shape[1] - 2, dtype=a.dtype)
-    if a.max() > MAX_FACTORISED_CONTRAST * a.min():
-        return (u * torch.nan).to(a.device)
-    factors = scipy.sparse.linalg.splu(sparse_matrix(a), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+class _Inverse(torch.autograd.Function):
+    """Applies the inverse of the matrix. That is symmetric, so its adjoint is itself."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, across_x: Tensor, across_y: Tensor, lowest: Tensor, source: Tensor
+    ) -> Tensor:
+        # The preconditioner works in single precision, whose range a cotangent could leave.
+        size = source.abs().amax((1, 2), keepdim=True)
+        u = _converged((across_x, across_y), lowest, source / size.where(size > 0, 1)) * size
+        ctx.save_for_backward(across_x, across_y, lowest, u)
+        return u
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+        *matrix, u = ctx.saved_tensors
+        adjoint = _Inverse.apply(*matrix, *cotangents)
+        left, right = with_boundary(adjoint), with_boundary(u)
+        across_x = -(left.diff(dim=1) * right.diff(dim=1))[:, :, 1:-1]
+        across_y = -(left.diff(dim=2) * right.diff(dim=2))[:, 1:-1]
+        return across_x, across_y, None, adjoint if ctx.needs_input_grad[3] else None
+
+
+def _converged(faces: Faces, lowest: Tensor, source: Tensor) -> Tensor:
+    iterates = conjugate_gradients(faces, lowest, source)
+    for u, done in itertools.islice(iterates, MAX_ITERATIONS):  # noqa: B007
+        if done.all():
+            break
+    for i in (~done).nonzero()[:, 0].tolist():
+        nodes, contrast = (u.shape[1] + 2) * (u.shape[2] + 2), 1 / lowest[i].item()
+        solved = None
+        if nodes <= MAX_FACTORISED_NODES and contrast <= MAX_FACTORISED_CONTRAST:
+            own = faces[0][i, None].cpu(), faces[1][i, None].cpu()
+            solved = _factorised(own, source.expand_as(u)[i].cpu())
+        if solved is None:
+            raise SolverError(
+                f"darcy: no convergence at a contrast of {contrast:.3g} on {nodes:,} nodes."
+                " Lower the contrast or use a coarser grid."
+            )
+        u[i] = solved
+    return u
+
+
+def _factorised(faces: Faces, source: Tensor) -> Tensor | None:
+    """One solution by elimination, which contrast does not slow; None if rounding spoils it."""
+    inverse = _inverse(faces)
+    u = torch.zeros_like(source)
     # The flux form loses less to rounding than the matrix does, so corrections measure the error.
     for _ in range(6):
         checkpoint()
-        residual = 1 - diffusion(faces, with_boundary(u[None]))
-        correction = torch.from_numpy(factors.solve(residual.numpy().ravel())).view_as(u)
+        correction = inverse(source - diffusion(faces, with_boundary(u[None]))[0])
         u = u + correction
-        if correction.norm() <= TOLERANCE * u.norm():
-            return u.to(a.device)
-    return (u * torch.nan).to(a.device)
+        if correction.norm() <= TOLERANCE * u.norm() < math.inf:
+            return u
+    return None
+
+
+def _inverse(faces: Faces) -> Callable[[Tensor], Tensor]:
+    if faces[0].numel() > MAX_LIBRARY_NODES:
+        return Dissection(faces[0][0], faces[1][0]).solve
+    factors = scipy.sparse.linalg.splu(_matrix(faces), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+    return lambda source: torch.from_numpy(factors.solve(source.numpy().ravel())).view_as(source)
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Exponential Runge-Kutta steps (Cox and Matthews' ETDRK4) for du/dt = Lu + N(u), L diagonal."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.recomputation import is_recomputed, recomputed
 
 Operator = Callable[[Tensor], Tensor]
 Stepper = Callable[[Tensor, Sequence[Tensor], int], Tensor]
@@ -17,6 +19,8 @@ COURANT = 2.5
 """The step times the fastest advection frequency. The scheme is stable up to 2√2."""
 SEGMENT = 32
 """Steps between two looks at the CFL limit. Each look makes a GPU wait for the host."""
+TAPED_STEPS = 4
+"""The steps whose tape is held at once, where derivatives are taken by recomputing."""
 
 
 def integrate(
@@ -57,7 +61,7 @@ def advance(
         index = _index(active, state)
         dt = torch.tensor((remaining[active] / needed).tolist(), dtype=torch.float64)
         dt = dt.to(state.device).view(-1, *[1] * (state.ndim - 1))
-        weights = step_weights(linear[index], dt, state.dtype)
+        weights = recomputed(functools.partial(step_weights, dtype=state.dtype), linear[index], dt)
         state = state.index_copy(0, index, _ragged_steps(state[index], weights, stepper, counts))
         remaining[active] *= 1 - counts / needed
         taken[active] += counts
@@ -74,11 +78,24 @@ def _ragged_steps(
     """Take counts[i] steps of sample i, for counts in descending order."""
     finished, done = [], 0
     for count in np.unique(counts).tolist():
-        state = stepper(state, [w[: len(state)] for w in weights], count - done)
+        state = _steps(stepper, state, [w[: len(state)] for w in weights], count - done)
         running = int((counts > count).sum())
         finished.append(state[running:])
         state, done = state[:running], count
     return torch.cat(finished[::-1])
+
+
+def _steps(stepper: Stepper, state: Tensor, weights: Sequence[Tensor], count: int) -> Tensor:
+    if not is_recomputed(state, *weights):
+        return stepper(state, weights, count)
+
+    def part(steps: int, state: Tensor, *weights: Tensor) -> list[Tensor]:
+        return [stepper(state, weights, steps)]
+
+    for done in range(0, count, TAPED_STEPS):
+        steps = min(TAPED_STEPS, count - done)
+        [state] = recomputed(functools.partial(part, steps), state, *weights)
+    return state
 
 
 def take_steps(nonlinear: Operator, u: Tensor, weights: Sequence[Tensor], count: int) -> Tensor:

@@ -29,9 +29,13 @@ def recomputing() -> Iterator[None]:
         _enabled.reset(token)
 
 
+def is_recomputed(*arguments: Tensor) -> bool:
+    return _enabled.get() and any(argument.requires_grad for argument in arguments)
+
+
 def recomputed(part: Part, *arguments: Tensor) -> Sequence[Tensor]:
     """`part(*arguments)`. It must use no other tensor that is being differentiated."""
-    if _enabled.get() and any(argument.requires_grad for argument in arguments):
+    if is_recomputed(*arguments):
         return _Recomputed.apply(part, *arguments)
     return part(*arguments)
 

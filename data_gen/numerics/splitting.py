@@ -58,6 +58,10 @@ def _lagrange(position: torch.Tensor) -> torch.Tensor:
     return torch.linalg.vander(position[:, 0], N=STENCIL) @ torch.linalg.vander(nodes).inverse()
 
 
+def _extrapolated(coarse: Array, fine: Array) -> Array:
+    return (4 * fine[::2, ::2] - coarse) / 3
+
+
 def _resolves_time(frames: Array) -> bool:
     """Whether interpolation between frames holds. Exact flows can leap over a fast transient."""
     error = np.abs(np.diff(frames, STENCIL, axis=0)) / 40
@@ -80,7 +84,7 @@ class SplitProblem:
         while self.nodes * self.steps * scale**2 <= MAX_CELLS:
             fine = self._march(react, scale)
             with np.errstate(all="ignore"):
-                answer = (4 * fine[::2, ::2] - coarse) / 3
+                answer = _extrapolated(coarse, fine)
                 change = np.inf if previous is None else np.abs(answer[::2, ::2] - previous)
                 if np.mean(change**2) < TOLERANCE**2 and _resolves_time(answer):
                     return History(torch.from_numpy(answer), self.domain)
@@ -89,6 +93,12 @@ class SplitProblem:
             f"The solution did not settle on a grid of {coarse.shape[1]:,} nodes."
             " Use milder parameters."
         )
+
+    def solve_like(self, history: History, react: Flow) -> History:
+        """On the grid of a nearby problem's solution, so that the two differ smoothly."""
+        scale = history.frames.shape[1] // self.nodes
+        answer = _extrapolated(self._march(react, scale), self._march(react, 2 * scale))
+        return History(torch.from_numpy(answer), self.domain)
 
     def _march(self, react: Flow, scale: int) -> Array:
         space, time = self.domain

@@ -41,8 +41,7 @@ def evolve(
     fused = state.is_cuda and state.dtype == torch.float32 and not _differentiated(state, nu)
     steps = fused_steps if fused and _kernel_works(state.device) else plain_steps
     stepper = functools.partial(steps, resolution, forcing)
-    # In one time unit the forcing adds at most this to |u| + |v|.
-    margin = SPEED_MARGIN + abs(forcing) / (math.sqrt(2) * math.pi)
+    margin = speed_margin(forcing)
 
     def frequency(w: Tensor) -> Tensor:
         return 2 * math.pi * top * (top_speed(w, resolution) + margin)
@@ -52,6 +51,11 @@ def evolve(
     for _ in range(frames):
         state = advance(state, linear, stepper, frequency, 1.0, max_steps)
         yield state
+
+
+def speed_margin(forcing: float) -> float:
+    # In one time unit the forcing adds at most the second term to |u| + |v|.
+    return SPEED_MARGIN + abs(forcing) / (math.sqrt(2) * math.pi)
 
 
 def top_speed(state: Tensor, resolution: int) -> Tensor:

@@ -15,23 +15,29 @@ from data_gen.signature import Arrays, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch, check_values
 from models.engine.gpu.graphs import strict_float32
+from models.inference.quantities.selection import Selection
 from models.inference.solving import solve_tensors
 from models.surrogates.base import Surrogate
 
+FIELDS = Selection()
 PIECE_BYTES = 2**27
 """Samples are differentiated together while their tape stays under this."""
 
 
 def check_directions(
-    signature: Signature, batch: Batch, given: Mapping[str, Arrays]
+    signature: Signature, batch: Batch, given: Mapping[str, Arrays], selection: Selection = FIELDS
 ) -> dict[str, Arrays]:
     """Valid `tangents` and `cotangents`, whichever are given, with the sample axis first."""
+    answer = selection.answer(signature)
+    outputs = answer.output_shapes(batch.inputs, batch.steps)
+    names = [variable.name for variable in signature.outputs if selection.fields]
+    names += [quantity.name for quantity in selection.quantities]
     shapes = {
         "tangents": {name: batch.inputs[name].shape[1:] for name in _floats(batch)},
-        "cotangents": signature.output_shapes(batch.inputs, batch.steps),
+        "cotangents": {name: outputs[name] for name in names},
     }
     return {
-        kind: _check(kind, arrays, shapes[kind], signature, batch) for kind, arrays in given.items()
+        kind: _check(kind, arrays, shapes[kind], answer, batch) for kind, arrays in given.items()
     }
 
 
@@ -71,8 +77,9 @@ def differentiate(
     memory: int,
     cotangents: Arrays | None = None,
     tangents: Arrays | None = None,
+    selection: Selection = FIELDS,
 ) -> Iterator[Arrays]:
-    """For outputs y of inputs x, a few samples at a time:
+    """For the selected outputs and quantities y of inputs x, a few samples at a time:
 
     - cotangents c alone give the gradient of c·y, for each input;
     - tangents t alone give (∂y/∂x) t, for each output;
@@ -82,7 +89,8 @@ def differentiate(
     outgrows `memory` bytes is stopped there with a `LimitError`.
     """
     device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
-    return _Products(surrogate, _floats(batch), memory, device).of(batch, cotangents, tangents)
+    products = _Products(surrogate, selection, _floats(batch), memory, device)
+    return products.of(batch, cotangents, tangents)
 
 
 def solver_refusal(equation: Equation, names: Collection[str]) -> str:
@@ -122,6 +130,7 @@ def differentiate_solver(
     wanted: Collection[str] = (),
     cotangents: Arrays | None = None,
     tangents: Arrays | None = None,
+    selection: Selection = FIELDS,
 ) -> Iterator[Arrays]:
     """The products of `differentiate`, for the solver's answer, or a `SolverError`.
 
@@ -131,13 +140,14 @@ def differentiate_solver(
     names += [name for name in tangents or {} if name not in names]
     if refusal := solver_refusal(solver.equation, names):
         raise SolverError(refusal)
-    products = _Products(solver, names, memory, torch.device(solver.device))
+    products = _Products(solver, selection, names, memory, torch.device(solver.device))
     return products.of(batch, cotangents, tangents)
 
 
 @dataclass(frozen=True)
 class _Products:
     function: Surrogate | Solver
+    selection: Selection
     names: Collection[str]
     """The inputs that are differentiated."""
     memory: int
@@ -169,6 +179,7 @@ class _Products:
     ) -> Tensors:
         inputs = {name: given[name].requires_grad_() for name in self.names}
         outputs = self.function(given | self._filled(inputs, torch.nan), steps)
+        outputs = self.selection.values(self.function.signature, self._filled(outputs, torch.nan))
         outputs = self._filled(outputs, 0.0)
         if not tangents:
             return _pull_back(outputs, inputs, cotangents)
@@ -181,7 +192,7 @@ class _Products:
 
     def _filled(self, tensors: Tensors, value: float) -> Tensors:
         """With a constant at the gaps, through which nothing passes back, not even a NaN."""
-        gaps = self.function.signature.with_gaps
+        gaps = self.selection.answer(self.function.signature).with_gaps
         return {
             name: x.where(~x.isnan(), value) if name in gaps else x for name, x in tensors.items()
         }

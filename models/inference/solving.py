@@ -13,6 +13,7 @@ from data_gen.signature import Array, Arrays
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.inference.prediction import Prediction
+from models.training.metrics import ErrorMeasure
 
 SMALL_BATCH = 32
 
@@ -22,12 +23,13 @@ def solve_batch(
     batch: Batch,
     device: str | torch.device = "cpu",
     tolerance: float | None = None,
+    measure: ErrorMeasure | None = None,
 ) -> Prediction:
     """Solve every sample. One whose solve fails is refused, with the cause; the rest are kept.
 
     Each answer has its own bound, which may be over `tolerance`: that only tells the solver how
-    hard to try. Optional inputs that the batch lacks take the equation's defaults. A checkpoint's
-    `Stopped` ends the whole call.
+    hard to try. The bound is in a model's `measure`, if one is given. Optional inputs that the
+    batch lacks take the equation's defaults. A checkpoint's `Stopped` ends the whole call.
     """
     first = equation.with_defaults(to_tensors(batch[:1].inputs), batch.steps)
     shapes = equation.signature.output_shapes(first, batch.steps)
@@ -49,7 +51,9 @@ def solve_batch(
         for name, value in answer.outputs.items():
             value[start:stop] = outputs[name]
         answer.source[start:stop] = "solver"
-        answer.error_bound[start:stop] = bounds
+        answer.error_bound[start:stop] = (
+            _in_measure(bounds, outputs, measure) if measure else bounds
+        )
 
     attempt(0, len(batch))
     return answer
@@ -70,6 +74,14 @@ def solve_tensors(
     except (ArithmeticError, np.linalg.LinAlgError, torch.linalg.LinAlgError) as error:
         # A user's own solver may fail on odd input in its libraries' terms.
         raise SolverError(f"{equation.name}: {type(error).__name__}.") from error
+
+
+def _in_measure(bounds: Array, outputs: Arrays, measure: ErrorMeasure) -> Array:
+    """The same miss is a larger share of an output's variation about an offset than of its norm."""
+    if not any(measure.scale(name).offset for name in outputs):
+        return bounds
+    doubled = {name: 2 * value for name, value in outputs.items()}
+    return bounds * np.maximum(measure.errors(doubled, outputs), 1)
 
 
 def _solve(

@@ -48,7 +48,7 @@ def test_order_in_time(error, monkeypatch):
 def test_rough_inputs_agree_with_the_integral(error, shape):
     x = torch.arange(64, dtype=torch.float64)[None]
     u0 = {"step": (x < 20).double(), "spike": (x == 5) * 3.0, "noise": (x**2).sin()}[shape].double()
-    truth = cole_hopf(to_modes(u0, 32, 1)[0], 0.1, 1.0, 64, 1024)
+    truth = cole_hopf(to_modes(u0, 32, 1)[0], u0.new_tensor(0.1), 1.0, 64, 1024)
     assert error(Burgers().solve({"u0": u0})["u"], truth[None]) < Burgers.accuracy
 
 
