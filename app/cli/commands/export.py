@@ -5,7 +5,7 @@ import typer
 
 from app.cli.data_options import parse_grid
 from app.cli.loading import lasting_imports
-from app.cli.options import Model
+from app.cli.options import Model, Overwrite
 
 
 def command(
@@ -17,6 +17,7 @@ def command(
         str | None, typer.Option(metavar="N,M", help="By default, the trained grid.")
     ] = None,
     steps: Annotated[int | None, typer.Option(help="The frames that a rollout gives.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a model for ONNX Runtime or torch. It takes one grid and any batch size."""
     with lasting_imports():
@@ -24,11 +25,13 @@ def command(
         from models.workflows.exporting import export
         from models.workflows.exporting.tracing import shape_of
 
-    exported = export(Bundle.load(find_bundle(model)), output, parse_grid("--grid", grid), steps)
+    bundle = Bundle.load(find_bundle(model))
+    exported = export(bundle, output, parse_grid("--grid", grid), steps, overwrite)
     signature = exported.signature
     typer.echo(f"{output}: agrees with the model to {exported.difference:.1g}")
     for role, variables in (("input", signature.inputs), ("output", signature.outputs)):
         for variable in variables:
             sizes = map(str, shape_of(variable, signature))
-            typer.echo(f"{role:7} {variable.name} float32 [{', '.join(sizes)}]")
+            gaps = ", NaN where absent" if variable.gaps else ""
+            typer.echo(f"{role:7} {variable.name} float32 [{', '.join(sizes)}]{gaps}")
     typer.echo("An export has no error bound, input checks or solver: it answers any input.")

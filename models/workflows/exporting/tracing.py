@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ from torch.export import Dim, ExportedProgram
 from data_gen.numerics.constants import constant
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Array, Arrays, Axis, Signature, Variable
-from data_gen.tensors import Tensors
 from models.architectures.base import Foldable
 from models.surrogates.base import Surrogate
 from models.surrogates.grid import GridSurrogate
@@ -30,9 +30,14 @@ def shape_of(variable: Variable, signature: Signature) -> list[int | str]:
     return ["batch", *("points" if axis.kind == "points" else axis.size for axis in axes)]
 
 
-def trace(surrogate: Surrogate, signature: Signature, examples: Arrays) -> ExportedProgram:
-    """For the signature's grid and number of steps, with any number of samples and points."""
-    module = _Whole(surrogate, signature)
+def trace(
+    surrogate: Surrogate, signature: Signature, examples: Arrays, carried: Sequence[str] = ()
+) -> ExportedProgram:
+    """For the signature's grid and number of steps, with any number of samples and points.
+
+    After its outputs, the program gives the `carried` inputs as the next step would take them.
+    """
+    module = _Whole(surrogate, signature, carried)
     batch, points = Dim("batch", min=1), Dim("points", min=1)
     arguments, shapes = [], []
     for variable in signature.inputs:
@@ -53,15 +58,22 @@ def trace(surrogate: Surrogate, signature: Signature, examples: Arrays) -> Expor
 class _Whole(nn.Module):
     """Takes and gives tensors in the signature's order; one output is given bare."""
 
-    def __init__(self, surrogate: Surrogate, signature: Signature) -> None:
+    def __init__(self, surrogate: Surrogate, signature: Signature, carried: Sequence[str]) -> None:
         super().__init__()
-        self.signature = signature
+        self.signature, self.carried = signature, carried
+        masks = {variable.name: signature.absent(variable) for variable in signature.inputs}
+        self.masks = {name: torch.tensor(mask) for name, mask in masks.items() if mask is not None}
         self.surrogate = _portable(copy.deepcopy(surrogate).eval())
 
     def forward(self, *values: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
         inputs = {v.name: value for v, value in zip(self.signature.inputs, values, strict=True)}
+        # As in a request, whatever is given where a field never has a value is passed over.
+        inputs |= {name: inputs[name].masked_fill(at, math.nan) for name, at in self.masks.items()}
         answer = self.surrogate(inputs, self.signature.default_steps)
         outputs = tuple(answer[variable.name].contiguous() for variable in self.signature.outputs)
+        if self.carried:
+            later = self.surrogate.advance(inputs, answer)
+            outputs += tuple(later[name].clone() for name in self.carried)
         return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -69,21 +81,17 @@ def _portable(module: Any) -> Any:
     module = module.for_inference() if isinstance(module, Foldable) else module
     if isinstance(module, GridSurrogate):
         # ONNX runtimes lack the inverse real FFT, but between fixed grids it is a matrix anyway.
-        module.on_grid = functools.partial(_on_grid, module.space)  # type: ignore[method-assign]
+        module.resampled = functools.partial(_resampled, module.space)  # type: ignore[method-assign]
     for name, child in list(module.named_children()):
         setattr(module, name, _portable(child))
     return module
 
 
-def _on_grid(
-    space: Sequence[Axis], values: Tensors, variables: Sequence[Variable], grid: tuple[int, ...]
-) -> Tensors:
-    values = dict(values)
-    for name in (v.name for v in variables if space[-1].name in v.axes):
-        for dim, axis, size in zip(range(-len(grid), 0), space, grid, strict=True):
-            if values[name].shape[dim] != size:
-                matrix = _resampling(axis, values[name].shape[dim], size)
-                values[name] = (values[name].transpose(dim, -1) @ matrix).transpose(dim, -1)
+def _resampled(space: Sequence[Axis], values: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
+    for dim, axis, size in zip(range(-len(grid), 0), space, grid, strict=True):
+        if values.shape[dim] != size:
+            matrix = _resampling(axis, values.shape[dim], size)
+            values = (values.transpose(dim, -1) @ matrix).transpose(dim, -1)
     return values
 
 

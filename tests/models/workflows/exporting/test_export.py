@@ -12,7 +12,11 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FieldcastError, InputError
+from data_gen.files import Occupied
+from data_gen.masks import encode_mask
+from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
+from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
 from models.bundles.bundle import Bundle
 from models.bundles.manifest import Manifest, Named
@@ -117,7 +121,7 @@ def test_an_export_that_disagrees_is_not_written(tmp_path, monkeypatch):
     path = tmp_path / "model.pt2"
     path.write_text("precious")
     with pytest.raises(FieldcastError, match="differs from the model"):
-        export(untrained(*CASES["fno resampled by FFT"][0]), path)
+        export(untrained(*CASES["fno resampled by FFT"][0]), path, overwrite=True)
     assert path.read_text() == "precious"
 
 
@@ -143,3 +147,56 @@ def test_the_command_gives_the_shapes_and_says_that_there_is_no_bound(tmp_path):
     result = CliRunner().invoke(cli, arguments)
     assert "a float32 [batch, 8, 6]" in result.stdout
     assert "no error bound" in result.stdout
+    assert CliRunner().invoke(cli, arguments).exit_code == 0
+    assert "other tensors" in str(CliRunner().invoke(cli, [*arguments[:-1], "9"]).exception)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.pt2"])
+def test_an_unrelated_file_is_not_replaced(name, tmp_path):
+    (tmp_path / name).write_text("precious")
+    with pytest.raises(Occupied, match="--overwrite"):
+        export(untrained(*CASES["xd"][0]), tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.pt2"])
+def test_gaps_schedules_and_past_frames_are_exported(name, tmp_path):
+    land = np.arange(12) % 5 == 0
+    masked = {"gaps": True, "mask": encode_mask(land)}
+    signature = Signature(
+        axes=(
+            Axis(name="steps", kind="steps", size=2),
+            Axis(name="past", kind="component", size=2),
+            Axis(name="x", size=12, convention="periodic"),
+        ),
+        inputs=(
+            Variable(name="T0", axes=("past", "x"), gaps=True),
+            Variable(name="depth", axes=("x",), **masked),
+            Variable(name="flux", axes=("steps",)),
+        ),
+        outputs=(
+            Variable(name="T", axes=("steps", "x"), gaps=True),
+            Variable(name="q", axes=("steps", "x"), **masked),
+        ),
+        rollout=Rollout(state=(("T0", "T"),), history=2, forcing=("flux",)),
+    )
+    torch.manual_seed(0)
+    architecture = ARCHITECTURES["fno"](**SMALL, resolution=8).sized(signature, 100)
+    surrogate = architecture.build(signature, None).eval().requires_grad_(False)
+    for parameter in surrogate.parameters():
+        parameter.add_(0.1 * torch.randn_like(parameter))
+    surrogate.gaps.follows[0] = 1
+    bundle = Bundle(Manifest(signature=signature, architecture=Named.of(architecture)), surrogate)
+    bundle.examples = inputs_for(bundle, 2)
+    with pytest.raises(InputError, match="has gaps"):
+        export(bundle, tmp_path / name, grid=[16])
+    export(bundle, tmp_path / name, steps=3)
+    inputs = inputs_for(bundle, 4) | {"flux": np.float32(np.arange(12).reshape(4, 3) % 5)}
+    inputs["T0"][1, :, 7] = np.nan
+    if name == "m.onnx":
+        found = onnxruntime.InferenceSession(tmp_path / name).run(None, inputs)
+    else:
+        found = torch.export.load(tmp_path / name).module()(*to_tensors(inputs).values())
+    expected = surrogate(to_tensors(check_batch(signature, inputs).inputs))
+    assert expected["T"].isnan().sum() == 3 and expected["q"][..., land].isnan().all()
+    for ours, theirs in zip(found, expected.values(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
