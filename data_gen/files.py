@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from data_gen.errors import FieldcastError
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+READER_SECONDS = 2 if os.name == "nt" else 0
 PICTURE_MARK = "Drawn by fieldcast"
 """In the metadata of each picture, so that a later one may replace it."""
 
@@ -94,10 +96,24 @@ def replacing(path: Path) -> Iterator[Path]:
             # Windows syncs only a handle that may write, and renames only a closed file.
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
-            draft.replace(path)
+            rename(draft, path)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def rename(source: Path, path: Path) -> None:
+    """Put a closed file in place of `path`. Windows refuses that while anyone is reading `path`."""
+    deadline = time.monotonic() + READER_SECONDS
+    while True:
+        try:
+            source.replace(path)
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.05)
+        else:
+            return
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -21,7 +21,7 @@ from data_gen.datasets.generation import generate_arrays, stored_signature
 from data_gen.datasets.writer import Column, SampleWriter, attributes_of, lay_out
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
-from data_gen.files import check_output, naming, sole_writer
+from data_gen.files import check_output, naming, rename, sole_writer
 from data_gen.signature import Arrays
 
 FORMAT = "fieldcast-dataset"
@@ -70,7 +70,7 @@ def write_dataset(
                     _check_shapes(chunk, writer)
                     writer.append(chunk)
                     report(writer.written / request.samples)
-        partial.replace(path)
+        rename(partial, path)
         return start
 
 

@@ -1,9 +1,11 @@
 import errno
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from data_gen.files import Occupied, check_output, replacing, sole_writer
+from data_gen import files
+from data_gen.files import Occupied, check_output, replacing, sole_writer, write_atomically
 
 
 def foreign(path):
@@ -49,6 +51,20 @@ def test_there_is_one_writer_who_may_enter_again_and_leaves_nothing(folder, tmp_
                 rival.submit(enter).result()
         rival.submit(enter).result()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_reader_that_holds_the_output_on_windows_is_waited_for(tmp_path, monkeypatch):
+    replace, refusals = os.replace, [PermissionError(errno.EACCES, "Access is denied")] * 2
+
+    def held(source, target):
+        if refusals:
+            raise refusals.pop()
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", held)
+    monkeypatch.setattr(files, "READER_SECONDS", 60)
+    write_atomically(tmp_path / "out", b"new")
+    assert (tmp_path / "out").read_bytes() == b"new"
 
 
 def test_a_failed_write_names_the_output_and_keeps_the_old_one(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from data_gen.errors import InputError
-from data_gen.files import check_output, replacing
+from data_gen.files import check_output, rename, replacing
 from models.inference.results import folders, numpy_files, tables, vtk_files
 from models.inference.results.description import Description
 from models.inference.results.stored import Result, is_earlier_hdf5, write_netcdf
@@ -108,7 +108,7 @@ class Target:
     def deliver(self) -> None:
         """Make the target from its `working` file, which is kept if that fails."""
         if self.type.write is None:
-            self.working.replace(self.path)
+            rename(self.working, self.path)
             return
         with Result(self.working) as result:
             self.type.write(self.path, result)
