@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
+NEWEST_PYTHON ?= python3.14
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint
+.PHONY: serve test test-oldest test-newest lint
 
 serve: $(VENV)/.serve
 	exec $(BIN)/fieldcast serve $(ARGS)
@@ -12,6 +13,13 @@ serve: $(VENV)/.serve
 # Each of the two workers keeps to one thread, and to whole files so that they share their servers.
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The lowest version of every dependency. PYTHON should be the oldest supported one.
+test-oldest:
+	.ci/versions oldest $(PYTHON) $(VENV)/oldest $(ARGS)
+
+test-newest:
+	.ci/versions newest $(NEWEST_PYTHON) $(VENV)/newest $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

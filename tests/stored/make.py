@@ -1,14 +1,17 @@
 """`python -m tests.stored.make FOLDER` stores what users keep, in the present formats."""
 
 import contextlib
+import json
 import shutil
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from app.cli.main import cli
 from app.http.codecs.numpy_files import write_npz
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore
 from app.jobs.uploads import JobOptions
@@ -18,12 +21,15 @@ from data_gen.equations import EQUATIONS
 from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
-from models.bundles.bundle import Bundle
-from models.inference.batch_prediction import Cancelled, bundle_data, predict_file
+from models.bundles.bundle import Bundle, bundle_folders
+from models.bundles.history import kept_versions, roll_back
+from models.inference.batch_prediction import Cancelled, FileTask, bundle_data, predict_file
 from models.inference.predictor import Policy, Predictor
+from models.inference.results.targets import Target
 from models.workflows.importing.checkpoint import read_checkpoint
 from models.workflows.importing.convert import convert
 from tests.model_zoo import CPU, FNO, SIGNATURES, from_data, from_equation
+from tests.simulators import rod
 
 LINE = EQUATIONS["burgers"](grid=32, solver_grid=64, viscosity_max=0.2)
 PLANE = EQUATIONS["darcy"](grid=9, solver_grid=17)
@@ -48,6 +54,28 @@ def imported(folder):
     return bundle
 
 
+def trained_on_gaps_and_a_schedule():
+    """By the command itself, so that it holds all that a user's model does."""
+    runs = rod.runs(48, steps=4, cells=12)
+    runs["T"][..., 5:7] = np.nan
+    sizes = [f"--set={name}={size}" for name, size in SMALL.items()]
+    with tempfile.TemporaryDirectory() as scratch:
+        np.savez(f"{scratch}/rod.npz", **runs)
+        words = [f"{scratch}/rod.npz", "-o", f"{scratch}/model", "--arch=fno", "--steps=30"]
+        cli(["train", *words, "--inputs=flux", "--outputs=T", *sizes], standalone_mode=False)
+        bundle = Bundle.load(Path(scratch) / "model")
+    assert bundle.signature.forcing and bundle.signature.with_gaps
+    return bundle
+
+
+def store_history(folder):
+    """A bundle of format 1 that was replaced twice, and then rolled back once."""
+    shutil.copytree(Path(__file__).with_name("format-1") / "bundles" / "fno", folder)
+    for width in (2, 3):
+        from_equation(PLANE, FNO.replace(**SMALL | {"width": width})).save(folder)
+    roll_back(folder)
+
+
 def store_bundles(folder):
     bundles = {
         "fno": from_equation(PLANE, FNO.replace(stencil=True, **SMALL)),
@@ -58,16 +86,22 @@ def store_bundles(folder):
         "hyper-lr-pinn": from_equation(POINTS, ARCHITECTURES["hyper-lr-pinn"](width=4)),
         "pinn": from_equation(POINTS, ARCHITECTURES["pinn"](width=4, depth=2)),
         "neuraloperator": imported(folder / "checkpoint"),
+        "fno-gaps-schedule": trained_on_gaps_and_a_schedule(),
     }
     for name, bundle in bundles.items():
         bundle.save(folder / name)
-        predictor = Predictor(Bundle.load(folder / name), CPU)
+    store_history(folder / "history")
+    versions = {}
+    for name, path in bundle_folders(folder).items():
+        versions[name] = [kept.version for kept in kept_versions(path)]
+        predictor = Predictor(Bundle.load(path), CPU)
         inputs = predictor.example()
         if "points" in inputs:
             inputs["points"] = inputs["points"][::101]
-        answer = predictor.estimate(check_batch(bundle.signature, inputs))
+        answer = predictor.estimate(check_batch(predictor.signature, inputs))
         (folder / f"{name}.inputs.npz").write_bytes(*write_npz(inputs))
         np.savez(folder / f"{name}.answer.npz", error_bound=answer.error_bound, **answer.outputs)
+    (folder / "versions.json").write_text(json.dumps(versions, indent=1) + "\n")
 
 
 def store_jobs(state, bundle):
@@ -77,7 +111,7 @@ def store_jobs(state, bundle):
     predictor, inputs = Predictor(bundle, CPU), PLANE.samples(1, range(JOB_SAMPLES))
     for name, stop in {"queued": 0, "running": JOB_SAMPLES // 2, "succeeded": None}.items():
         folder = store.folder(name)
-        bundle.save(folder / BUNDLE)
+        bundle.copy_to(folder / BUNDLE)
         with (folder / UPLOAD).open("wb") as file:
             np.save(file, inputs["a"])
         store.add(Job(name, "", "gone", bundle.version, options, "{}", JOB_SAMPLES, time.time()))
@@ -87,23 +121,25 @@ def store_jobs(state, bundle):
             answers.append(predictor.predict(batch, policy))
             return answers[-1]
 
+        target = Target.named(folder / RESULT)
         with bundle_data(bundle, folder / UPLOAD, with_outputs=False) as data:  # noqa: SIM117
             with contextlib.suppress(Cancelled):
                 predict_file(
-                    data,
-                    bundle.signature,
+                    FileTask(data, bundle, "gone", policy),
                     predict,
-                    folder / RESULT,
+                    target.working,
                     identity=name,
                     cancelled=lambda answers=answers, stop=stop: len(answers) == stop,
                 )
         if stop is None:
+            target.deliver()
             store.finish(name, "succeeded", done=JOB_SAMPLES)
             store.clear(name, RESULT)
         else:
             store.update(name, status=name, done=stop)
     store.close()
-    (store.root / "lock").unlink(missing_ok=True)
+    for name in ("lock", "jobs.sqlite-journal"):
+        (store.root / name).unlink(missing_ok=True)
 
 
 def main(folder):

@@ -1,6 +1,7 @@
 """What users stored in each format must open, and answer as it did."""
 
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from data_gen.datasets import generated as dataset_writer
 from data_gen.formats import open_dataset
 from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
-from models.bundles import bundle, manifest
+from models.bundles import bundle, history, manifest
 from models.inference.predictor import Predictor
 from models.inference.results import description as result_file
 from models.training.metrics import relative_errors
@@ -66,8 +67,9 @@ def test_a_dataset_opens_whole(path):
         assert_array_equal(found[name], values)
 
 
-@stored("bundles/*/")
+@stored("bundles/*/manifest.json")
 def test_a_bundle_gives_the_same_answer_and_bound(path):
+    path = path.parent
     predictor = Predictor(bundle.Bundle.load(path), "cpu")
     inputs, expected = (arrays(f"{path}.{part}.npz") for part in ("inputs", "answer"))
     answer = predictor.estimate(check_batch(predictor.signature, inputs))
@@ -80,6 +82,17 @@ def test_a_bundle_and_its_copy_keep_their_version(name, tmp_path):
     loaded = bundle.Bundle.load(HERE / name)
     loaded.copy_to(tmp_path / "copy")
     assert loaded.version == bundle.Bundle.load(tmp_path / "copy").version == VERSIONS[name]
+
+
+@stored("bundles/versions.json")
+def test_every_kept_version_opens_and_can_be_gone_back_to(path, tmp_path):
+    recorded = json.loads(path.read_text())
+    for name, versions in recorded.items():
+        folder = path.with_name(name)
+        assert [kept.version for kept in history.kept_versions(folder)] == versions
+        assert [bundle.Bundle.load(folder, version).version for version in versions] == versions
+    shutil.copytree(path.with_name("history"), tmp_path / "history")
+    assert history.roll_back(tmp_path / "history") == tuple(recorded["history"][1:])
 
 
 @stored("state")
