@@ -11,6 +11,7 @@ from data_gen.settings import Settings
 from data_gen.signature import Signature
 from models.architectures import ARCHITECTURES
 from models.architectures.base import Architecture
+from models.bundles.calibration import Calibration
 
 FORMAT_VERSION = 2
 
@@ -85,7 +86,7 @@ class Manifest(Settings):
     """Each input's lowest and highest value in training. The trained grid is the signature's."""
     errors: dict[str, Errors] = {}  # noqa: RUF012
     """By the name of the held-out set on which each was measured."""
-    calibration: dict[str, Any] | None = None
+    calibration: Calibration | None = None
     """The error bound's settings and measured coverage; see `models.trust`."""
     precision: Literal["float32", "tf32", "float16"] = "float32"
     """The lowest precision that was measured to keep this model's accuracy on a GPU."""
