@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import h5py
 import numpy as np
 
+from data_gen.errors import LimitError
 from data_gen.formats.readers.contents import (
     COMPONENT,
     SAMPLE,
@@ -21,6 +23,7 @@ from data_gen.formats.readers.contents import (
     is_space,
     label_of,
 )
+from data_gen.formats.readers.csv_cells import number
 from data_gen.signature import Array
 
 _GAPS = ("_FillValue", "missing_value")
@@ -46,6 +49,8 @@ _PLACES |= {"nx", "ny", "nz", "r", "lev", "plev", "pressure_level", "altitude"}
 _DURATION = re.compile(r"(nano|micro|milli)?seconds?|minutes?|hours?|days?|[mµun]?s|min|h")
 _LEAD = re.compile(r"time|lead|period", re.IGNORECASE)
 _MAX_NODES = 2**20
+_MAX_VALUES = 64
+"""Each value of an attribute costs a pass over the array."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,20 @@ class Variable:
     def says(self, attribute: str) -> str:
         return text(self.attributes[attribute]).strip() if attribute in self.attributes else ""
 
+    def numbers(self, attribute: str) -> Array:
+        """Some programs write numbers as text, and some write words such as `none` there."""
+        values = np.ravel(self.attributes.get(attribute, ()))
+        if len(values) > _MAX_VALUES:
+            raise LimitError(attribute, f"{len(values):,} values", f"at most {_MAX_VALUES}")
+        if values.dtype.kind in "fiu":
+            return values
+        parsed = [number(text(value).strip()) for value in values]
+        return np.array([value for value in parsed if value is not None and np.isfinite(value)])
+
 
 def text(value: Any) -> str:
+    if isinstance(value, h5py.Empty):
+        return ""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
@@ -75,26 +92,25 @@ def decoded(variable: Variable, netcdf: bool = False) -> Stored:
     stored = replace(stored, units=units) if units else stored
     if stored.dtype.kind not in "fiu" or not (netcdf or _ENCODING & set(variable.attributes)):
         return stored
-    kind = stored.dtype.kind
+    kind: str = stored.dtype.kind
     if kind != "f":
         kind = {"true": "u", "false": "i"}.get(variable.says("_Unsigned").lower(), kind)
     meant = np.dtype(f"{kind}{stored.dtype.itemsize}")
 
-    def numbers(name: str) -> Array:
-        values = np.ravel(variable.attributes.get(name, ()))
-        values = values if values.dtype.kind in "fiu" else values.astype(np.float64)
-        # An attribute follows its variable in rounding and in sign.
+    def like_values(name: str) -> Array:
+        """An attribute follows its variable in rounding and in sign."""
+        values = variable.numbers(name)
         alike = (values.dtype.kind, values.itemsize) == (stored.dtype.kind, meant.itemsize)
         return values.astype(meant) if alike or kind == "f" else values
 
-    gaps = [gap for name in _GAPS for gap in numbers(name) if not np.isnan(gap)]
+    gaps = [gap for name in _GAPS for gap in like_values(name) if not np.isnan(gap)]
     own_fill = kind != "f" and ("_FillValue" in variable.attributes or kind != stored.dtype.kind)
     if netcdf and not own_fill and meant.str[1:] in _UNWRITTEN:
         gaps.append(meant.type(_UNWRITTEN[meant.str[1:]]))
-    lows = [*numbers("valid_range")[:1], *numbers("valid_min")]
-    highs = [*numbers("valid_range")[1:2], *numbers("valid_max")]
-    scale = float(np.ravel(variable.attributes.get("scale_factor", 1.0))[0])
-    offset = float(np.ravel(variable.attributes.get("add_offset", 0.0))[0])
+    lows = [*like_values("valid_range")[:1], *like_values("valid_min")]
+    highs = [*like_values("valid_range")[1:2], *like_values("valid_max")]
+    scale = float(next(iter(variable.numbers("scale_factor")), 1))
+    offset = float(next(iter(variable.numbers("add_offset")), 0))
     packed = (scale, offset) != (1, 0)
     dtype = meant if kind == "f" and not packed else np.dtype(np.float64)
 
@@ -102,7 +118,6 @@ def decoded(variable: Variable, netcdf: bool = False) -> Stored:
         raw = stored.read(index).astype(meant, copy=False)
         values = raw.astype(dtype, copy=False)
         values = values * scale + offset if packed else values
-        # A limit in floats on whole numbers is in the unpacked units.
         absent = [raw == gap for gap in gaps]
         absent += [(values if _unpacked(low, raw) else raw) < low for low in lows]
         absent += [(values if _unpacked(high, raw) else raw) > high for high in highs]
@@ -114,6 +129,7 @@ def decoded(variable: Variable, netcdf: bool = False) -> Stored:
 
 
 def _unpacked(limit: np.generic, raw: Array) -> bool:
+    """A limit in floats on whole numbers is in the unpacked units."""
     return limit.dtype.kind == "f" and raw.dtype.kind != "f"
 
 

@@ -59,6 +59,8 @@ def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Con
         elif "NAME" not in held or "not a netCDF variable" not in cf.text(dataset.attrs["NAME"]):
             attributes = {key: dataset.attrs[key] for key in held & cf.ATTRIBUTES}
             variables[name] = cf.Variable(stored, attributes, _dimensions(dataset, held))
+    # Coordinates are read at once.
+    opened.check_unpacked(sum(variable.stored.nbytes for variable in variables.values()))
     cf.add_variables(contents, variables, netcdf)
     if groups:
         contents.kind, contents.names = "HDF5 with one group per sample", tuple(groups)

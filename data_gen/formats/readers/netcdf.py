@@ -48,6 +48,9 @@ def read_netcdf(opened: Opened, classic: bool) -> Contents:
     for name, value in attributes.items():
         if np.size(value) == 1 and np.asarray(value).dtype.kind in "fiu":
             contents.attributes[name] = float(np.ravel(value)[0])
-    variables = {name: cf.Variable(stored(v), v.attrs, v.dims) for name, v in found.items()}
+    variables = {
+        name: cf.Variable(stored(v), v.attrs, tuple(map(str, v.dims))) for name, v in found.items()
+    }
+    opened.check_unpacked(sum(variable.stored.nbytes for variable in variables.values()))
     cf.add_variables(contents, variables, netcdf=True)
     return contents

@@ -1,24 +1,22 @@
 """Stored numbers are decoded as the libraries that wrote them would decode them."""
 
 import shutil
-import warnings
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import scipy.io
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from typer.testing import CliRunner
 
+from app.cli.main import cli
 from data_gen.datasets.generated import FORMAT
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FormatError
 from data_gen.formats.readers.opening import read_contents
 from data_gen.formats.readers.storage import Opened, reading
-
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", "numpy.ndarray size changed")
-    import netCDF4
 
 NETCDF = "attribute_nc3 attribute_nc4 cf_bounds era5_new era5_old float_unwritten packed_masked"
 NETCDF += " packed_unwritten unsigned valid_range xarray_6h_in_days"
@@ -100,6 +98,7 @@ def test_a_forecast_has_runs_and_lead_times_and_keeps_its_parameters(tmp_path, c
         (np.int8([-2, -1]), {"_Unsigned": "true", "_FillValue": np.int8(-1)}, [254, np.nan]),
         (np.int16([1, 9]), {"add_offset": 100.0, "valid_max": np.int16(5)}, [101, np.nan]),
         (np.int16([1, 9]), {"add_offset": 100.0, "valid_range": [99.0, 105.0]}, [101, np.nan]),
+        (np.float32([1, -9]), {"missing_value": "-9", "valid_max": "none"}, [1, np.nan]),
         (np.int16([1, -32767]), {}, [1, -32767]),
     ],
 )
@@ -198,3 +197,17 @@ def test_a_format_1_history_dataset_gains_its_rollout(tmp_path, contents):
         for variable in signature.variables:
             file[variable.name] = np.zeros((1, *signature.frame_shape(variable)))
     assert contents(tmp_path / "data").signature == signature
+
+
+@pytest.mark.parametrize("suffix", ["h5", "nc"])
+def test_a_result_is_data(suffix, tmp_path, contents):
+    x = np.arange(256) * 2 * np.pi / 256
+    np.save(tmp_path / "u0.npy", 0.5 * np.sin(x + np.arange(3)[:, None]))
+    result = tmp_path / f"result.{suffix}"
+    command = ["predict", "burgers-fno", str(tmp_path / "u0.npy"), "-o", str(result)]
+    assert CliRunner().invoke(cli, command).exit_code == 0
+    found = contents(result)
+    assert (found.candidates(), found["u"].labels, found.attributes) == (["u"], ("sample", "x"), {})
+    assert_allclose(found.coordinates["x"], x)
+    with h5py.File(result, locking=False) as file:
+        assert_array_equal(found["u"].whole(), file["u"])
