@@ -44,9 +44,16 @@ def during(signature: Signature, inputs: Arrays, start: int, stop: int) -> Array
 
 
 def check_batch(
-    signature: Signature, given: Mapping[str, Array], steps: int | None = None, first: int = 0
+    signature: Signature,
+    given: Mapping[str, Array],
+    steps: int | None = None,
+    first: int = 0,
+    answer: Signature | None = None,
 ) -> Batch:
-    """Validate one sample or a batch. `first` numbers the samples in messages about a file."""
+    """Validate one sample or a batch. `first` numbers the samples in messages about a file.
+
+    `answer` has what is sent back as its outputs, where that is not the model's own.
+    """
     names = [variable.name for variable in signature.inputs]
     for name in given:
         if name not in names:
@@ -79,9 +86,10 @@ def check_batch(
         absent = signature.absent(variable)
         return check_values(variable, arrays[variable.name], first, absent, size or None)
 
-    _check_cells(
-        signature, {v.name: per_sample(v, arrays[v.name]) for v in signature.inputs}, steps
-    )
+    shaped = {v.name: per_sample(v, arrays[v.name]) for v in signature.inputs}
+    _check_cells(answer or signature, shaped, steps)
+    if answer is not None:  # The fields are still made, though not all at once.
+        _check_cells(signature, {name: value[:1] for name, value in shaped.items()}, steps)
     inputs = {v.name: per_sample(v, checked(v)) for v in signature.inputs}
     return Batch(during(signature, inputs, 0, steps or 0), steps, batched=bool(counts))
 

@@ -9,7 +9,8 @@ from data_gen.equations import EQUATIONS
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures import ARCHITECTURES
-from models.bundles.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Manifest, Named
 from models.trust.calibration import calibrate
 
 CPU = torch.device("cpu")

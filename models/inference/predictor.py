@@ -183,7 +183,9 @@ class Predictor:
                 batch.inputs, batch.steps
             )
             return Prediction.refusals(shapes, reasons)
-        solved = solve_batch(self.equation, batch, self.engine.device, acceptance.tolerance)
+        solved = solve_batch(
+            self.equation, batch, self.engine.device, acceptance.tolerance, self.guard.measure
+        )
         solved = self.selector(policy.selection, batch, solved)
         return acceptance.of_solver(solved, estimate.error_bound[samples], reasons)
 

@@ -9,7 +9,7 @@ from data_gen.datasets.regridding import Regridding
 from data_gen.signature import Arrays, Signature
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
-from models.bundles.calibration import MAX_DEFAULT_TOLERANCE, Calibration
+from models.bundles.calibration import MAX_DEFAULT_TOLERANCE
 from models.inference.acceptance import Acceptance
 from models.inference.prediction import Policy, Prediction
 from models.inference.quantities.selection import BAND, BOUND, OWN_BOUND
@@ -27,9 +27,7 @@ class OwnNodes:
     """
 
     def __init__(self, bundle: Bundle, data: Signature, policy: Policy) -> None:
-        calibration = bundle.manifest.calibration and Calibration.model_validate(
-            bundle.manifest.calibration
-        )
+        calibration = bundle.manifest.calibration
         self.model = bundle.signature
         self.regridding = Regridding(self.model, data)
         self.measure = calibration.measure if calibration else ErrorMeasure()

@@ -1,6 +1,5 @@
 """One optimisation step of a stage: eager on a CPU, a replayed CUDA graph on a GPU."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 from torch import distributed
 
+from data_gen.capture import capturing
 from data_gen.errors import TrainingError
 from data_gen.numerics.constants import holding
 from data_gen.tensors import Tensors
@@ -120,13 +120,10 @@ class _Graphed:
             return
         if self.calls == 3:
             self.graph.register_generator_state(self.generator)
-            stream = torch.cuda.current_stream()
-            gc.disable()  # Freeing another graph meanwhile would spoil the capture.
-            try:
-                with holding() as self.constants, torch.cuda.graph(self.graph, stream=stream):
-                    self.work()
-            finally:
-                gc.enable()
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()  # The graph's pool needs the cache's room.
+            with holding() as self.constants, capturing(self.graph, torch.cuda.graph_pool_handle()):
+                self.work()
         self.graph.replay()
 
 

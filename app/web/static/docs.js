@@ -1,6 +1,7 @@
 import { authorisation } from "./key.js";
 
 SwaggerUIBundle({
+  syntaxHighlight: false, // An example body may hold tens of thousands of numbers.
   url: "openapi.json",
   dom_id: "#reference",
   deepLinking: true,

@@ -9,7 +9,6 @@ from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundles.bundle import Bundle
-from models.bundles.calibration import Calibration
 from models.inference.prediction import Prediction
 from models.inference.quantities.levels import GROUP, Levels, misses
 from models.inference.quantities.selection import BAND, BOUND, OWN_BOUND, Selection
@@ -22,9 +21,7 @@ ROUNDING = 2e-7
 class Selector:
     def __init__(self, bundle: Bundle) -> None:
         self.signature = bundle.signature
-        calibration = bundle.manifest.calibration and Calibration.model_validate(
-            bundle.manifest.calibration
-        )
+        calibration = bundle.manifest.calibration
         self.measure = calibration.measure if calibration else ErrorMeasure()
         self.levels = bundle.groups.get(GROUP)
 
