@@ -20,6 +20,9 @@ from data_gen.signature import Array, Arrays, Signature, Variable
 SIZE = 8
 """The random projections of each input. They keep the distances between samples, roughly."""
 BLOCK = 4096
+SLACK = 2.0
+"""A search may miss a neighbour that is not 1 + SLACK times nearer than one that it finds. Copies
+are far nearer than that, and an exact search would take much more than linear time."""
 MAX_FRAMES = 2**17
 """The most frames that fingerprints remember."""
 
@@ -111,9 +114,9 @@ class Fingerprints:
 
     def _same_inputs(self, sketches: Sketches) -> Array:
         tree = scipy.spatial.KDTree(self.points)
-        distances, nearest = tree.query(_placed(sketches, self.centres, self.spreads))
+        distances, nearest = tree.query(_placed(sketches, self.centres, self.spreads), 1, SLACK)
         # Nearness only counts beside the usual spacing there, which our own copies must not set.
-        around = tree.query(self.points[nearest], k=8)[0]
+        around = tree.query(self.points[nearest], 8, SLACK)[0]
         widest = np.minimum(around[:, -1:], 1.0)
         spacing = np.where(around > widest / 100, np.minimum(around, 1.5), 1.5).min(1)
         closeness = distances / spacing

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from data_gen.datasets.dataset import Dataset, Subset
-from data_gen.datasets.fingerprints import Fingerprints, Sketches, first_alike
+from data_gen.datasets.fingerprints import SLACK, Fingerprints, Sketches, first_alike
 from data_gen.signature import Array, Signature
 
 NEAR = 0.1
@@ -72,7 +72,9 @@ def _near_copies(sketches: Sketches) -> Array:
     pairs = [np.empty((2, 0), int)]
     for start in range(0, len(candidates) if most else 0, 4096):
         block = candidates[start : start + 4096]
-        distances, others = tree.query(points[block], most + 2, distance_upper_bound=GAP * NEAR)
+        distances, others = tree.query(
+            points[block], most + 2, SLACK, distance_upper_bound=GAP * NEAR
+        )
         inner, outer = distances[:, :-1], distances[:, 1:]
         edges = (inner < reach[block, None]) & (outer > GAP * inner)
         # Everything up to the last such gap is in the cluster.

@@ -59,7 +59,9 @@ def with_scores(bundle: Bundle, name: str, folds: Sequence[Fold], device: torch.
     data, precision = folds[0].unseen, bundle.manifest.precision
     parts = ((Engine(fold.surrogate, device, precision), fold.unseen) for fold in folds)
     scores = score(parts, measure_of(bundle, data), Baseline.for_data(data, trained_means(bundle)))
-    errors = bundle.manifest.errors | {name: scores.model_dump(mode="json")}
+    # Relative errors that calibration recorded stay, as they go with its bounds.
+    record = scores.model_dump(mode="json") | bundle.manifest.errors.get(name, {})
+    errors = bundle.manifest.errors | {name: record}
     return replace(bundle, manifest=bundle.manifest.replace(errors=errors))
 
 

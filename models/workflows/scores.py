@@ -135,7 +135,7 @@ class _Misses:
                 # A misplaced gap has no size in units. The relative error counts it.
                 present &= ~np.isnan(values)
             miss = np.abs(values[present].astype(np.float64) - truth[name][present])
-            row = miss.size, miss @ miss, miss.sum(), miss.max(initial=0)
+            row = miss.size, float(miss @ miss), miss.sum(), miss.max(initial=0)
             self.sums.setdefault(name, []).append(row)
 
     def in_units(self) -> dict[str, ByOutput]:

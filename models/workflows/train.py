@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -109,7 +108,7 @@ def _save(bundle: Bundle, place: Destination) -> None:
     except OSError as error:
         remedy = "Make room, and run the same command to go on from the last checkpoint."
         with suppress(OSError):
-            spare = Path(tempfile.gettempdir(), f"fieldcast-{uuid.uuid4().hex[:12]}")
+            spare = Path(tempfile.mkdtemp(prefix="fieldcast-"))
             bundle.save(spare)
             remedy = f"The finished model is in {spare}; move it once there is room."
         raise TrainingError(f"{place.folder}: {error.strerror}. {remedy}") from error

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.options import Device, split_names
+from app.cli.options import Device, Overwrite, split_names
 
 
 def command(
@@ -21,6 +21,7 @@ def command(
         int | None, typer.Option(help="Train each grid model for this many steps.")
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="A cap on each training run.")] = None,
+    overwrite: Overwrite = False,
     device: Device = "auto",
 ) -> None:
     """Compare CNN, FNO and XD on equal terms. Run it again to resume."""
@@ -31,7 +32,6 @@ def command(
 
     comparison = Comparison.parse({"small": small, "steps": steps, "minutes": minutes})
     with progress_bar("comparing") as report:
-        tables = comparison.run(
-            output, pick_device(device), split_names(only) or [*PROBLEMS], report
-        )
+        parts = split_names(only) or list(PROBLEMS)
+        tables = comparison.run(output, pick_device(device), parts, report, overwrite)
     typer.echo(tables)

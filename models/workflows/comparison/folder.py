@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from data_gen.errors import InputError
-from data_gen.files import write_atomically
+from data_gen.files import check_output, sole_writer, write_atomically
 from data_gen.settings import Settings
 from models.training.trainer import Budget, Report
 from models.workflows.comparison import grids
@@ -37,20 +37,22 @@ class Comparison(Settings):
         folder: Path,
         device: torch.device,
         parts: Sequence[str] = tuple(PROBLEMS),
-        report: Report | None = None,
+        report: Report = lambda *_: None,
+        overwrite: bool = False,
     ) -> str:
         """Do what `folder` lacks of `parts`, and return the tables of all that it then holds."""
         for part in parts:
             if part not in PROBLEMS:
                 remedy = MOVED if part == "pinn" else ""
                 raise InputError("--only", repr(part), "some of " + ", ".join(PROBLEMS), remedy)
-        self._claim(folder)
-        for part in parts:
-            problem = self.problem(part)
-            budget = Budget(self.steps or problem.steps, self.minutes and 60 * self.minutes)
-            grids.run(problem, folder / f"{part}.json", device, budget, report or (lambda *_: None))
-            write_atomically(folder / TABLES, self.tables(folder).encode())
-        return self.tables(folder)
+        with sole_writer(folder, folder=True):
+            self._claim(folder, overwrite)
+            for part in parts:
+                problem = self.problem(part)
+                budget = Budget(self.steps or problem.steps, self.minutes and 60 * self.minutes)
+                grids.run(problem, folder / f"{part}.json", device, budget, report)
+                write_atomically(folder / TABLES, self.tables(folder).encode())
+            return self.tables(folder)
 
     def tables(self, folder: Path) -> str:
         done = {name: grids.read(folder / f"{name}.json") for name in PROBLEMS}
@@ -59,13 +61,18 @@ class Comparison(Settings):
             tables.append("† Not checked against the paper.\n")
         return "\n".join(tables)
 
-    def _claim(self, folder: Path) -> None:
-        path, record = folder / SETTINGS, {"format_version": FORMAT_VERSION, **self.model_dump()}
-        folder.mkdir(parents=True, exist_ok=True)
-        if path.exists():
-            if (before := json.loads(path.read_bytes())) != record:
-                got = f"a comparison made with {json.dumps(before)}"
-                raise InputError("--output", got, "the same settings, or another folder")
-        elif any(folder.iterdir()):
-            raise InputError("--output", "a folder with other files in it", "a new or empty one")
-        write_atomically(path, json.dumps(record).encode() + b"\n")
+    def _claim(self, folder: Path, overwrite: bool) -> None:
+        record = json.dumps({"format_version": FORMAT_VERSION, **self.model_dump()}) + "\n"
+        unrelated = _unrelated(folder, record)
+        check_output(folder, overwrite, lambda _: unrelated)
+        for name in PROBLEMS if unrelated else ():
+            grids.discard(folder / f"{name}.json")
+        write_atomically(folder / SETTINGS, record.encode())
+
+
+def _unrelated(folder: Path, record: str) -> str | None:
+    if (folder / SETTINGS).is_file():
+        same = (folder / SETTINGS).read_bytes() == record.encode()
+        return None if same else "a comparison with other settings"
+    visible = any(not path.name.startswith(".") for path in folder.iterdir())
+    return "files that are not a comparison's" if visible else None

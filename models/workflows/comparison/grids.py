@@ -30,7 +30,7 @@ def run(problem: Problem, path: Path, device: torch.device, budget: Budget, repo
     missing = [name for name in problem.entrants if name not in results]
     if not missing:
         return
-    scratch = path.with_name(f".{path.stem}")
+    scratch = _scratch(path)
     report(0.0, "generating data", problem.title)
     splits = zip((Split.TRAINING, Split.VALIDATION, Split.TEST), problem.samples, strict=True)
     training, validation, test = (_data(problem, *split, device, scratch) for split in splits)
@@ -48,6 +48,13 @@ def run(problem: Problem, path: Path, device: torch.device, budget: Budget, repo
         write_atomically(path, json.dumps(results, indent=1).encode() + b"\n")
     report(1.0, "", problem.title)
     shutil.rmtree(scratch)
+
+
+def discard(path: Path) -> None:
+    """Remove a problem's results, and the data that an unfinished run left for them."""
+    path.unlink(missing_ok=True)
+    for split in Split:
+        _data_path(_scratch(path), split).unlink(missing_ok=True)
 
 
 def read(path: Path) -> dict[str, Result]:
@@ -83,12 +90,20 @@ def _data(
     problem: Problem, split: Split, count: int, device: torch.device, scratch: Path
 ) -> Dataset:
     """Kept until the problem is done, because solving can take longer than training."""
-    path = scratch / f"{split.name.lower()}.safetensors"
+    path = _data_path(scratch, split)
     if not path.exists():
         arrays = {name: v.copy() for name, v in problem.arrays(split, count, device).items()}
         scratch.mkdir(exist_ok=True)
         write_atomically(path, safetensors.numpy.save(arrays))
     return as_dataset(problem.equation, safetensors.numpy.load_file(path), split)
+
+
+def _scratch(path: Path) -> Path:
+    return path.with_name(f".{path.stem}")
+
+
+def _data_path(scratch: Path, split: Split) -> Path:
+    return scratch / f"{split.name.lower()}.safetensors"
 
 
 def _result(bundle: Bundle, test: Dataset, device: torch.device) -> Result:

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from app.cli.main import cli
 from data_gen.errors import InputError
+from data_gen.files import Occupied
 from models.training.trainer import Budget
 from models.workflows.comparison import grids
 from models.workflows.comparison.folder import Comparison
@@ -72,13 +73,16 @@ def test_flows_are_predicted_from_the_tenth_frame():
 
 def test_results_of_other_settings_are_not_mixed_in(tmp_path):
     Comparison(small=True).run(tmp_path, CPU, [])
-    with pytest.raises(InputError, match="the same settings"):
+    (tmp_path / "darcy.json").write_text("{}")
+    with pytest.raises(Occupied, match="other settings"):
         Comparison().run(tmp_path, CPU, [])
+    Comparison().run(tmp_path, CPU, [], overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["comparison.json"]
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     (tmp_path / "results.md").write_text("mine")
-    with pytest.raises(InputError, match="new or empty"):
+    with pytest.raises(Occupied, match="not a comparison"):
         Comparison(small=True).run(tmp_path, CPU)
     assert (tmp_path / "results.md").read_text() == "mine"
 
