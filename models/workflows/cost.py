@@ -14,7 +14,7 @@ from data_gen.hardware import hardware
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
-from models.bundles.calibration import Calibration, Cost
+from models.bundles.calibration import Cost
 from models.inference.predictor import Predictor
 
 SECONDS = 0.2
@@ -30,9 +30,9 @@ def with_cost(bundle: Bundle, data: Dataset, device: str | torch.device) -> Bund
         solver_seconds=_solver_seconds(equation, batch, place) if equation else None,
         hardware=hardware(place),
     )
-    calibration = Calibration.model_validate(bundle.manifest.calibration).replace(cost=cost)
-    manifest = bundle.manifest.replace(calibration=calibration.model_dump(mode="json"))
-    return replace(bundle, manifest=manifest)
+    assert bundle.manifest.calibration is not None
+    calibration = bundle.manifest.calibration.replace(cost=cost)
+    return replace(bundle, manifest=bundle.manifest.replace(calibration=calibration))
 
 
 def _solver_seconds(equation: Equation, batch: Batch, device: torch.device) -> float | None:

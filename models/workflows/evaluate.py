@@ -12,7 +12,6 @@ from data_gen.settings import Settings
 from data_gen.signature import Array
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle
-from models.bundles.calibration import Calibration
 from models.engine import Engine
 from models.inference.predictor import Policy, Predictor
 from models.training.metrics import ErrorMeasure
@@ -84,9 +83,7 @@ def evaluate(engine: Engine, data: Dataset) -> Array:
 def measure_of(bundle: Bundle, data: Dataset) -> ErrorMeasure:
     """The measure that the model's bound is stated in, if it has one."""
     calibration = bundle.manifest.calibration
-    if calibration is None:
-        return ErrorMeasure.fit(data.signature, data.chunks())
-    return Calibration.model_validate(calibration).measure
+    return calibration.measure if calibration else ErrorMeasure.fit(data.signature, data.chunks())
 
 
 def draw_errors(engine: Engine, data: Dataset, index: int, path: Path) -> None:

@@ -19,7 +19,6 @@ from data_gen.files import Occupied
 from data_gen.tensors import to_tensors
 from models.bundles import history
 from models.bundles.bundle import Bundle
-from models.bundles.calibration import Calibration
 from models.bundles.destination import writing_bundle
 from models.training import trainer
 from models.workflows import cross_validation
@@ -43,7 +42,7 @@ def figures(*arguments):
 
 
 def calibration(folder):
-    return Calibration.model_validate(Bundle.load(Path(folder)).manifest.calibration)
+    return Bundle.load(Path(folder)).manifest.calibration
 
 
 def waves(count, seed):
