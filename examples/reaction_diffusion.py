@@ -14,9 +14,11 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from data_gen.equations.base import Equation
+from data_gen.equations.base import Equation, Solution
 from data_gen.errors import SolverError
 from data_gen.numerics.etdrk4 import integrate
+from data_gen.numerics.refinement import relative_gap
+from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors
 
@@ -26,7 +28,8 @@ MAX_STEPS = 2_000
 
 class ReactionDiffusion(Equation):
     name = "reaction-diffusion"
-    accuracy = 1e-3  # of the time steps: space is as fine as the grid that the inputs come on
+    accuracy = 1e-3  # of the time steps; `bounded_solve` adds the grid's error
+    differentiable_inputs = ("u0", "v0", "epsilon")  # `solve` is plain torch
 
     # Settings: change them with --set.
     diffusivity: PositiveFloat = 1e-3
@@ -62,6 +65,18 @@ class ReactionDiffusion(Equation):
         ends = [self._evolve(*sample) for sample in zip(starts, inputs["epsilon"], strict=True)]
         u, v = torch.stack(ends, 1)
         return {"u": u, "v": v}
+
+    def bounded_solve(
+        self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
+    ) -> Solution:
+        """Optional: each sample's own bound, from a second solve on twice the grid."""
+        outputs, axes = self.solve(inputs), self.signature.space
+        doubled = [2 * size for size in inputs["u0"].shape[1:]]
+        with torch.no_grad():
+            starts = {name: resample(inputs[name], axes, doubled) for name in ("u0", "v0")}
+            finer = self.solve(inputs | starts)
+        gaps = [relative_gap(outputs[name], finer[name][:, ::2, ::2]) for name in outputs]
+        return Solution(outputs, self.accuracy + 2 * torch.maximum(*gaps))
 
     def _evolve(self, start: torch.Tensor, epsilon: torch.Tensor) -> torch.Tensor:
         # Diffusion is integrated exactly, so the fastest reaction rate sets the step.

@@ -166,8 +166,10 @@ class NavierStokes(Viscous):
         if (rms(added) <= ROUNDING * rms(w0)).all():
             return rms(added)
         # The flow amplifies the longer of the false waves, which coarse runs measure.
-        runs = (self._from_nodes(w, nu, ALIAS_GRID, frames, MAX_WORK) for w in (w0, w0 - added))
-        amplified = rms(next(runs) - next(runs))
+        posted, other = (
+            self._from_nodes(start, nu, ALIAS_GRID, frames, MAX_WORK) for start in (w0, w0 - added)
+        )
+        amplified = rms(posted - other)
         # It only carries the short ones along, and as many unseen ones, until they decay.
         times = torch.arange(1, frames + 1, device=w0.device)
         lasting = torch.exp(-2 * nu[:, None] * (math.pi * min(w0.shape[1:]) / 2) ** 2 * times)

@@ -19,7 +19,7 @@ MAX_REFINED_NODES = 2**18 + 2**11
 FINEST_USEFUL = 1e-4
 """No tolerance makes the refinement aim for less than this."""
 BARRIER_GAP = 0.01
-SAMPLING_SHARE = 0.8
+SAMPLING_SHARE = 0.9
 """The bound on what the nodes miss, as a share of the effect of leaving out every other node."""
 
 

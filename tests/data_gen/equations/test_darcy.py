@@ -3,12 +3,15 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.sparse.linalg import spsolve
 
 from data_gen.datasets.generation import generate_dataset
 from data_gen.equations.darcy import Darcy
 from data_gen.errors import SolverError
 from data_gen.numerics import elliptic
+from data_gen.numerics.dissection import Dissection
 from data_gen.numerics.random_fields import cosine_field, generators
 from data_gen.tensors import to_tensors
 
@@ -55,6 +58,26 @@ def test_any_grid_contrast_and_unit_agree_with_a_direct_solve(error, shape, cont
     matrix = elliptic.sparse_matrix(a[0])
     u = Darcy().solve({"a": a.float()})["u"]
     assert error(u[:, 1:-1, 1:-1], spsolve(matrix, np.ones(matrix.shape[0]))[None]) < Darcy.accuracy
+
+
+@settings(max_examples=20)
+@given(st.integers(3, 40), st.integers(3, 40))
+def test_nested_dissection_agrees_with_the_library(rows, columns):
+    a = speckled((rows, columns), 1e5)
+    source = torch.arange((rows - 2) * (columns - 2)).double().sin()
+    faces = (face[0] for face in elliptic.face_coefficients(a))
+    u = Dissection(*faces).solve(source.view(rows - 2, columns - 2))
+    expected = spsolve(elliptic.sparse_matrix(a[0]), source.numpy())
+    np.testing.assert_allclose(u.flatten(), expected, atol=1e-8 * abs(expected).max())
+
+
+def test_a_large_system_is_factorised_in_pieces(error, monkeypatch):
+    inputs = {"a": speckled((40, 31), 1e7)}
+    whole = Darcy().solve(inputs)["u"]
+    monkeypatch.setattr(elliptic, "MAX_LIBRARY_NODES", 0)
+    monkeypatch.setattr("data_gen.numerics.dissection.PIECE_ENTRIES", 2000)
+    monkeypatch.delattr(elliptic, "_matrix")
+    assert error(Darcy().solve(inputs)["u"], whole) < 1e-8
 
 
 def test_what_cannot_be_solved_raises():

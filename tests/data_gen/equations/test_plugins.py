@@ -113,7 +113,7 @@ def test_an_edited_solver_does_not_take_an_old_dataset_for_its_own(registry, fil
     request = Request(registry.find(str(file))(), 0, 2)
     write_dataset(request, tmp_path / "b.h5")
     file.write_text(DOUBLING.replace("2 *", "3 *"))
-    with pytest.raises(FormatError, match="in its code"):
+    with pytest.raises(FieldcastError, match="code"):
         write_dataset(request, tmp_path / "b.h5")
 
 
@@ -130,5 +130,8 @@ def test_the_worked_example_agrees_with_a_general_integrator(registry, error):
     start = np.ravel([data["u0"], data["v0"]]).astype(float)
     end = solve_ivp(slope, (0, 2), start, rtol=1e-7, atol=1e-9).y[:, -1].reshape(2, 32, 32)
     assert error(np.concatenate([data["u"], data["v"]]), end) < equation.accuracy
+    coarse = {name: x[:, ::4, ::4] if x.ndim > 1 else x for name, x in to_tensors(data).items()}
+    answer, bound = equation.bounded_solve(coarse)
+    assert equation.accuracy < error(answer["u"], coarse["u"]) < bound
     with pytest.raises(SolverError, match="Lower the amplitude"):
         equation.solve(to_tensors(data) | {"u0": torch.full((1, 32, 32), 1e3)})
