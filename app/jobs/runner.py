@@ -15,6 +15,7 @@ from app.jobs.uploads import JobOptions
 from app.runtime.logs import log, log_failure
 from app.runtime.service import Service
 from data_gen.errors import FieldcastError
+from data_gen.files import FULL
 from models.inference.batch_prediction import Cancelled, FileTask, predict_file
 from models.inference.predictor import Prediction
 from models.inference.results.summary import Summary
@@ -67,7 +68,8 @@ class JobRunner(threading.Thread):
                 if self._stopping and self.store.update(job.id, status="queued", attempts=0):
                     return True
             except Exception as error:
-                if not isinstance(error, FieldcastError):
+                full = isinstance(error, OSError) and error.errno in FULL
+                if not (full or isinstance(error, FieldcastError)):
                     log_failure("job_failed", error, job=job.id)
                 # Files first: on a full disk, that makes the room that the status needs.
                 self.store.clear(job.id)

@@ -167,10 +167,11 @@ async def cancel(request: Request) -> Answer:
 @endpoints.add("DELETE", "/v1/jobs/{id}", answer=schemas.json_of(JOB))
 async def delete(request: Request) -> Answer:
     """Delete a job that has ended, with its result; cancel one that has not"""
-    job = await _find(request)
+    job, store = await _find(request), _store(request)
     if job.finished is None:
-        return await cancel(request)
-    await asyncio.to_thread(_store(request).remove, job.id)
+        job = await asyncio.to_thread(store.cancel, job)
+    else:
+        await asyncio.to_thread(store.remove, job.id)
     return Answer.json(_describe(job))
 
 

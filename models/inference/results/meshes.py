@@ -11,7 +11,7 @@ from models.inference.results.description import Description, Dimension, Entry
 from models.inference.results.stored import Result
 
 _SLOTS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
-_CELLS = {
+_CELLS: dict[int, tuple[int, Sequence[tuple[int, ...]]]] = {
     0: (1, [()]),
     1: (3, [(0,), (1,)]),
     2: (9, [(0, 0), (1, 0), (1, 1), (0, 1)]),
@@ -69,7 +69,7 @@ class Mesh:
 
     def point_data(self, values: Array, axes: Sequence[str]) -> Array:
         """Values along these axes, as [nodes, components]."""
-        values = np.flip(values, [axes.index(name) for name in self._turned])
+        values = np.flip(values, tuple(map(axes.index, self._turned)))
         values = np.moveaxis(
             values, [axes.index(name) for name in self.axes], range(len(self.axes))
         )

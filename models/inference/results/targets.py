@@ -102,7 +102,12 @@ class Target:
         self.type.check(description)
         if self.is_folder:
             check_output(self.path, overwrite, lambda folder: None, inputs)
-        for path in self.type.files(self.path):
+        files = self.type.files(self.path)
+        if len(files) > 1:
+            # Thousands of files must not each be compared with thousands of inputs.
+            places = {place for path in map(Path.resolve, files) for place in (path, *path.parents)}
+            inputs = [source for source in inputs if source.resolve() in places]
+        for path in files:
             check_output(path, overwrite, unrelated, inputs)
 
     def deliver(self) -> None:

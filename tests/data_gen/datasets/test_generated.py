@@ -182,6 +182,13 @@ def test_a_disk_that_is_too_small_is_reported_up_front(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_client_address_without_rays_client_names_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr("data_gen.datasets.cluster.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=lambda: False))
+    with pytest.raises(FieldcastError, match=r"ray\[client\]"):
+        generate("burgers", "-n", 1, "-o", tmp_path / "u.h5", "--ray", "ray://head.invalid:10001")
+
+
 def test_memory_does_not_grow_with_the_samples(tmp_path):
     class Zeros(Burgers):
         thread_safe = False

@@ -146,6 +146,9 @@ def test_an_input_is_never_replaced(model, fields):
     np.savez("in.npz", k=fields)
     with pytest.raises(Occupied, match="is an input"):
         fieldcast("predict", model[0], "in.npz", "-o", "./in.npz", "--overwrite")
+    np.savetxt("summary.csv", fields[0], delimiter=",")
+    with pytest.raises(Occupied, match="is an input"):
+        fieldcast("predict", model[0], "summary.csv", "-o", "./", "--overwrite")
 
 
 def test_a_changed_input_is_not_resumed(model, fields, monkeypatch):
