@@ -2,35 +2,26 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fieldcast_client.arrays import Arrays
-from fieldcast_client.errors import InputError
-from fieldcast_client.model import Model, Options
+from fieldcast_client.model import Model, Options, Policy, as_query, quantity_outputs
 
 
-def differentiable(
-    model: Model,
-    *,
-    steps: int | None = None,
-    tolerance: float | None = None,
-    fallback: Literal["refuse", "none"] = "refuse",
-) -> Callable[..., dict[str, Tensor]]:
+def differentiable(model: Model, **policy: Unpack[Policy]) -> Callable[..., dict[str, Tensor]]:
     """`f(**inputs) -> outputs`, with reverse-mode, forward-mode and second derivatives.
 
-    Where the surrogate is not trusted it raises `RefusedError`, unless `fallback` is `none`.
+    Where the surrogate is not trusted it raises `RefusedError`. With `fallback="solver"`, values
+    and derivatives there are the solver's instead; with `"none"`, the surrogate's all the same.
     """
-    if fallback not in ("refuse", "none"):
-        raise InputError(
-            f"fallback: got {fallback!r}; expected refuse or none, since the solver's values would"
-            " not match the surrogate's derivatives."
-        )
-    outputs = [variable["name"] for variable in model.signature["outputs"]]
-    options = Options(steps=steps, tolerance=tolerance, fallback=fallback)
+    options: Options = {"fallback": "refuse", **policy}
+    outputs = list(quantity_outputs(as_query(policy)))
+    if policy.get("fields") or not outputs:
+        outputs = [variable["name"] for variable in model.signature["outputs"]] + outputs
 
     def function(**inputs: Tensor | float) -> dict[str, Tensor]:
         remote = _Remote(model, list(inputs), outputs, options)
@@ -54,7 +45,7 @@ class _Remote:
         return self._as_outputs(prediction.outputs, x)
 
     def jvp(self, x: Sequence[Tensor], dx: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        change = self.model.jvp(_arrays(self.inputs, x), _arrays(self.inputs, dx), **self.options)
+        change = self.model.jvp(_arrays(self.inputs, x), self._tangents(dx), **self.options)
         return self._as_outputs(change, x)
 
     def vjp(self, x: Sequence[Tensor], dy: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -64,12 +55,21 @@ class _Remote:
     def hvp(
         self, x: Sequence[Tensor], dy: Sequence[Tensor], dx: Sequence[Tensor]
     ) -> tuple[Tensor, ...]:
-        arrays = _arrays(self.inputs, x), _arrays(self.outputs, dy), _arrays(self.inputs, dx)
+        arrays = _arrays(self.inputs, x), _arrays(self.outputs, dy), self._tangents(dx)
         return self._as_inputs(self.model.hvp(*arrays, **self.options), x)
 
+    def _tangents(self, dx: Sequence[Tensor]) -> Arrays:
+        variables = self.model.signature["inputs"]
+        whole = {v["name"] for v in variables if v.get("dtype") in ("int64", "bool")}
+        return {name: x for name, x in _arrays(self.inputs, dx).items() if name not in whole}
+
     def _as_inputs(self, arrays: Arrays, x: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """An input of whole numbers has no gradient."""
         pairs = zip(self.inputs, x, strict=True)
-        return tuple(torch.tensor(arrays[name]).to(like) for name, like in pairs)
+        return tuple(
+            torch.tensor(arrays[name]).to(like) if name in arrays else torch.zeros_like(like)
+            for name, like in pairs
+        )
 
     def _as_outputs(self, arrays: Arrays, x: Sequence[Tensor]) -> tuple[Tensor, ...]:
         like = max(x, key=torch.numel, default=torch.empty(0))
@@ -111,9 +111,9 @@ class _PullBack(torch.autograd.Function):
 
 
 def _arrays(names: Iterable[str], tensors: Sequence[Tensor | None]) -> dict[str, np.ndarray]:
-    # NumPy has no bfloat16. A complex tensor stays complex, to be refused by name.
+    # NumPy has no bfloat16.
     return {
-        name: (tensor if tensor.is_complex() else tensor.float()).numpy(force=True)
+        name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
         for name, tensor in zip(names, tensors, strict=True)
         if tensor is not None
     }

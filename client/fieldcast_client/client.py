@@ -9,7 +9,7 @@ from typing import Self, Unpack
 from fieldcast_client.arrays import as_arrays, encode
 from fieldcast_client.connection import Body, Connection, route
 from fieldcast_client.jobs import Job, blocks
-from fieldcast_client.model import Model, Named, Policy
+from fieldcast_client.model import Model, Named, Policy, as_query
 from fieldcast_client.progress import Progress, reporting
 
 
@@ -36,14 +36,16 @@ class Client:
     def models(self) -> list[str]:
         return [row["name"] for row in self._connection.json("GET", route("models"))["models"]]
 
-    def model(self, name: str) -> Model:
-        return Model(self._connection, name)
+    def model(self, name: str, version: str | None = None) -> Model:
+        """With a `version`, every call is answered by that one, whichever is current."""
+        return Model(self._connection, name, version)
 
     def submit(
         self,
         model: str,
         data: str | os.PathLike[str] | Named,
         *,
+        version: str | None = None,
         layout: Mapping[str, str | float] | None = None,
         progress: Progress = None,
         **policy: Unpack[Policy],
@@ -53,16 +55,18 @@ class Client:
         `layout` explains a file that is not plain, with `inputs`, `axes`, `ignore` and `start` as
         in `fieldcast predict`. It may also give a scalar input that the file lacks.
         """
-        query = {**(layout or {}), "model": model, **policy}
+        query = {**(layout or {}), "model": model, "version": version, **as_query(policy)}
         headers = {"Content-Type": "application/octet-stream"}
         with reporting(progress, "upload", "bytes") as report:
             body: Body
             if isinstance(data, str | os.PathLike):
                 # With the length, the server can refuse a file that is too large before it is sent.
                 headers["Content-Length"] = str(Path(data).stat().st_size)
+                query["filename"] = Path(data).name
                 body = partial(blocks, Path(data), report)
             else:
-                body = encode(as_arrays(data))
+                # Only the server knows which arrays may have gaps, or need their precision.
+                body = encode(as_arrays(data, gaps=data), exact=data)
             info = self._connection.json(
                 "POST", route("jobs"), query=query, body=body, headers=headers, repeatable=False
             )

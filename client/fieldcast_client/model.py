@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
@@ -32,6 +33,18 @@ class Policy(TypedDict, total=False):
     steps: int | None
     tolerance: float | None
     fallback: Literal["solver", "refuse", "none"] | None
+    quantity: Mapping[str, str] | Sequence[str] | str | None
+    """As {"peak": "max(T)"}, or "peak:max(T)"."""
+    within: Mapping[str, float] | Sequence[str] | str | None
+    fields: bool | None
+    bands: bool | None
+
+
+def as_query(policy: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: [f"{k}:{v}" for k, v in value.items()] if isinstance(value, Mapping) else value
+        for name, value in policy.items()
+    }
 
 
 class Options(Policy, total=False):
@@ -43,11 +56,16 @@ class Options(Policy, total=False):
 class Model:
     """Each method takes one sample, or a batch of any size along one extra leading axis."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
+    def __init__(self, connection: Connection, name: str, version: str | None = None) -> None:
         self._connection = connection
+        self._pin = {"version": version}
         self.name = name
-        self.card: dict[str, Any] = connection.json("GET", route("models", name))
+        self.card: dict[str, Any] = connection.json("GET", route("models", name), query=self._pin)
         self.signature: dict[str, Any] = self.card["signature"]
+        variables = self.signature["inputs"] + self.signature["outputs"]
+        self._gaps = {v["name"] for v in variables if v.get("gaps")}
+        wide = [v["name"] for v in variables if v.get("dtype", "float32") != "float32"]
+        self._exact = {prefix + name for name in wide for prefix in ("", "inputs.")}
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(self._ranks(side)) for side in ("inputs", "outputs"))
@@ -57,7 +75,7 @@ class Model:
         """One ordinary input, with no sample axis. Each seed gives its own."""
         path = route("models", self.name, "example")
         response = self._connection.fetch(
-            "GET", path, query={"seed": seed}, headers={"Accept": NPZ}
+            "GET", path, query={"seed": seed, **self._pin}, headers={"Accept": NPZ}
         )
         return decode(response.content)
 
@@ -85,12 +103,12 @@ class Model:
         return Prediction.of(*self._call("solve", {"": self._named(inputs)}, options))
 
     def frames(self, inputs: Inputs, **policy: Unpack[Policy]) -> Iterator[Prediction]:
-        """A rollout's frames as the server computes them, each with no steps axis."""
+        """A rollout's frames as they are computed, each with its `time` and no steps axis."""
         with self._connection.open(
             "POST",
             route("models", self.name, "predict"),
-            query={**policy, "stream": True},
-            body=encode(self._named(inputs)),
+            query={**as_query(policy), **self._pin, "stream": True},
+            body=encode(self._named(inputs), self._exact),
             headers={"Content-Type": NPZ, "Accept": "application/x-ndjson"},
         ) as response:
             for line in map(json.loads, response.iter_lines()):
@@ -103,12 +121,12 @@ class Model:
 
     def vjp(self, inputs: Inputs, cotangents: Named, **options: Unpack[Options]) -> Arrays:
         """The gradient of sum(cotangents * outputs) with respect to each input that was given."""
-        groups = {"inputs.": self._named(inputs), "cotangents.": as_arrays(cotangents)}
+        groups = {"inputs.": self._named(inputs), "cotangents.": as_arrays(cotangents, self._gaps)}
         return self._call("vjp", groups, options)[0]
 
     def jvp(self, inputs: Inputs, tangents: Named, **options: Unpack[Options]) -> Arrays:
         """How each output changes as the inputs move along `tangents`."""
-        groups = {"inputs.": self._named(inputs), "tangents.": as_arrays(tangents)}
+        groups = {"inputs.": self._named(inputs), "tangents.": as_arrays(tangents, self._gaps)}
         return self._call("jvp", groups, options)[0]
 
     def hvp(
@@ -117,8 +135,8 @@ class Model:
         """How the result of `vjp` changes as the inputs move along `tangents`."""
         groups = {
             "inputs.": self._named(inputs),
-            "cotangents.": as_arrays(cotangents),
-            "tangents.": as_arrays(tangents),
+            "cotangents.": as_arrays(cotangents, self._gaps),
+            "tangents.": as_arrays(tangents, self._gaps),
         }
         return self._call("hvp", groups, options)[0]
 
@@ -127,14 +145,14 @@ class Model:
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(sorted(Options.__optional_keys__))
             raise TypeError(f"{action}() has no option {min(unknown)!r}. Its options are {known}.")
-        query = {name: options.get(name) for name in Policy.__optional_keys__}
+        query = as_query({name: options.get(name) for name in Policy.__optional_keys__}) | self._pin
 
         def send(arrays: Arrays) -> Answer:
             response = self._connection.fetch(
                 "POST",
                 route("models", self.name, action),
                 query=query,
-                body=encode(arrays),
+                body=encode(arrays, self._exact),
                 headers={"Content-Type": NPZ, "Accept": NPZ},
             )
             return decode(response.content), response.headers.get("Fieldcast-Version", "")
@@ -142,7 +160,7 @@ class Model:
         arrays: Arrays = {}
         batched = []
         for prefix, group in groups.items():
-            ranks = self._ranks("outputs" if prefix == "cotangents." else "inputs")
+            ranks = self._answer_ranks(query) if prefix == "cotangents." else self._ranks("inputs")
             arrays |= {prefix + name: array for name, array in group.items()}
             batched += [prefix + n for n, a in group.items() if a.ndim - 1 == ranks.get(n)]
         inputs = next(iter(groups.values()))
@@ -156,30 +174,54 @@ class Model:
 
     def _named(self, inputs: Inputs) -> Arrays:
         if isinstance(inputs, Mapping):
-            return as_arrays(inputs)
+            return as_arrays(inputs, self._gaps)
         variables = self.signature["inputs"]
         required = [v["name"] for v in variables if v["default"] is None and not v["domain"]]
         if len(required) != 1:
             names = ", ".join(self._ranks("inputs"))
             raise InputError(f"{self.name} takes {names}. Pass them in a dict, by name.")
-        return as_arrays({required[0]: inputs})
+        return as_arrays({required[0]: inputs}, self._gaps)
+
+    def _answer_ranks(self, query: Mapping[str, Any]) -> dict[str, int]:
+        """A quantity keeps its output's steps and components, and loses its other axes."""
+        kept = {a["name"] for a in self.signature["axes"] if a["kind"] in ("steps", "component")}
+        axes = {v["name"]: v["axes"] for v in self.signature["outputs"]}
+        ranks = self._ranks("outputs")
+        for name, output in quantity_outputs(query).items():
+            ranks[name] = len(kept.intersection(axes.get(output, ())))
+        return ranks
 
     def _ranks(self, side: str) -> dict[str, int]:
         return {variable["name"]: len(variable["axes"]) for variable in self.signature[side]}
 
 
+def quantity_outputs(query: Mapping[str, Any]) -> dict[str, str]:
+    """Each quantity's name, and that of the output which it is taken from."""
+    texts = query.get("quantity") or []
+    pairs = (text.partition(":") for text in ([texts] if isinstance(texts, str) else texts))
+    return {
+        name.strip(): expression.partition("(")[2].rpartition(")")[0].partition(",")[0].strip()
+        for name, _, expression in pairs
+    }
+
+
 def _frame(line: dict[str, Any], version: str) -> Prediction:
     source = np.asarray(line["source"])
-    arrays = {name: _floats(value) for name, value in line["outputs"].items()}
+    values = dict(line["outputs"])
+    for name, quantity in line.get("quantities", {}).items():
+        values |= {name: quantity["value"], f"{name}_bound": quantity["bound"]}
+    for name, band in line.get("bands", {}).items():
+        values |= {f"{name}_band": band, f"{name}_error_bound": line["error_bounds"][name]}
+    arrays = {name: _floats(value, source) for name, value in values.items()}
     arrays |= {"source": source, "error_bound": np.asarray(line["error_bound"], np.float32)}
     if "reason" in line:
         reasons = [reason or "" for reason in np.ravel(line["reason"])]
         arrays["reason"] = np.reshape(reasons, source.shape)
-    return Prediction.of(arrays, version)
+    return replace(Prediction.of(arrays, version), time=np.asarray(line["time"], float)[()])
 
 
-def _floats(value: Any) -> np.ndarray:
-    """JSON writes a refused sample of a batch as one null."""
-    if isinstance(value, list) and None in value:
+def _floats(value: Any, source: np.ndarray) -> np.ndarray:
+    """JSON writes a gap as null, and a refused sample of a batch as one null."""
+    if (source == "refused").any():
         return np.stack(np.broadcast_arrays(*(np.asarray(row, np.float32) for row in value)))
     return np.asarray(value, np.float32)

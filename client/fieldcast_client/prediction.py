@@ -13,6 +13,7 @@ class Prediction:
     """`source`, `error_bound` and `reason` are scalars for one sample and arrays for a batch."""
 
     outputs: Arrays
+    """NaN marks a gap, in an output that has them."""
     source: Array
     """`surrogate`, `solver` or `refused`. A refused sample's outputs are NaN."""
     error_bound: Array
@@ -21,6 +22,8 @@ class Prediction:
     """Why the surrogate was not trusted; empty where it was."""
     version: str
     """The version of the model that answered."""
+    time: Array | None = None
+    """Of a streamed frame, counted from the input's state."""
 
     @classmethod
     def of(cls, arrays: Arrays, version: str) -> Self:

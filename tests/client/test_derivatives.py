@@ -62,5 +62,8 @@ def test_an_untrusted_input_stops_an_optimiser(client):
     assert differentiable(model)(a=a)["u"].dtype == torch.float64
     with pytest.raises(fc.RefusedError):
         differentiable(model)(a=torch.stack([a, 1000 * a]))
-    with pytest.raises(fc.InputError):
-        differentiable(model, fallback="solver")
+    # Darcy's solution is proportional to 1 / a.
+    scale = torch.tensor(1000.0, requires_grad=True)
+    total = differentiable(model, fallback="solver")(a=scale * a)["u"].sum()
+    total.backward()
+    assert scale.grad.item() == pytest.approx(-total.item() / 1000, rel=1e-2)
