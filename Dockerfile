@@ -32,7 +32,7 @@ USER 10001:10001
 WORKDIR /home/fieldcast
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=60s \
-    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['FIELDCAST_PORT'])); c.request('GET', '/health/ready'); raise SystemExit(c.getresponse().status != 200)"]
+    CMD ["python", "-c", "import http.client as h, os; p = os.environ['FIELDCAST_PORT']; c = h.HTTPConnection('127.0.0.1', int(p) if p.isdigit() else 8000); c.request('GET', '/health/ready'); raise SystemExit(c.getresponse().status != 200)"]
 # No shell stands in between, so SIGTERM reaches the server.
 ENTRYPOINT ["fieldcast"]
 CMD ["serve"]

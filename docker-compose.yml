@@ -23,7 +23,8 @@ x-server: &server
     - state:/state
   init: true
   restart: unless-stopped
-  stop_grace_period: 40s
+  # The server waits up to 150 s for the requests that it has accepted.
+  stop_grace_period: 160s
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -67,6 +68,7 @@ services:
     volumes:
       - ./deploy/nginx.conf:/etc/nginx/conf.d/default.conf:ro
     ports: ["127.0.0.1:8080:8080"]
+    stop_grace_period: 160s
     restart: unless-stopped
 
 volumes:

@@ -64,6 +64,16 @@ class SolverFailed(ServiceError):
     status, kind = 422, "solver-failed"
 
 
+class OutOfTime(ServiceError):
+    status, kind = 422, "limit"
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(
+            f"This needs more than the {seconds:g} s in the solver that a request has. Ask for"
+            " fewer samples or steps, or submit a job."
+        )
+
+
 class EngineFailed(ServiceError):
     status, kind = 500, "engine-failed"
 

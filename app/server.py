@@ -24,7 +24,7 @@ from app.routes import derivatives, equations, health, jobs, models, predictions
 from app.runtime.logs import JsonHandler, log, writing_logs
 from app.runtime.memory import keep_freed_memory
 from app.runtime.service import Service
-from app.settings import ServerSettings
+from app.settings import DRAIN_SECONDS, ServerSettings
 from data_gen.errors import FieldcastError
 
 # Routes are tried in this order, so the busiest come first.
@@ -38,9 +38,12 @@ ENDPOINTS = [
     *equations.endpoints,
     *jobs.endpoints,
 ]
-ERROR_FORMS = {"v2": inference.error_answer, "umbridge": umbridge.error_answer}
+ERROR_FORMS = {
+    endpoint.path.split("/")[1]: protocol.error_answer
+    for protocol in (inference, umbridge)
+    for endpoint in protocol.endpoints
+}
 OPEN_PATHS = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"}
-DRAIN_SECONDS = 150
 
 
 def create_app(settings: ServerSettings) -> Gateway:
@@ -111,7 +114,8 @@ class _Server(uvicorn.Server):
 def _bind(host: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # On Windows this option would let two servers share a port.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
         listener.bind((host, port))
     except OSError as error:
         listener.close()
@@ -124,7 +128,11 @@ async def _openapi(request: Request) -> Answer:
     # The models' names and inputs are for those who may call them.
     visible = {} if request.owner is None else request.service.catalogue.models
     keyed = bool(request.service.settings.api_keys)
-    return Answer.json(await request.service.codecs.run(build_openapi, ENDPOINTS, visible, keyed))
+
+    def write() -> Answer:
+        return Answer.json(build_openapi(ENDPOINTS, visible, keyed, ERROR_FORMS))
+
+    return await request.service.codecs.run(write)
 
 
 def _is_public(path: str) -> bool:

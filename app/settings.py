@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import platformdirs
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from data_gen.errors import FieldcastError
 from data_gen.settings import Settings
 
 MB = 2**20
+PORT = 8000
+DRAIN_SECONDS = 150
+"""How long a server that is told to stop waits for the requests that it has accepted."""
 Names = Annotated[tuple[str, ...], NoDecode]
 
 
@@ -21,7 +24,7 @@ class ServerSettings(Settings, BaseSettings):
     models: Path | None = None
     shipped: bool = True
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(PORT, ge=0, le=65535)
     device: str = "auto"
     state: Path = Field(default_factory=lambda: platformdirs.user_state_path("fieldcast"))
     api_keys: Names = Field((), repr=False)
@@ -32,6 +35,7 @@ class ServerSettings(Settings, BaseSettings):
     max_upload_mb: PositiveFloat = 16_384
     max_wait: PositiveFloat = 10
     max_solver_seconds: PositiveFloat = 120
+    max_versions: PositiveInt = 4
     job_ttl_hours: PositiveFloat = 168
     reload_seconds: PositiveFloat = 2
     access_log: bool = True
@@ -40,6 +44,13 @@ class ServerSettings(Settings, BaseSettings):
     @classmethod
     def _split(cls, value: Any) -> Any:
         return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _pass_over_service_address(cls, value: Any) -> Any:
+        """Kubernetes sets FIELDCAST_PORT=tcp://... in every pod beside a Service of that name."""
+        injected = isinstance(value, str) and value.startswith(("tcp://", "udp://", "sctp://"))
+        return PORT if injected else value
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,7 +1,6 @@
 """Responses, and the one place where a failure becomes a status and a problem document."""
 
 import asyncio
-import errno
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from app.errors import EngineFailed, Overloaded, ServiceError, StorageFull
 from app.http.codecs import JSON, Parts
 from app.http.codecs.json_arrays import write_json
 from data_gen.errors import FieldcastError, FormatError, InputError, LimitError
+from data_gen.files import FULL
 
 PROBLEM = "application/problem+json"
 WRITE_BYTES = 2**20
@@ -80,7 +80,7 @@ class Problem:
 
     @classmethod
     def of(cls, error: Exception) -> "Problem":
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, OSError) and error.errno in FULL:
             error = StorageFull()
         if isinstance(error, MemoryError):
             error = Overloaded("The server is short of memory.")

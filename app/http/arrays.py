@@ -12,7 +12,15 @@ import numpy as np
 from app.errors import UnsupportedMedia
 from app.http.answers import Answer
 from app.http.codecs import JSON, NDJSON, NPY, NPZ, Body
-from app.http.codecs.json_arrays import MAX_NUMBERS, as_array, describe, read_json, write_json
+from app.http.codecs.json_arrays import (
+    GAPS,
+    MAX_NUMBERS,
+    as_array,
+    describe,
+    read_json,
+    words_of,
+    write_json,
+)
 from app.http.codecs.numpy_files import (
     NPY_MAGIC,
     NPZ_MAGIC,
@@ -21,14 +29,18 @@ from app.http.codecs.numpy_files import (
     write_npy,
     write_npz,
 )
+from app.http.options import PLAIN
 from app.http.request import Request
 from app.runtime.memory import measure
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch, check_batch
 from models.inference.predictor import Prediction
+from models.inference.quantities.selection import BAND, BOUND, OWN_BOUND, Selection
 
 MAX_SAMPLES = 2**16
+NO_BOUND = 3e38
+"""Stands for a bound that is not known, where a protocol's JSON must hold a number."""
 # Rough costs, which only decide what is moved off the event loop.
 SECONDS_PER_BYTE = {JSON: 5e-9, NPY: 5e-10, NPZ: 1e-8}
 SECONDS_PER_NUMBER = {JSON: 4e-8, NPY: 0.0, NPZ: 6e-9}
@@ -66,7 +78,7 @@ class Posted:
     def groups(self, signature: Signature, *names: str) -> dict[str, Arrays]:
         """Maps of named arrays, such as `inputs`. In npz a member is named `GROUP.NAME`."""
         if self.media == JSON:
-            return _json_groups(read_json(self.body, self.request.reserve), names)
+            return _json_groups(read_json(self.body, self.request.reserve), signature, names)
         groups: dict[str, Arrays] = {name: {} for name in names}
         if self.media == NPY:
             name = only_array(signature) if names == ("inputs",) else None
@@ -95,24 +107,46 @@ def scalar_names(signature: Signature) -> tuple[str, ...]:
 
 
 def admit_batch(
-    request: Request, signature: Signature, given: Arrays, steps: int | None, media: str
+    request: Request,
+    signature: Signature,
+    given: Arrays,
+    steps: int | None,
+    media: str,
+    selection: Selection = PLAIN,
 ) -> Batch:
     """Validate inputs, and reserve the memory that their answer will take as `media`."""
     if signature.stepping and "steps" in given:
         raise InputError("steps", "it among the inputs", "an option, as in ?steps=10")
-    batch = check_batch(signature, given, steps)
+    answer = None if selection.plain else selection.answer(signature)
+    batch = check_batch(signature, given, steps, answer=answer)
     samples = len(batch)
     if samples > MAX_SAMPLES:
         remedy = "Split the batch, or submit a job."
         raise LimitError("inputs", f"{samples:,} samples", f"at most {MAX_SAMPLES:,}", remedy)
-    count = samples * measure(signature, batch).outputs
+    fields = measure(signature, batch).outputs
+    count, passing = samples * fields, 0
+    if answer is not None:
+        shapes = answer.output_shapes(batch.inputs, batch.steps)
+        count, passing = samples * sum(map(math.prod, shapes.values())), 8 * fields
     if media == JSON and count > MAX_NUMBERS:
         got, expected = f"an answer of {count:,} numbers", f"at most {MAX_NUMBERS:,} in JSON"
         raise LimitError("inputs", got, expected, f"Send `Accept: {NPZ}`, or split the batch.")
-    converted = sum(4 * value.size for value in given.values() if value.dtype != np.float32)
+    held = _copied_bytes(signature, given, batch) + passing
     # Each sample also has a source, a bound and perhaps a reason, however small it is.
-    request.reserve(converted + count * ANSWER_BYTES[media] + 256 * samples)
+    request.reserve(held + count * ANSWER_BYTES[media] + 256 * samples)
     return batch
+
+
+def _copied_bytes(signature: Signature, given: Arrays, batch: Batch) -> int:
+    """What validation has made anew: defaults, other types, and arrays with their gaps put in."""
+    total = 0
+    for variable in signature.inputs:
+        posted, checked = given.get(variable.name), batch.inputs[variable.name]
+        if posted is None:
+            total += checked.nbytes // len(checked)
+        elif posted.dtype != checked.dtype or variable.mask:
+            total += posted.size * checked.itemsize
+    return total
 
 
 def with_scalars(given: Arrays, scalars: Mapping[str, float]) -> Arrays:
@@ -140,18 +174,31 @@ async def answer_arrays(
     return Answer(parts, media, headers=headers)
 
 
-def prediction_document(prediction: Prediction, batched: bool) -> dict[str, Any]:
-    """As JSON values, in which a refused sample's outputs are null."""
-    outputs: dict[str, Any] = dict(prediction.outputs)
+def prediction_document(
+    prediction: Prediction, batched: bool, signature: Signature, selection: Selection
+) -> dict[str, Any]:
+    """As JSON values, in which a refused sample's outputs are null, as is each gap."""
+    arrays: dict[str, Any] = dict(prediction.outputs)
     sources = prediction.source.tolist()
     if "refused" in sources:
         for name, value in prediction.outputs.items():
             rows = zip(value, sources, strict=True)
-            outputs[name] = [None if source == "refused" else row for row, source in rows]
+            arrays[name] = [None if source == "refused" else row for row, source in rows]
+    arrays = unbatch(arrays, batched)
+    names = [variable.name for variable in signature.outputs]
+    document = {"outputs": {name: arrays[name] for name in names if selection.fields}}
+    if selection.quantities:
+        document["quantities"] = {
+            each.name: {"value": arrays[each.name], "bound": arrays[each.name + BOUND]}
+            for each in selection.quantities
+        }
+    if selection.bands:
+        document["bands"] = {name: arrays[name + BAND] for name in names}
+        document["error_bounds"] = {name: arrays[name + OWN_BOUND] for name in names}
     marks: dict[str, Any] = {"source": sources, "error_bound": prediction.error_bound}
     if any(prediction.reasons):
         marks["reason"] = [reason or None for reason in prediction.reasons]
-    return {"outputs": unbatch(outputs, batched), **unbatch(marks, batched)}
+    return document | unbatch(marks, batched)
 
 
 def prediction_arrays(prediction: Prediction, batched: bool) -> Arrays:
@@ -159,6 +206,19 @@ def prediction_arrays(prediction: Prediction, batched: bool) -> Arrays:
     if any(prediction.reasons):
         marks["reason"] = np.array(prediction.reasons)
     return unbatch(prediction.outputs | marks, batched)
+
+
+def value_names(signature: Signature, selection: Selection) -> list[str]:
+    """The arrays of an answer that have derivatives: its fields and its quantities."""
+    fields = signature.outputs if selection.fields else ()
+    return [*(field.name for field in fields), *(each.name for each in selection.quantities)]
+
+
+def bound_names(signature: Signature, selection: Selection) -> set[str]:
+    """The arrays of an answer that are bounds on the others, and are NaN where none is known."""
+    names = {quantity.name + BOUND for quantity in selection.quantities}
+    endings = (BAND, OWN_BOUND) if selection.bands else ()
+    return names | {v.name + ending for v in signature.outputs for ending in endings}
 
 
 def worst_marks(prediction: Prediction) -> dict[str, Any]:
@@ -177,11 +237,21 @@ def prediction_headers(prediction: Prediction, **labels: str) -> dict[str, str]:
     return headers
 
 
+def derivative_headers(prediction: Prediction, **labels: str) -> dict[str, str]:
+    """The bound is renamed, as it says nothing of the derivative."""
+    headers = prediction_headers(prediction, **labels)
+    if bound := headers.pop("fieldcast-error-bound", None):
+        headers["fieldcast-prediction-error-bound"] = bound
+    return headers
+
+
 def unbatch(values: Mapping[str, Any], batched: bool) -> dict[str, Any]:
     return {name: value if batched else value[0] for name, value in values.items()}
 
 
-def _json_groups(document: dict[str, Any], names: tuple[str, ...]) -> dict[str, Arrays]:
+def _json_groups(
+    document: dict[str, Any], signature: Signature, names: tuple[str, ...]
+) -> dict[str, Arrays]:
     for key in document:
         if key not in names:
             remedy = 'Arrays go under "inputs"; options such as steps are query parameters.'
@@ -193,5 +263,10 @@ def _json_groups(document: dict[str, Any], names: tuple[str, ...]) -> dict[str, 
             got = describe(members) if group in document else "nothing"
             raise InputError(group, got, "an object of named arrays")
         prefix = "" if group == "inputs" else f"{group}."
-        groups[group] = {name: as_array(prefix + name, value) for name, value in members.items()}
+        variables = signature.outputs if group == "cotangents" else signature.inputs
+        words = {variable.name: words_of(variable) for variable in variables}
+        groups[group] = {
+            name: as_array(prefix + name, value, words.get(name, GAPS))
+            for name, value in members.items()
+        }
     return groups

@@ -8,6 +8,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.http.request import Request
+from app.runtime.served import Served
 from data_gen.settings import Settings
 
 Handler = Callable[[Request], Awaitable[ASGIApp]]
@@ -27,15 +28,20 @@ class Endpoint:
     body: Content = field(default_factory=dict)
     answer: Content = field(default_factory=dict)
     status: int = 200
+    example: Callable[[Served], Any] | None = None
+    """A JSON body that works for the model."""
 
 
 class Endpoints(list[Endpoint]):
-    def __init__(self, tag: str) -> None:
+    def __init__(self, tag: str, prefixes: tuple[str, ...] = ("",)) -> None:
+        """Each route is served under every one of the `prefixes`."""
         self.tag = tag
+        self.prefixes = prefixes
 
     def add(self, method: str, path: str, **details: Any) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
-            self.append(Endpoint(method, path, self.tag, handler, **details))
+            for prefix in self.prefixes:
+                self.append(Endpoint(method, prefix + path, self.tag, handler, **details))
             return handler
 
         return register

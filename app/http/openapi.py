@@ -2,14 +2,18 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+
 from app.http import schemas
 from app.http.answers import PROBLEM
+from app.http.codecs import JSON
 from app.http.endpoints import Content, Endpoint
+from app.runtime.memory import measure
 from app.runtime.served import Served
 
 PER_MODEL = "/v1/models/{name}/predict"
@@ -17,24 +21,26 @@ DESCRIPTION = (
     "Predicts PDE solutions with a calibrated error bound. To try a model, get its `example` and"
     " post that to its `predict`."
 )
+EXAMPLE_NUMBERS = 2**16
+"""A larger example would make the page slow to load and to edit."""
 
 
 def build_openapi(
-    endpoints: list[Endpoint], models: Mapping[str, Served], keyed: bool
+    endpoints: list[Endpoint], models: Mapping[str, Served], keyed: bool, protocols: Collection[str]
 ) -> dict[str, Any]:
+    """Paths whose first segment is among `protocols` have their own form of error."""
     general = next(endpoint for endpoint in endpoints if endpoint.path == PER_MODEL)
-    particular = [
-        replace(
-            general,
-            path=PER_MODEL.format(name=quote(name)),
-            tag="predict, by model",
-            body=schemas.arrays_of(schemas.inputs_of(model.signature)),
-        )
-        for name, model in models.items()
-    ]
+    shown = min(models.values(), key=_unsuitability, default=None)
+    described = [(endpoint, shown) for endpoint in endpoints]
+    for name, model in models.items():
+        body = schemas.arrays_of(schemas.inputs_of(model.signature))
+        path = PER_MODEL.format(name=quote(name))
+        described.append((replace(general, path=path, tag="predict, by model", body=body), model))
     paths: dict[str, dict[str, Any]] = {}
-    for endpoint in endpoints + particular:
-        operation = _operation(endpoint, list(models))
+    for endpoint, example in described:
+        operation = _operation(endpoint, endpoint.path.split("/")[1] in protocols)
+        if example is not None:
+            _add_examples(operation, endpoint, example)
         paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = operation
     return {
         "openapi": "3.1.0",
@@ -48,18 +54,34 @@ def build_openapi(
     }
 
 
-def _operation(endpoint: Endpoint, models: list[str]) -> dict[str, Any]:
+def _unsuitability(model: Served) -> tuple[bool, int]:
+    """The examples of the general routes are for a small model that has a solver."""
+    return model.predictor.equation is None, measure(model.signature, model.probe).cells
+
+
+def _add_examples(operation: dict[str, Any], endpoint: Endpoint, model: Served) -> None:
+    values = {"name": model.name, "version": model.version}
+    if endpoint.path.startswith("/v1/equations"):
+        if model.predictor.equation is None:
+            return
+        values["name"] = model.predictor.equation.name
+    for parameter in operation["parameters"]:
+        if parameter["in"] == "path" and parameter["name"] in values:
+            parameter["example"] = values[parameter["name"]]
+    if endpoint.example and sum(map(np.size, model.example.values())) <= EXAMPLE_NUMBERS:
+        operation["requestBody"]["content"][JSON]["example"] = endpoint.example(model)
+
+
+def _operation(endpoint: Endpoint, own_errors: bool) -> dict[str, Any]:
     summary, _, description = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": schemas.TEXT}
         for name in re.findall(r"{(\w+)}", endpoint.path)
     ]
-    if "/models/{name}" in endpoint.path and models:
-        parameters[0]["example"] = models[0]
     query = endpoint.query.model_json_schema() if endpoint.query else {}
     for name, schema in query.get("properties", {}).items():
         # An option that may be left out is not one that may be null.
-        value = {"default": schema["default"]} if schema.get("default") is not None else {}
+        value = {"default": schema["default"]} if schema.get("default") not in (None, []) else {}
         value |= next(iter(schema.get("anyOf", [schema])))
         required, text = name in query.get("required", []), schema.get("description", "")
         parameters.append(
@@ -67,7 +89,7 @@ def _operation(endpoint: Endpoint, models: list[str]) -> dict[str, Any]:
             | {"schema": value}
         )
     errors: Content = schemas.json_of(schemas.OBJECT)
-    if not endpoint.path.startswith(("/v2", "/umbridge")):
+    if not own_errors:
         errors = {PROBLEM: {"$ref": "#/components/schemas/Problem"}}
     operation = {
         "operationId": re.sub(r"\W+", "_", f"{endpoint.method.lower()}{endpoint.path}").strip("_"),

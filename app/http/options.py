@@ -1,14 +1,20 @@
 """The query parameters that several routes share."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from app.http.codecs.json_arrays import describe
+from app.runtime.served import Served
 from data_gen.errors import InputError
 from data_gen.settings import Settings
 from data_gen.validation import MAX_STEPS
 from models.inference.predictor import Fallback, Policy
+from models.inference.quantities.selection import Selection
+
+PLAIN = Selection()
+SWITCHES = ("fields", "bands")
 
 
 class VersionOptions(Settings):
@@ -27,26 +33,60 @@ class PolicyOptions(SolveOptions):
     )
     fallback: Fallback = Field("solver", description="What to do past the tolerance.")
 
+    quantity: tuple[str, ...] = Field((), description="NAME:EXPR, such as peak:max(u).")
+    within: tuple[str, ...] = Field((), description="NAME:X, the largest bound on a quantity.")
+    fields: bool | None = Field(None, description="Send the fields beside the quantities.")
+    bands: bool = Field(False, description="Send a bound for each node and each output.")
+
+    @field_validator("quantity", "within", mode="before")
     @classmethod
-    def from_json(cls, values: dict[str, Any], base: "PolicyOptions | None" = None) -> Self:
-        """For the protocols that carry options in the body."""
-        for name, value in values.items():
-            if name in cls.model_fields and type(value) not in (int, float, str, type(None)):
-                raise InputError(name, describe(value), "a single value")
-        # As text, so that they are read just as they would be in a query.
-        texts = {
-            name: ascii(value).strip("'") for name, value in values.items() if value is not None
-        }
-        return cls.parse(dict(base or {}) | texts)
+    def _split(cls, value: Any) -> Any:
+        """A protocol's parameter is one text, in which `;` joins several."""
+        return value.split(";") if isinstance(value, str) else value
+
+    @field_validator(*SWITCHES, mode="before")
+    @classmethod
+    def _set_by_name_alone(cls, value: Any) -> Any:
+        return True if value == "" else value
 
     @property
     def policy(self) -> Policy:
         return Policy(self.tolerance, self.fallback)
+
+    def policy_for(self, model: Served) -> Policy:
+        if not (self.quantity or self.within or self.bands or self.fields is False):
+            return Policy(self.tolerance, self.fallback, PLAIN)
+        asked = (self.quantity, self.within, self.fields, self.bands)
+        selection = Selection.parse(model.signature, *asked)
+        model.predictor.selector.check(selection)
+        return Policy(self.tolerance, self.fallback, selection)
 
 
 class ModelOptions(VersionOptions, PolicyOptions):
     pass
 
 
+class ProtocolOptions(ModelOptions):
+    """The standard protocols carry options in the body."""
+
+    fill: float | None = Field(
+        None, gt=-3.4e38, lt=3.4e38, description="The number that JSON has for an absent value."
+    )
+
+    def updated(self, values: Mapping[str, Any]) -> Self:
+        texts = {name: _as_text(name, value) for name, value in values.items() if value is not None}
+        return self.parse(dict(self) | texts) if texts else self
+
+
 class ExampleOptions(Settings):
     seed: int = Field(0, ge=0, lt=2**63, description="Each seed gives another input.")
+
+
+def _as_text(name: str, value: Any) -> str:
+    """So that a JSON value is read just as it would be in a query."""
+    if name in ("quantity", "within") and type(value) is list:
+        return ";".join(_as_text("an entry of " + name, entry) for entry in value)
+    if type(value) not in (int, float, str) and not (type(value) is bool and name in SWITCHES):
+        raise InputError(name, describe(value), "a single value")
+    # JSON can spell half of a surrogate pair, which no answer could then quote.
+    return str(value).encode(errors="replace").decode()

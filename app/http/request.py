@@ -57,11 +57,6 @@ class Request:
     def path(self, name: str) -> str:
         return self.scope["path_params"].get(name, "")
 
-    def model(self, name: str | None = None) -> Served:
-        model = self.service.catalogue[self.path("name") if name is None else name]
-        self.model_name = model.name
-        return model
-
     async def find_model(self, name: str | None = None, version: str | None = None) -> Served:
         """By default, the model in the path, at the query's version or else the current one."""
         name = self.path("name") if name is None else name
@@ -74,7 +69,10 @@ class Request:
     def query(
         self, kind: type[Query], others: tuple[str, ...] = ()
     ) -> tuple[Query, dict[str, float]]:
-        """The options, and any of the `others`, which are numbers, that came with them."""
+        """The options, and any of the `others`, which are numbers, that came with them.
+
+        An option whose default is an empty tuple may be repeated.
+        """
         return _parse_query(kind, self.scope["query_string"], others)
 
     def choose(self, *offered: str) -> str:
@@ -188,8 +186,11 @@ class Request:
 
 @lru_cache(256)
 def _parse_query(kind: type[Query], text: bytes, others: tuple[str, ...]) -> tuple[Query, Any]:
-    values: dict[str, str] = {}
+    values: dict[str, Any] = {}
     for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
+        if name in kind.model_fields and kind.model_fields[name].default == ():
+            values.setdefault(name, []).append(value)
+            continue
         if name in values:
             raise InputError(name, "it twice", "each query parameter once")
         if name not in kind.model_fields and name not in others:

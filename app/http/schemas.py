@@ -6,6 +6,7 @@ from typing import Any
 from app.http.codecs import JSON, NPY, NPZ
 from app.http.endpoints import Content
 from data_gen.signature import Signature, Variable
+from data_gen.validation import MIN_AXIS
 
 Schema = dict[str, Any]
 
@@ -15,6 +16,12 @@ INTEGER: Schema = {"type": "integer"}
 BOOLEAN: Schema = {"type": "boolean"}
 OBJECT: Schema = {"type": "object"}
 BINARY: Schema = {"type": "string", "format": "binary"}
+TYPES: Schema = {
+    "float32": "number",
+    "float64": "number",
+    "int64": "integer",
+    "bool": ["boolean", "integer"],
+}
 
 
 def record(optional: Iterable[str] = (), **members: Schema) -> Schema:
@@ -56,28 +63,45 @@ def _variable(variable: Variable, signature: Signature) -> Schema:
         "exclusiveMinimum": 0 if variable.positive else None,
         "minimum": variable.minimum,
         "maximum": variable.maximum,
-        "default": variable.default,
+        "default": None if variable.axes else variable.default,
     }
-    schema = NUMBER | {key: value for key, value in limits.items() if value is not None}
+    schema = {"type": TYPES[variable.dtype]}
+    schema |= {key: value for key, value in limits.items() if value is not None}
+    schema = nullable(schema) if variable.gaps else schema
     for axis in map(signature.axis, reversed(variable.axes)):
-        schema = list_of(schema) | {"minItems": 2 if axis.kind == "space" else 1}
-        if axis.kind == "component":
+        schema = list_of(schema) | {"minItems": MIN_AXIS if axis.kind == "space" else 1}
+        if axis.kind == "component" or (axis.kind == "space" and signature.fixed_grid):
             schema |= {"minItems": axis.size, "maxItems": axis.size}
+    return per_sample(schema) | {"description": _description(variable, signature)}
+
+
+def _description(variable: Variable, signature: Signature) -> str:
     layout = f"[{', '.join(variable.axes)}]" if variable.axes else ""
-    text = " ".join(filter(None, [variable.description, variable.units, layout]))
-    return per_sample(schema) | {"description": text}
+    parts = [variable.description, variable.units, layout]
+    if variable.name in signature.forcing:
+        parts.append("A schedule: its length sets the number of steps.")
+    if variable.gaps:
+        parts.append("null marks an absent value.")
+    if variable.axes and variable.default is not None:
+        parts.append(f"If left out, it is {variable.default:g} throughout.")
+    return " ".join(filter(None, parts))
 
 
-NAMED_ARRAYS: Schema = OBJECT | {"additionalProperties": {"type": ["number", "array"]}}
+ARRAY: Schema = {"type": ["number", "boolean", "array", "null"]}
+NAMED_ARRAYS: Schema = OBJECT | {"additionalProperties": ARRAY}
 INPUTS = record(inputs=NAMED_ARRAYS)
 BOUND = per_sample(nullable(NUMBER))
+SOURCE = per_sample({"enum": ["surrogate", "solver", "refused"]})
 PREDICTION = record(
-    ["model", "version", "equation", "reason"],
+    ["model", "version", "equation", "reason", "quantities", "bands", "error_bounds"],
     model=TEXT,
     version=TEXT,
     equation=TEXT,
     outputs=NAMED_ARRAYS,
-    source=per_sample({"enum": ["surrogate", "solver", "refused"]}),
+    quantities=OBJECT | {"additionalProperties": record(value=ARRAY, bound=ARRAY)},
+    bands=NAMED_ARRAYS,
+    error_bounds=NAMED_ARRAYS,
+    source=SOURCE,
     error_bound=BOUND,
     reason=per_sample(nullable(TEXT)),
 )

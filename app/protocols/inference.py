@@ -1,48 +1,53 @@
 """The Open Inference Protocol, version 2, with its binary tensor extension."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from app.errors import NotFound
+from app.errors import Conflict, NotFound
 from app.http import schemas
 from app.http.answers import Answer, Problem
 from app.http.arrays import (
+    NO_BOUND,
     SECONDS_PER_BYTE,
     SECONDS_PER_NUMBER,
     SECONDS_PER_SAMPLE,
     admit_batch,
+    bound_names,
     prediction_headers,
+    unbatch,
     worst_marks,
 )
 from app.http.codecs import JSON, NPZ, Parts
-from app.http.codecs.json_arrays import as_array, as_integers, member, read_json, write_json
+from app.http.codecs.json_arrays import as_array, member, read_json, words_of, write_json
 from app.http.endpoints import Endpoints
-from app.http.options import PolicyOptions
+from app.http.examples import inputs_body
+from app.http.options import ProtocolOptions
 from app.http.request import Request
+from app.protocols.tensors import DATATYPES, NAMES, json_tensor, read_tensors, write_tensors
 from app.routes import health
 from app.runtime.served import Served
 from app.runtime.service import raise_refusals
-from data_gen.errors import FormatError, InputError
-from data_gen.signature import Array, Arrays, Signature, Variable
+from data_gen.errors import InputError
+from data_gen.signature import Arrays, Signature, Variable
 from data_gen.validation import Batch
+from models.inference.predictor import Policy, Prediction
+from models.inference.quantities.selection import Selection
+from models.trust.guard import UNBOUNDED
 
 endpoints = Endpoints("Open Inference Protocol")
 HEADER_LENGTH = "inference-header-content-length"
-DATATYPES = {
-    **{f"FP{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
-    **{f"INT{bits}": np.dtype(f"<i{bits // 8}") for bits in (8, 16, 32, 64)},
-    **{f"UINT{bits}": np.dtype(f"<u{bits // 8}") for bits in (8, 16, 32, 64)},
-}
+OPTIONS = tuple(ProtocolOptions.model_fields)
 MARKS = {"source": "BYTES", "error_bound": "FP32"}
+ABSENT = "_absent"
+"""Added to an output's name, for the tensor that is true at its gaps."""
 ANY = schemas.json_of(schemas.OBJECT)
 TENSOR = schemas.record(
     name=schemas.TEXT,
     datatype={"enum": list(DATATYPES)},
     shape=schemas.list_of(schemas.INTEGER),
-    data=schemas.list_of(schemas.NUMBER),
+    data=schemas.list_of(schemas.ARRAY),
 )
 REQUEST = schemas.record(
     ["id", "parameters", "outputs"],
@@ -56,7 +61,8 @@ REQUEST = schemas.record(
 @dataclass(frozen=True)
 class Inference:
     batch: Batch
-    options: PolicyOptions
+    policy: Policy
+    fill: float
     binary: dict[str, bool]
     """The outputs to send, and whether each goes as bytes."""
     reads_source: bool
@@ -67,42 +73,48 @@ def error_answer(problem: Problem) -> Answer:
     return Answer.json({"error": problem.detail}, problem.status, **problem.headers)
 
 
-@endpoints.add("POST", "/v2/models/{name}/infer", body=schemas.json_of(REQUEST), answer=ANY)
-@endpoints.add(
-    "POST", "/v2/models/{name}/versions/{version}/infer", body=schemas.json_of(REQUEST), answer=ANY
-)
+def _example(model: Served) -> dict[str, Any]:
+    inputs = inputs_body(model)["inputs"]
+    return {"inputs": [json_tensor(name, np.asarray(value)) for name, value in inputs.items()]}
+
+
+INFER = {"body": schemas.json_of(REQUEST), "answer": ANY, "example": _example}
+
+
+@endpoints.add("POST", "/v2/models/{name}/infer", **INFER)
+@endpoints.add("POST", "/v2/models/{name}/versions/{version}/infer", **INFER)
 async def infer(request: Request) -> Answer:
     """Predict
 
-    `steps`, `tolerance` and `fallback` are the request's parameters. A refused sample fails the
+    The options of `predict`, and `fill`, are the request's parameters. A refused sample fails the
     request, unless it asks for the `source` output by name.
     """
-    model = _model(request)
-    request.service.batcher.check()
+    model = await _model(request)
+    request.service.batcher.check(model)
     body = await request.body()
     length = request.header(HEADER_LENGTH) or str(len(body))
     if not (length.isdecimal() and len(length) < 12 and int(length) <= len(body)):
         raise InputError(HEADER_LENGTH, repr(length), f"a length of at most {len(body)}")
     seconds = int(length) * SECONDS_PER_BYTE[JSON] + len(body) * 1e-9
-    inference = await request.run(seconds, _decode, request, model.signature, body, int(length))
+    inference = await request.run(seconds, _decode, request, model, body, int(length))
     del body
-    prediction = await request.service.predict(model, inference.batch, inference.options.policy)
+    prediction = await request.service.predict(model, inference.batch, inference.policy)
     batched = inference.batch.batched
     if not (batched and inference.reads_source):
         remedy = "Ask for the `source` output to keep the other samples." if batched else ""
         raise_refusals(prediction, batched, remedy)
-    tensors = {name: value if batched else value[0] for name, value in prediction.outputs.items()}
-    tensors |= {"source": prediction.source, "error_bound": prediction.error_bound}
     document = {"model_name": model.name, "model_version": model.version}
     document |= {} if inference.id is None else {"id": inference.id}
-    size = sum(tensors[name].size for name, binary in inference.binary.items() if not binary)
-    text, blobs = await request.run(
-        size * SECONDS_PER_NUMBER[JSON] + len(prediction) * SECONDS_PER_SAMPLE,
-        _encode,
-        document | {"parameters": worst_marks(prediction)},
-        tensors,
-        inference.binary,
-    )
+    size = sum(x.size for name, x in prediction.outputs.items() if not inference.binary.get(name))
+
+    def encode() -> tuple[Parts, Parts]:
+        tensors = _output_tensors(prediction, inference, model.signature)
+        outputs, blobs = write_tensors(tensors, inference.binary)
+        marks = worst_marks(prediction)
+        return write_json(document | {"parameters": marks, "outputs": outputs}), blobs
+
+    seconds = size * SECONDS_PER_NUMBER[JSON] + len(prediction) * SECONDS_PER_SAMPLE
+    text, blobs = await request.run(seconds, encode)
     headers = prediction_headers(prediction, model=model.name, version=model.version)
     if not blobs:
         return Answer(text, headers=headers)
@@ -111,6 +123,7 @@ async def infer(request: Request) -> Answer:
 
 
 @endpoints.add("GET", "/v2", answer=ANY)
+@endpoints.add("GET", "/v2/", answer=ANY)
 async def server_metadata(request: Request) -> Answer:
     """The server's name and extensions"""
     return Answer.json({"name": "fieldcast", "version": "2", "extensions": ["binary_tensor_data"]})
@@ -133,7 +146,7 @@ async def ready(request: Request) -> Answer:
 @endpoints.add("GET", "/v2/models/{name}/versions/{version}/ready", answer=ANY)
 async def model_ready(request: Request) -> Answer:
     """Whether a model can answer"""
-    model = _model(request)
+    model = await _model(request)
     await health.ready(request)
     return Answer.json({"name": model.name, "ready": True})
 
@@ -142,89 +155,91 @@ async def model_ready(request: Request) -> Answer:
 @endpoints.add("GET", "/v2/models/{name}/versions/{version}", answer=ANY)
 async def model_metadata(request: Request) -> Answer:
     """A model's tensors. The first axis is the batch, and may be left out"""
-    model = _model(request)
+    model = await _model(request)
+
+    signature = model.signature
 
     def tensor(variable: Variable) -> dict[str, Any]:
-        axes = map(model.signature.axis, variable.axes)
-        shape = [-1, *(axis.size if axis.kind == "component" else -1 for axis in axes)]
-        return {"name": variable.name, "datatype": "FP32", "shape": shape}
+        fixed = ("component", "space") if signature.fixed_grid else ("component",)
+        shape = [a.size if a.kind in fixed else -1 for a in map(signature.axis, variable.axes)]
+        datatype = NAMES[np.dtype(variable.dtype)]
+        return {"name": variable.name, "datatype": datatype, "shape": [-1, *shape]}
 
+    kept = await request.service.codecs.run(request.service.catalogue.versions, model)
     marks = [{"name": name, "datatype": kind, "shape": [-1]} for name, kind in MARKS.items()]
+    masks = [v.replace(name=v.name + ABSENT, dtype="bool") for v in signature.outputs if v.gaps]
     return Answer.json(
         {
             "name": model.name,
-            "versions": [model.version],
+            "versions": list(dict.fromkeys([model.version, *(each["version"] for each in kept)])),
             "platform": "fieldcast",
-            "inputs": list(map(tensor, model.signature.inputs)),
-            "outputs": [*map(tensor, model.signature.outputs), *marks],
+            "inputs": list(map(tensor, signature.inputs)),
+            "outputs": [*map(tensor, [*signature.outputs, *masks]), *marks],
         }
     )
 
 
-def _model(request: Request) -> Served:
-    model = request.model()
+async def _model(request: Request) -> Served:
     # Clients written for Triton ask for version 1 by habit.
-    if request.path("version") not in ("", "1", model.version):
-        raise NotFound(f"{model.name} is served at version {model.version} only.")
-    return model
+    version = None if request.path("version") in ("", "1") else request.path("version")
+    try:
+        return await request.find_model(version=version)
+    except Conflict as error:
+        raise NotFound(str(error)) from None
 
 
-def _decode(request: Request, signature: Signature, body: bytearray, length: int) -> Inference:
+def _decode(request: Request, model: Served, body: bytearray, length: int) -> Inference:
+    signature = model.signature
     document = read_json(body if length == len(body) else body[:length], request.reserve)
     parameters = member(document, "parameters", dict, {})
-    all_binary = member(parameters, "binary_data_output", bool, False)
-    options = PolicyOptions.from_json(
-        # Clients add parameters of their own, which mean nothing here.
-        {
-            k: v
-            for k, v in parameters.items()
-            if k not in ("binary_data_output", "priority", "timeout")
-        },
-        request.query(PolicyOptions)[0],
+    # Clients add parameters of their own, which mean nothing here.
+    known = {name: parameters[name] for name in OPTIONS if name in parameters}
+    options = request.query(ProtocolOptions)[0].updated(known)
+    if options.version not in (None, model.version):
+        expected = "it in the address, as in /v2/models/NAME/versions/VERSION/infer"
+        raise InputError("version", "it as a parameter", expected)
+    named = member(document, "outputs", list, [])
+    policy = options.policy_for(model)
+    binary = _wanted(
+        signature, policy.selection, named, member(parameters, "binary_data_output", bool, False)
     )
-    names = [*(variable.name for variable in signature.outputs), *MARKS]
-    binary = {}
-    for output in member(document, "outputs", list, []):
+    tensors = member(document, "inputs", list)
+    given = _with_plain_scalars(
+        signature, read_tensors(signature, tensors, memoryview(body)[length:])
+    )
+    # To ignore a parameter that names an input would be to answer for that input's default.
+    for variable in (v for v in signature.inputs if v.name in parameters and v.name not in OPTIONS):
+        if variable.name in given:
+            raise InputError(variable.name, "it as both a parameter and a tensor", "one of them")
+        given[variable.name] = as_array(
+            variable.name, parameters[variable.name], words_of(variable)
+        )
+    media = NPZ if all(binary.values()) else JSON
+    batch = admit_batch(request, signature, given, options.steps, media, policy.selection)
+    reads_source = bool(named) and "source" in binary
+    return Inference(
+        batch, policy, options.fill or 0, binary, reads_source, member(document, "id", str, None)
+    )
+
+
+def _wanted(
+    signature: Signature, selection: Selection, outputs: list[Any], all_binary: bool
+) -> dict[str, bool]:
+    answer, bounds = selection.answer(signature).outputs, bound_names(signature, selection)
+    gapped = [v.name for v in answer if v.gaps and v.name not in bounds]
+    names = [*(v.name for v in answer), *(name + ABSENT for name in gapped), *MARKS]
+    binary = {} if outputs else dict.fromkeys(names, all_binary)
+    for output in outputs:
         name = member(output, "name", str)
         if name not in names:
             raise InputError(name, "an unknown output", "one of " + ", ".join(names))
-        binary[name] = member(
-            member(output, "parameters", dict, {}), "binary_data", bool, all_binary
-        )
-    wanted = binary or dict.fromkeys(names, all_binary)
-    given = _read_inputs(member(document, "inputs", list), memoryview(body)[length:])
-    media = NPZ if all(wanted.values()) else JSON
-    batch = admit_batch(
-        request, signature, _with_plain_scalars(signature, given), options.steps, media
-    )
-    return Inference(batch, options, wanted, "source" in binary, member(document, "id", str, None))
-
-
-def _read_inputs(tensors: list[Any], blobs: memoryview) -> Arrays:
-    given: Arrays = {}
-    for tensor in tensors:
-        name = member(tensor, "name", str)
-        if name in given:
-            raise InputError(name, "it twice", "each name once")
-        dtype = DATATYPES.get(member(tensor, "datatype", str))
-        if dtype is None:
-            raise InputError(name, f"datatype {tensor['datatype']}", ", ".join(DATATYPES))
-        shape = as_integers(f"{name}.shape", tensor.get("shape"))
-        size = member(member(tensor, "parameters", dict, {}), "binary_data_size", int, None)
-        if size is None:
-            values = as_array(name, tensor.get("data"))
-        elif 0 <= size <= len(blobs) and size % dtype.itemsize == 0:
-            # The JSON before it may end anywhere, and kernels need aligned numbers.
-            values = np.require(np.frombuffer(blobs[:size], dtype), requirements="A")
-            blobs = blobs[size:]
-        else:
-            raise InputError(name, f"binary_data_size {size}", "the size of the bytes that follow")
-        if values.size != math.prod(shape) or (values.ndim > 1 and values.shape != shape):
-            raise InputError(name, f"data of shape {list(values.shape)}", f"shape {list(shape)}")
-        given[name] = values.reshape(shape) if values.size else values
-    if len(blobs):
-        raise FormatError(f"body: {len(blobs):,} bytes follow the last binary tensor.")
-    return given
+        parameters = member(output, "parameters", dict, {})
+        binary[name] = member(parameters, "binary_data", bool, all_binary)
+    # In JSON a gap is filled with a number, and so never goes without its mask.
+    for name in gapped:
+        if binary.get(name) is False:
+            binary.setdefault(name + ABSENT, False)
+    return binary
 
 
 def _with_plain_scalars(signature: Signature, given: Arrays) -> Arrays:
@@ -238,23 +253,16 @@ def _with_plain_scalars(signature: Signature, given: Arrays) -> Arrays:
     return given
 
 
-def _encode(
-    document: dict[str, Any], tensors: Arrays, binary: dict[str, bool]
-) -> tuple[Parts, Parts]:
-    outputs, blobs = [], []
-    for name, as_bytes in binary.items():
-        value = np.asarray(tensors[name], order="C")
-        output: dict[str, Any] = {"name": name, "shape": value.shape}
-        output["datatype"] = MARKS.get(name, "FP32")
-        if as_bytes:
-            blobs.append(_blob(value))
-            outputs.append(output | {"parameters": {"binary_data_size": len(blobs[-1])}})
-        else:
-            outputs.append(output | {"data": value.reshape(-1)})
-    return write_json(document | {"outputs": outputs}), blobs
-
-
-def _blob(value: Array) -> bytes | memoryview:
-    if value.dtype.kind == "U":
-        return b"".join(len(text).to_bytes(4, "little") + text.encode() for text in value.tolist())
-    return value.reshape(-1).view(np.uint8).data
+def _output_tensors(prediction: Prediction, inference: Inference, signature: Signature) -> Arrays:
+    """The protocol's JSON has no NaN and no null, so there a number stands in."""
+    tensors = unbatch(prediction.outputs, inference.batch.batched)
+    unknown = dict.fromkeys(bound_names(signature, inference.policy.selection), NO_BOUND)
+    for name, value in list(tensors.items()):
+        if has_gaps := name + ABSENT in inference.binary:
+            tensors[name + ABSENT] = np.isnan(value)
+        may_be_nan = has_gaps or inference.reads_source or name in unknown
+        if may_be_nan and inference.binary.get(name) is False:
+            tensors[name] = np.nan_to_num(value, nan=unknown.get(name, inference.fill))
+    bounds = prediction.error_bound
+    bounds = bounds if inference.binary.get("error_bound") else np.fmin(bounds, UNBOUNDED)
+    return tensors | {"source": prediction.source, "error_bound": bounds}

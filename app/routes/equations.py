@@ -5,7 +5,9 @@ from functools import cache
 from app.errors import NotFound
 from app.http import schemas
 from app.http.answers import Answer
+from app.http.arrays import unbatch
 from app.http.endpoints import Endpoints
+from app.http.examples import without_points
 from app.http.options import ExampleOptions
 from app.http.request import Request
 from app.routes.models import answer_inputs
@@ -57,8 +59,7 @@ async def equation_example(request: Request) -> Answer:
     # Drawing an input can mean solving for it.
     with request.service.examples.place():
         drawn = await request.service.examples.run(equation.samples, options.seed, [0])
-    lists = {v.name for v in equation.signature.inputs if v.domain}
-    inputs = {name: value[0] for name, value in drawn.items() if name not in lists}
+    inputs = without_points(equation.signature, unbatch(drawn, batched=False))
     return await answer_inputs(request, equation.signature, inputs)
 
 

@@ -5,7 +5,8 @@ from app.http.answers import Answer
 from app.http.arrays import answer_arrays, only_array
 from app.http.codecs import JSON, NPY, NPZ
 from app.http.endpoints import Endpoints
-from app.http.options import ExampleOptions
+from app.http.examples import without_points
+from app.http.options import ExampleOptions, VersionOptions
 from app.http.request import Request
 from data_gen.signature import Arrays, Signature
 
@@ -20,7 +21,17 @@ SUMMARY = schemas.record(
 )
 FAILURE = schemas.record(name=schemas.TEXT, error=schemas.TEXT)
 LIST = schemas.record(models=schemas.list_of(SUMMARY), failed=schemas.list_of(FAILURE))
-CARD = schemas.record(name=schemas.TEXT, version=schemas.TEXT, signature=schemas.OBJECT)
+VERSION = schemas.record(version=schemas.TEXT, current=schemas.BOOLEAN)
+CARD = schemas.record(
+    name=schemas.TEXT,
+    version=schemas.TEXT,
+    versions=schemas.list_of(VERSION),
+    signature=schemas.OBJECT,
+)
+
+
+class ModelExampleOptions(VersionOptions, ExampleOptions):
+    pass
 
 
 @endpoints.add("GET", "/v1/models", answer=schemas.json_of(LIST))
@@ -42,33 +53,32 @@ async def list_models(request: Request) -> Answer:
     return Answer.json({"models": models, "failed": failed})
 
 
-@endpoints.add("GET", "/v1/models/{name}", answer=schemas.json_of(CARD))
+@endpoints.add("GET", "/v1/models/{name}", query=VersionOptions, answer=schemas.json_of(CARD))
 async def model_card(request: Request) -> Answer:
     """The model card
 
     What the model takes and gives, what it was trained on, and how far it can be trusted.
+    `versions` lists those that `?version=` can name.
     """
     model = await request.find_model()
-    has_solver = model.predictor.equation is not None
-    return Answer.json({"name": model.name, "has_solver": has_solver, **model.predictor.card()})
+    card = {"name": model.name, "has_solver": model.predictor.equation is not None}
+    versions = await request.service.codecs.run(request.service.catalogue.versions, model)
+    return Answer.json({**card, **model.predictor.card(), "versions": versions})
 
 
 @endpoints.add(
     "GET",
     "/v1/models/{name}/example",
-    query=ExampleOptions,
+    query=ModelExampleOptions,
     answer=schemas.arrays_of(schemas.INPUTS),
 )
 async def model_example(request: Request) -> Answer:
     """A body that can be posted to `predict` as it is"""
     model = await request.find_model()
-    options, _ = request.query(ExampleOptions)
+    options, _ = request.query(ModelExampleOptions)
     with request.service.examples.place():
         inputs = await request.service.examples.run(model.predictor.example, options.seed)
-    lists = {v.name for v in model.signature.inputs if v.domain}
-    return await answer_inputs(
-        request, model.signature, {name: v for name, v in inputs.items() if name not in lists}
-    )
+    return await answer_inputs(request, model.signature, without_points(model.signature, inputs))
 
 
 async def answer_inputs(

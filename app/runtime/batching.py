@@ -1,6 +1,7 @@
 """Runs the surrogates: one thread per device, each taking whatever waits for one model and shape.
 
 Nothing waits for a batch to fill. Batches form from the requests that came during the last pass.
+A long rollout pauses every few steps, and shares its device evenly with what has come since.
 """
 
 import asyncio
@@ -8,20 +9,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable
-from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 
 from app.errors import EngineFailed, Overloaded
 from app.runtime.logs import log, log_failure
 from app.runtime.memory import Extent, measure
 from app.runtime.metrics import Metrics
+from app.runtime.passes import Pass, Share, Ticket
 from app.runtime.served import Served
-from data_gen.arrays import join
 from data_gen.errors import FieldcastError
 from data_gen.validation import Batch
-from models.inference.predictor import Prediction
+from models.inference.predictor import Policy, Prediction
 
 PASS_CELLS = 2**24
 MERGE_CELLS = 2**21
@@ -29,25 +28,6 @@ MERGE_CELLS = 2**21
 STUCK_SECONDS = 300
 PROBE_SECONDS = 1
 
-
-@dataclass(eq=False)
-class Ticket:
-    """One request's samples on their way through the engine."""
-
-    model: Served
-    batch: Batch
-    count: int
-    extent: Extent
-    cost: float
-    """The seconds that it adds to the backlog."""
-    future: "asyncio.Future[Prediction]"
-    since: float = field(default_factory=time.perf_counter)
-    taken: int = 0
-    parts: dict[int, Prediction] = field(default_factory=dict)
-    answered: int = 0
-
-
-Share = tuple[Ticket, slice]
 Outcome = tuple[Ticket, Prediction | FieldcastError]
 Queues = dict[tuple[Served, Extent], deque[Ticket]]
 
@@ -57,8 +37,8 @@ class Batcher:
         self.max_wait = max_wait
         self.metrics = metrics
         self.waiting = 0
-        self.backlog = 0.0
-        """Estimated seconds until the interactive requests now waiting are done."""
+        self._backlog: dict[str, float] = {}
+        """For each model, the estimated seconds of the interactive requests that wait for it."""
         self.workers = [Worker(self, index, device) for index, device in enumerate(devices)]
         self._interactive: Queues = {}
         self._background: Queues = {}
@@ -70,26 +50,38 @@ class Batcher:
         for worker in self.workers:
             worker.start()
 
-    def check(self) -> None:
-        if self.backlog > self.max_wait:
-            raise Overloaded("The engine has all the work it can take.", self.backlog / 2)
+    def check(self, model: Served) -> None:
+        """Models take turns, so one model's queue does not shut out another's requests."""
+        if (backlog := self._backlog.get(model.name, 0.0)) > self.max_wait:
+            raise Overloaded("The engine has all the work it can take.", backlog / 2)
 
-    def submit(self, model: Served, batch: Batch, background: bool) -> Awaitable[Prediction]:
-        """The surrogate's estimate. Cancelling the future drops the samples not yet begun."""
+    def submit(
+        self, model: Served, batch: Batch, policy: Policy, background: bool
+    ) -> Awaitable[Prediction]:
+        """The selected estimate. Cancelling the future drops the samples and steps to come."""
         count, extent = len(batch), measure(model.signature, batch)
         cost = 0.0
         if not background:
             # A long request takes turns with the others, so alone it must not shut them out.
             seconds = count * model.times.seconds(extent) / len(self.workers)
             cost = min(seconds, self.max_wait / 4)
-        ticket = Ticket(model, batch, count, extent, cost, self._loop.create_future())
+        future = self._loop.create_future()
+        ticket = Ticket(model, batch, policy, count, extent, background, cost, future)
         with self._changed:
             queues = self._background if background else self._interactive
             queues.setdefault((model, extent), deque()).append(ticket)
             self.waiting += 1
-            self.backlog += cost
+            self._backlog[model.name] = self._backlog.get(model.name, 0.0) + cost
             self._changed.notify_all()
-        return ticket.future
+        return future
+
+    def outstanding(self) -> tuple[int, float]:
+        """The requests that wait or are midway through a rollout, and the seconds they need."""
+        with self._changed:
+            begun = [each for worker in self.workers for each in worker.paused]
+            tickets = {t for each in begun for t, _ in each.shares if t.taken == t.count}
+            seconds = sum(self._backlog.values()) + sum(each.seconds_left for each in begun)
+            return self.waiting + len(tickets), seconds
 
     def fault(self) -> str | None:
         """Why no device can work, if none can."""
@@ -103,15 +95,14 @@ class Batcher:
         for worker in self.workers:
             worker.join()
 
-    def next_pass(self, worker: "Worker") -> list[Share] | None:
-        """Wait for samples to run. Empty means that a broken device is due another probe."""
+    def next_turn(self, worker: "Worker") -> list[Pass] | None:
+        """Wait for one pass to run. Empty means that a broken device is due another probe."""
         with self._changed:
             while not self._stopping:
-                # A broken device leaves the work to the others, if there are any.
-                if worker.suspect is None or self.fault():
-                    shares = self._take(self._interactive) or self._take(self._background)
-                    if shares:
-                        return shares
+                if worker.paused:
+                    worker.paused = [each for each in worker.paused if not each.abandoned]
+                if chosen := self._choose(worker, False) or self._choose(worker, True):
+                    return [chosen]
                 if not self._changed.wait(PROBE_SECONDS if worker.suspect else None):
                     return []
         return None
@@ -124,36 +115,61 @@ class Batcher:
             ticket.parts[samples.start] = part
             if ticket.answered < ticket.count:
                 return None
-        return join_predictions([ticket.parts[start] for start in sorted(ticket.parts)])
+        return Prediction.joined([ticket.parts[start] for start in sorted(ticket.parts)])
 
     def resolve(self, outcomes: list[Outcome]) -> None:
         """Wakes the event loop once for a whole pass."""
         self._loop.call_soon_threadsafe(_resolve, outcomes)
 
-    def _take(self, queues: Queues) -> list[Share]:
-        """Queues take turns, and so do the requests that need more than one pass."""
-        shares: list[Share] = []
-        while queues and not shares:
-            key = next(iter(queues))
-            (model, extent), queue = key, queues.pop(key)
-            fitting = min(PASS_CELLS / extent.cells, model.times.samples_in_pass(extent))
-            room, merging = max(1, int(fitting)), MERGE_CELLS // extent.cells
-            # A request is split only if it is too long for a pass of its own.
-            while queue and not (shares and queue[0].count - queue[0].taken > min(room, merging)):
-                ticket = queue.popleft()
-                if not ticket.future.done():
-                    count = min(room, ticket.count - ticket.taken)
-                    shares.append((ticket, slice(ticket.taken, ticket.taken + count)))
-                    ticket.taken += count
-                    room, merging = room - count, merging - count
-                    if ticket.taken < ticket.count:
-                        queue.append(ticket)
-                        break
-                self.waiting -= 1
-                self.backlog = self.backlog - ticket.cost if self.waiting else 0.0
+    def _choose(self, worker: "Worker", background: bool) -> Pass | None:
+        paused = [each for each in worker.paused if each.background == background]
+        # A broken device leaves new work to the others, if there are any.
+        if (worker.owed > 0 or not paused) and (worker.suspect is None or self.fault()):
+            queues = self._background if background else self._interactive
+            if shares := self._take(queues, {(each.model, each.extent) for each in paused}):
+                return Pass(shares)
+        return paused[0] if paused else None
+
+    def _take(self, queues: Queues, under_way: set[tuple[Served, Extent]]) -> list[Share]:
+        """Queues take turns. One whose last pass is still `under_way` fills up for its next."""
+        for key in list(queues):
+            queue = queues.pop(key)
+            shares = [] if key in under_way else self._take_from(queue)
+            if key in under_way:
+                for ticket in [ticket for ticket in queue if ticket.future.done()]:
+                    queue.remove(ticket)
+                    self._dequeued(ticket)
             if queue:
                 queues[key] = queue
+            if shares:
+                return shares
+        return []
+
+    def _take_from(self, queue: deque[Ticket]) -> list[Share]:
+        """The requests that need more than one pass take turns too."""
+        model, extent = queue[0].model, queue[0].extent
+        fitting = min(PASS_CELLS / extent.cells, model.times.samples_in_pass(extent))
+        room, merging = max(1, int(fitting)), MERGE_CELLS // extent.cells
+        shares: list[Share] = []
+        # A request is split only if it is too long for a pass of its own.
+        while queue and not (shares and queue[0].count - queue[0].taken > min(room, merging)):
+            ticket = queue.popleft()
+            if not ticket.future.done():
+                count = min(room, ticket.count - ticket.taken)
+                shares.append((ticket, slice(ticket.taken, ticket.taken + count)))
+                ticket.taken += count
+                room, merging = room - count, merging - count
+                if ticket.taken < ticket.count:
+                    queue.append(ticket)
+                    break
+            self._dequeued(ticket)
         return shares
+
+    def _dequeued(self, ticket: Ticket) -> None:
+        self.waiting -= 1
+        self._backlog[ticket.model.name] -= ticket.cost
+        if not self.waiting:
+            self._backlog.clear()  # Of rounding errors.
 
 
 class Worker(threading.Thread):
@@ -167,6 +183,10 @@ class Worker(threading.Thread):
         self.device = device
         self.suspect: Served | None = None
         """A model that cannot even answer its own example here."""
+        self.paused: list[Pass] = []
+        """Rollouts with steps to go, next first. Replaced whole, as the metrics read it."""
+        self.owed = 0.0
+        """The seconds that new passes may take before a paused one has another turn."""
         self._busy_since: float | None = None
 
     def fault(self) -> str | None:
@@ -180,45 +200,50 @@ class Worker(threading.Thread):
     def run(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
-        while (shares := self.batcher.next_pass(self)) is not None:
+        while (chosen := self.batcher.next_turn(self)) is not None:
             self._busy_since = time.perf_counter()
-            if shares and self._run_apart_on_failure(shares):
-                self._probe(shares[0][0].model)
+            if chosen and self._run_apart_on_failure(chosen[0]):
+                self._probe(chosen[0].model)
             elif self.suspect:
                 self._probe(self.suspect)
             self._busy_since = None
-            del shares  # An idle worker must not keep the last requests' arrays alive.
+            del chosen  # An idle worker must not keep the last requests' arrays alive.
 
-    def _run_apart_on_failure(self, shares: list[Share]) -> bool:
-        """Answer each share or fail its request. True if the engine itself failed on one."""
+    def _run_apart_on_failure(self, work: Pass) -> bool:
+        """Give each share its turn or fail its request. True if the engine itself failed on one."""
         try:
-            self._run(shares)
+            self._run(work)
             return False
         except Exception as error:
             # A fresh error, so that the failed pass's tensors are freed before the next.
-            failure = self._translate(error, shares[0][0].model)
-        if len(shares) > 1:
-            return sum(self._run_apart_on_failure([share]) for share in shares) > 0
-        self.batcher.resolve([(shares[0][0], failure)])
+            failure = self._translate(error, work.model)
+        self.paused = [each for each in self.paused if each is not work]
+        work.run = None
+        if len(work.shares) > 1:
+            return sum(self._run_apart_on_failure(Pass([share])) for share in work.shares) > 0
+        self.batcher.resolve([(work.shares[0][0], failure)])
         return isinstance(failure, EngineFailed)
 
-    def _run(self, shares: list[Share]) -> None:
-        first = shares[0][0]
-        batch = _join_batches(shares)
-        began = time.perf_counter()
-        estimate = first.model.predictors[self.index].estimate(batch)
+    def _run(self, work: Pass) -> None:
+        began, resumed = time.perf_counter(), work.run is not None
+        parts = work.take_turn(work.model.predictors[self.index])
         seconds = time.perf_counter() - began
-        first.model.times.observe(first.extent, seconds / len(batch))
-        self.metrics.batch_size.labels(first.model.name).observe(len(batch))
-        self.metrics.engine_seconds.labels(self.device).inc(seconds)
-        stop, finished = 0, list[Outcome]()
-        for ticket, samples in shares:
-            if samples.start == 0:
-                self.metrics.waits.observe(began - ticket.since)
-            start, stop = stop, stop + samples.stop - samples.start
-            if whole := self.batcher.collect(ticket, samples, estimate[start:stop]):
+        self.owed = seconds if resumed else self.owed - seconds
+        self.metrics.labelled(self.metrics.engine_seconds, self.device).inc(seconds)
+        if not resumed:
+            self.metrics.labelled(self.metrics.batch_size, work.model.name).observe(work.count)
+            for ticket, samples in work.shares:
+                if samples.start == 0:
+                    self.metrics.waits.observe(began - ticket.since)
+        if work.run is not None:
+            others = [each for each in self.paused if each is not work]
+            self.paused = others if parts else [*others, work]
+        finished = list[Outcome]()
+        for (ticket, samples), part in zip(work.shares, parts, strict=False):
+            if whole := self.batcher.collect(ticket, samples, part):
                 finished.append((ticket, whole))
-        self.batcher.resolve(finished)
+        if finished:
+            self.batcher.resolve(finished)
 
     def _translate(self, error: Exception, model: Served) -> FieldcastError:
         if isinstance(error, FieldcastError):
@@ -249,19 +274,3 @@ def _resolve(outcomes: list[Outcome]) -> None:
             ticket.future.set_result(outcome)
         else:
             ticket.future.set_exception(outcome)
-
-
-def join_predictions(parts: list[Prediction]) -> Prediction:
-    if len(parts) == 1:
-        return parts[0]
-    return Prediction(
-        join([part.outputs for part in parts]),
-        np.concatenate([part.source for part in parts]),
-        np.concatenate([part.error_bound for part in parts]),
-        [reason for part in parts for reason in part.reasons],
-    )
-
-
-def _join_batches(shares: list[Share]) -> Batch:
-    inputs = join(ticket.batch[samples].inputs for ticket, samples in shares)
-    return Batch(inputs, shares[0][0].batch.steps)

@@ -4,17 +4,22 @@ import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from app.errors import Conflict, NotFound
 from app.runtime.logs import log
 from app.runtime.served import Prepared, Served
+from app.runtime.threads import WorkThreads
 from app.settings import ServerSettings
-from data_gen.errors import FieldcastError
+from data_gen.errors import BundleError, FieldcastError
 from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders
+from models.bundles.history import VERSIONS, UnknownVersion
+from models.bundles.listing import version_list
 
 GRACE_SECONDS = 10
 """How long a model outlives its folder, so that deleting and copying anew fails no request."""
@@ -33,6 +38,11 @@ class Catalogue:
         self._stamps: dict[str, Stamp] = {}
         self._seen: dict[str, float] = {}
         """When each of the user's folders was last there."""
+        self._paths: dict[str, Path] = {}
+        self._pinned: dict[tuple[str, str], Served] = {}
+        """Versions that are not current, by name and version; the most recently used last."""
+        self._pinning = threading.Lock()
+        self._loader = WorkThreads("loader", 1, places=256)
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._keep_refreshing, name="reload", daemon=True)
 
@@ -45,20 +55,31 @@ class Catalogue:
         raise NotFound(f"There is no model {name[:80]!r}. Being served: {known}.", model=name[:80])
 
     async def find(self, name: str, version: str | None) -> Served:
-        model = self[name]
-        if version not in (None, model.version):
-            raise Conflict(f"{name} is now at version {model.version}.")
-        return model
+        """The current version, or a kept one, which is loaded when it is first asked for."""
+        if version is None or (folder := self._paths.get(name)) is None:
+            model = self[name]
+            if version in (None, model.version):
+                return model
+            raise Conflict(f"{name}'s folder has gone. Only version {model.version} is left.")
+        if loaded := self._loaded(name, version):
+            return loaded
+        with self._loader.place():
+            return await self._loader.run(self._pin, name, folder, version)
 
-    def load(self, name: str, folder: Path) -> Served:
+    def versions(self, model: Served) -> list[dict[str, Any]]:
+        """What its folder keeps, newest first. This reads files."""
+        with suppress(KeyError, BundleError):
+            return version_list(self._paths[model.name])
+        return [{"version": model.version, "current": True}]
+
+    def load(self, name: str, folder: Path, version: str | None = None) -> Served:
         """Load and warm a bundle, without offering it or pausing the engine."""
         # These threads must not stay; see `on_passing_thread`.
         with ThreadPoolExecutor(len(self.devices), "load") as pool:
-            bundle = pool.submit(Bundle.load, folder).result()
-            known = self.models.get(name)
-            if known is not None and known.version == bundle.version:
+            bundle = pool.submit(Bundle.load, folder, version).result()
+            if known := self._loaded(name, bundle.version):
                 return known
-            if known is not None:
+            if name in self.models:
                 gc.collect()  # An engine refers to itself, so older versions wait for this.
             return Served(name, list(pool.map(partial(Prepared.on, bundle), self.devices)))
 
@@ -69,9 +90,10 @@ class Catalogue:
     def close(self) -> None:
         self._stopping.set()
         self._watcher.join()
+        self._loader.close()
 
     def refresh(self) -> None:
-        folders = self._folders()
+        self._paths = folders = self._folders()
         for name in self._stamps.keys() - folders.keys() - self._seen.keys():
             del self._stamps[name]
             self._set(name, None, None)
@@ -102,30 +124,66 @@ class Catalogue:
         shipped = bundle_folders(SHIPPED) if self.settings.shipped else {}
         return {name: path for name, path in shipped.items() if name not in self._seen} | own
 
+    def _loaded(self, name: str, version: str) -> Served | None:
+        current = self.models.get(name)
+        if current is not None and current.version == version:
+            return current
+        with self._pinning:
+            if model := self._pinned.pop((name, version), None):
+                self._pinned[name, version] = model
+            return model
+
+    def _pin(self, name: str, folder: Path, version: str) -> Served:
+        # A request ahead of this one may have asked for the same.
+        if model := self._loaded(name, version):
+            return model
+        try:
+            model = self.load(name, folder, version)
+        except UnknownVersion as error:
+            raise Conflict(f"{name}: {error}", model=name) from None
+        except Exception as error:
+            raise NotFound(
+                f"That version did not load: {_cause(name, error)}", model=name
+            ) from None
+        with self._pinning:
+            self._pinned[name, version] = model
+            while len(self._pinned) > self.settings.max_versions:
+                self._pinned.pop(next(iter(self._pinned))).retired = True
+        log("version_loaded", model=name, version=version)
+        return model
+
     def _reload(self, name: str, folder: Path) -> None:
         try:
             model = self.load(name, folder)
         except Exception as error:
-            known = isinstance(error, FieldcastError)
-            reason = str(error) if known else f"{name}: {type(error).__name__}: {error}"[:300]
-            self._set(name, self.models.get(name), reason)
-            log("model_failed", "error", model=name, error=reason)
+            self._set(name, self.models.get(name), _cause(name, error))
+            log("model_failed", "error", model=name, error=self.failed[name])
         else:
             self._set(name, model, None)
             log("model_loaded", model=name, version=model.version)
 
     def _set(self, name: str, model: Served | None, failure: str | None) -> None:
-        old = self.models.get(name)
+        replaced = [self.models.get(name)]
         self.models = {k: v for k, v in sorted((self.models | {name: model}).items()) if v}
         self.failed = {k: v for k, v in (self.failed | {name: failure}).items() if v}
-        if old is not None and old is not model:
-            old.retired = True
+        # The folder has changed, so any of its other versions may have been pruned.
+        with self._pinning:
+            replaced += [self._pinned.pop(key) for key in list(self._pinned) if key[0] == name]
+        for old in replaced:
+            if old is not None and old is not model:
+                old.retired = True
+
+
+def _cause(name: str, error: Exception) -> str:
+    if isinstance(error, FieldcastError):
+        return str(error)
+    return f"{name}: {type(error).__name__}: {error}"[:300]
 
 
 def _stamp(folder: Path) -> Stamp | None:
     """Changes when a bundle's files do. None while they are being moved about."""
     try:
-        files = [folder / MANIFEST, *sorted(folder.glob("*.safetensors"))]
+        files = [folder / MANIFEST, *sorted(folder.glob("*.safetensors")), *folder.glob(VERSIONS)]
         return [(path, (s := path.stat()).st_ino, s.st_size, s.st_ctime_ns) for path in files]
     except OSError:
         return None

@@ -17,6 +17,8 @@ from data_gen.tensors import pick_device
 from data_gen.validation import Batch
 
 MAX_SHAPES = 256
+NODE_BYTES = 2048
+"""Memory allowed for each node of one field: a few layers' activations, or a solver's vectors."""
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _extents: dict[object, tuple["Extent", Signature]] = {}
 

@@ -26,10 +26,11 @@ class Metrics:
         self.fallbacks = self._counter("fallbacks", "Samples given to the solver.", "model")
         self.refusals = self._counter("refusals", "Samples refused.", "model")
         self.jobs = self._counter("jobs", "Jobs that ended here.", "status")
-        self.queue_requests = self._gauge("queue_requests", "Requests waiting for the engine.")
-        self.queue_seconds = self._gauge("queue_seconds", "Estimated work waiting for the engine.")
+        self.queue_requests = self._gauge("queue_requests", "Requests that need the engine.")
+        self.queue_seconds = self._gauge("queue_seconds", "Estimated work left for the engine.")
         self.queue_bytes = self._gauge("queue_bytes", "Memory held by requests in progress.")
         self.solver_requests = self._gauge("solver_requests", "Requests that need the solver.")
+        self.busy_threads = self._gauge("busy_threads", "Slow work on a thread.", "kind")
         self.models = self._gauge("models", "Models being served.")
         self.failed_bundles = self._gauge("failed_bundles", "Bundles that did not load.")
 
@@ -40,8 +41,8 @@ class Metrics:
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(name, text, labels, namespace="fieldcast", registry=self.registry)
 
-    def _gauge(self, name: str, text: str) -> Gauge:
-        return Gauge(name, text, namespace="fieldcast", registry=self.registry)
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(name, text, labels, namespace="fieldcast", registry=self.registry)
 
     def _histogram(
         self, name: str, text: str, buckets: tuple[float, ...], *labels: str

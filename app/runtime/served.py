@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from app.runtime.memory import MAX_SHAPES, Extent, measure
+from data_gen.signature import Arrays
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
 from models.engine.replacement import linearise
@@ -18,12 +19,15 @@ PASS_SECONDS = 0.05
 """Batches are merged or split to take about this long, so that no request holds up the others."""
 SHARED_PASS_RATIO, SHARED_PASS_SECONDS = 4, 0.5
 """Where a pass's cost is mostly fixed, it may last this many times one sample's, up to this."""
+SIZING_STEPS = 16
+"""A longer rollout is split by steps, so its pass holds as many samples as one of this length."""
 
 
 class Prepared(NamedTuple):
-    """A warm predictor, an input that it has answered, and the seconds that this took."""
+    """A warm predictor, an input, one step of it as a batch, and the seconds that this took."""
 
     predictor: Predictor
+    example: Arrays
     probe: Batch
     seconds: float
 
@@ -34,10 +38,11 @@ class Prepared(NamedTuple):
         predictor = Predictor(bundle, device)
         predictor.warm()
         steps = 1 if bundle.signature.stepping else None
-        probe = check_batch(bundle.signature, predictor.example(), steps)
+        example = predictor.example()
+        probe = check_batch(bundle.signature, example, steps)
         began = time.perf_counter()
         predictor.estimate(probe)
-        return cls(predictor, probe, time.perf_counter() - began)
+        return cls(predictor, example, probe, time.perf_counter() - began)
 
 
 class PassTimes:
@@ -53,9 +58,10 @@ class PassTimes:
         return self._learned.get(extent) or self._alone(extent)
 
     def samples_in_pass(self, extent: Extent) -> float:
+        part = min(1, SIZING_STEPS / extent.steps)
         # A sample that filled a pass by itself would never show how little a second one adds.
-        shared = min(SHARED_PASS_RATIO * self._alone(extent), SHARED_PASS_SECONDS)
-        return max(PASS_SECONDS, shared * self._fixed_cost) / self.seconds(extent)
+        shared = min(SHARED_PASS_RATIO * part * self._alone(extent), SHARED_PASS_SECONDS)
+        return max(PASS_SECONDS, shared * self._fixed_cost) / (part * self.seconds(extent))
 
     def _alone(self, extent: Extent) -> float:
         # A network may work on a grid of its own, so a smaller sample need not be a cheaper one.
@@ -76,7 +82,7 @@ class Served:
     def __init__(self, name: str, prepared: list[Prepared]) -> None:
         self.name = name
         self.predictors = [each.predictor for each in prepared]
-        self.predictor, self.probe, seconds = prepared[0]
+        self.predictor, self.example, self.probe, seconds = prepared[0]
         self.bundle = self.predictor.bundle
         self.signature = self.predictor.signature
         self.version = self.bundle.version

@@ -1,34 +1,36 @@
 """What every route, protocol and job asks for, whatever the wire format."""
 
 import math
-import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from app.errors import Refused, ServiceError
-from app.runtime.batching import Batcher, join_predictions
+from app.errors import OutOfTime, Refused, ServiceError
+from app.runtime.batching import Batcher
 from app.runtime.catalogue import Catalogue
-from app.runtime.memory import MemoryBudget, find_devices, measure, usable_memory
+from app.runtime.derivative import Derivative, interleave
+from app.runtime.memory import NODE_BYTES, MemoryBudget, find_devices, measure, usable_memory
 from app.runtime.metrics import Metrics
 from app.runtime.served import Served
-from app.runtime.threads import WorkThreads
+from app.runtime.threads import Turns, Work, WorkThreads
 from app.settings import MB, ServerSettings
-from data_gen.arrays import join
 from data_gen.equations.base import Equation
 from data_gen.errors import LimitError
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch
 from models.engine.cores import usable_cores
-from models.inference.derivatives import differentiate
+from models.inference.derivatives import solver_refusal
 from models.inference.predictor import Policy, Prediction
-from models.inference.solving import solve_batch
+from models.inference.solving import forecast, solve_batch
 
-NODE_BYTES = 2048
-"""Memory allowed for each node of one field: a few layers' activations, or a solver's vectors."""
-SOLVER_TURN_SECONDS = 0.25
+SLICE_SECONDS = 0.25
+PLACES = 64
+SLOW_ROLLOUT_SECONDS = 0.5
+FORECAST_MARGIN = 4
+"""How many times faster than its forecast a solve may turn out to be."""
 STREAM_SAMPLES = 16
 """A stream's doubted samples are solved all at once, so this is its cap on solver work."""
 
@@ -46,14 +48,23 @@ class Service:
         self.catalogue = Catalogue(settings, self.devices)
         # A GPU's libraries keep their plans by thread, so there the threads stay.
         for_torch = partial(WorkThreads, passing=self.devices[0].type == "cpu")
-        self.solvers = for_torch("solver", min(4, max(2, usable_cores() // 4)), places=64)
-        self.derivatives = for_torch("derivatives", 1, places=64)
-        self.streams = for_torch("streams", 16, places=64)
+        # Each waiting request has a thread, and a job has one more, so that any can have a turn.
+        slots = min(4, max(2, usable_cores() // 4))
+        solving = Turns(slots, spare=1, memory=self.device_memory)
+        self.solvers = for_torch("solver", PLACES + 1, PLACES, turns=solving)
+        # The kernels of a model's derivative may be used by one thread at a time.
+        differentiating = Turns(1, memory=self.device_memory * 3 // 4)
+        self.derivatives = for_torch("derivatives", PLACES, PLACES, turns=differentiating)
+        # A stream takes no turns: one that paused might be holding its model's engine.
+        self.streams = for_torch("streams", PLACES, PLACES)
         self.uploads = for_torch("uploads", 2, places=32)
         self.examples = for_torch("examples", 2, places=256)
         self.codecs = WorkThreads("codecs", 2, places=0)
-        metrics.queue_requests.set_function(lambda: self.batcher.waiting)
-        metrics.queue_seconds.set_function(lambda: self.batcher.backlog)
+        self._slow = (self.streams, self.solvers, self.derivatives, self.uploads, self.examples)
+        for threads in self._slow:
+            metrics.busy_threads.labels(threads.name).set_function(partial(len, threads.busy))
+        metrics.queue_requests.set_function(lambda: self.batcher.outstanding()[0])
+        metrics.queue_seconds.set_function(lambda: self.batcher.outstanding()[1])
         metrics.queue_bytes.set_function(lambda: self.memory.used)
         metrics.solver_requests.set_function(lambda: self.solvers.taken)
         metrics.models.set_function(lambda: len(self.catalogue.models))
@@ -61,9 +72,8 @@ class Service:
 
     def close(self) -> None:
         self.catalogue.close()
-        slow = (self.streams, self.solvers, self.derivatives, self.uploads, self.examples)
-        for pool in (*slow, self.codecs):
-            pool.close()
+        for threads in (*self._slow, self.codecs):
+            threads.close()
         self.batcher.close()
 
     async def predict(
@@ -72,22 +82,22 @@ class Service:
         """A `background` caller yields to all others, and has no cap on its time in the solver."""
         self._check_grid(model.signature, batch)
         if not background:
-            self.batcher.check()
-        prediction = await self.batcher.submit(model, batch, background)
+            self.batcher.check(model)
+        unsolvable = await self._foresee(model, batch, policy, background) if batch.steps else None
+        if unsolvable:
+            policy = replace(policy, fallback="refuse")
+        prediction = await self.batcher.submit(model, batch, policy, background)
         doubted = model.predictor.doubted(prediction, policy)
+        # The engine itself refuses a rollout that it sees to be hopeless.
+        ended_early = batch.steps is not None and "refused" in prediction.source
+        if ended_early:
+            doubted &= prediction.source != "refused"
         if doubted.any():
-            if policy.fallback != "solver" or model.predictor.equation is None:
-                settle = model.predictor.settle
-                prediction = await self.codecs.run(settle, batch, prediction, policy)
-            elif background:
-                prediction = await self._settle(model, batch, prediction, policy, math.inf)
-            else:
-                with self.solvers.place():
-                    seconds = self.settings.max_solver_seconds
-                    prediction = await self._settle(model, batch, prediction, policy, seconds)
+            prediction = await self._settle(model, batch, prediction, policy, background)
+        if ended_early or doubted.any():
             self._count_fallbacks(model, prediction)
         self.metrics.labelled(self.metrics.samples, model.name).inc(len(batch))
-        return prediction
+        return _with_notes(prediction, unsolvable) if unsolvable else prediction
 
     async def frames(
         self, model: Served, batch: Batch, policy: Policy
@@ -99,7 +109,8 @@ class Service:
             raise LimitError("inputs", f"{len(batch)} samples", expected, "Split the batch.")
         with self.streams.place():
             frames, last = model.predictor.frames(batch, policy), None
-            while (frame := await self.streams.run(next, frames, None)) is not None:
+            work = partial(Work, self.settings.max_solver_seconds)
+            while (frame := await self.streams.run(next, frames, None, work=work())) is not None:
                 yield frame
                 last = frame
         if last is not None:
@@ -109,75 +120,124 @@ class Service:
     async def solve(self, equation: Equation, signature: Signature, batch: Batch) -> Prediction:
         self._check_grid(signature, batch)
 
+        work = self._solver_work(signature, batch)
+
         def solved(samples: slice) -> Prediction:
             return solve_batch(equation, batch[samples], self.devices[0])
 
-        seconds = self.settings.max_solver_seconds
         with self.solvers.place():
-            parts, done = await self._take_turns(solved, np.ones(len(batch), bool), seconds)
-        if done < len(batch):
-            got = f"{len(batch)} samples, which would take longer"
-            raise LimitError("inputs", got, f"at most {seconds:g} s of solving", "Split the batch.")
-        return await self.codecs.run(join_predictions, parts)
+            check = partial(self._unsolvable, equation, batch, work)
+            if batch.steps and (causes := await self.solvers.run(check, work=work)):
+                shapes = signature.output_shapes(batch.inputs, batch.steps)
+                return await self.codecs.run(Prediction.refusals, shapes, causes)
+            parts = await self._in_slices(solved, np.ones(len(batch), bool), work)
+        if sum(map(len, parts)) < len(batch):
+            raise OutOfTime(work.allowance)
+        return await self.codecs.run(Prediction.joined, parts)
 
     async def differentiate(
-        self, model: Served, batch: Batch, policy: Policy, **directions: Arrays
+        self,
+        model: Served,
+        batch: Batch,
+        policy: Policy,
+        wanted: Collection[str],
+        directions: Mapping[str, Arrays],
     ) -> tuple[Arrays, Prediction]:
-        """A derivative of the surrogate, and the prediction at which it was taken.
+        """A prediction, and the derivative of whatever gave each sample of it.
 
-        The solver's answer has no derivative here, so what it would have answered is refused.
+        With cotangents, the derivative is in the `wanted` inputs; otherwise of those outputs.
         """
-        if policy.fallback == "solver":
-            policy = replace(policy, fallback="refuse")
+        remedy = "Pass fallback=none to differentiate the surrogate anyway."
+        if policy.fallback == "solver" and (equation := model.predictor.equation):
+            varied = [*directions.get("tangents", ())]
+            varied += wanted if "cotangents" in directions else ()
+            if refusal := solver_refusal(equation, varied):
+                policy, remedy = replace(policy, fallback="refuse"), f"{refusal} {remedy}"
         with self.derivatives.place():
             prediction = await self.predict(model, batch, policy)
-            raise_refusals(prediction, batch.batched, "Pass fallback=none to differentiate anyway.")
-            surrogate = await self.derivatives.run(model.differentiable, len(directions))
-            pieces = differentiate(surrogate, batch, self.device_memory // 4, **directions)
+            raise_refusals(prediction, batch.batched, remedy)
+            solved = prediction.source == "solver"
+            derivative = Derivative(
+                model, batch, policy, wanted, directions, self.device_memory // 4
+            )
             parts = []
-            while (part := await self.derivatives.run(next, pieces, None)) is not None:
-                parts.append(part)
-        return await self.codecs.run(join, parts), prediction
+            if not solved.all():
+                work = Work(memory=derivative.memory_needed)
+                parts.append(
+                    await self.derivatives.run(derivative.of_surrogate, ~solved, work=work)
+                )
+            if solved.any():
+                work = Work(self.settings.max_solver_seconds, derivative.memory_needed)
+                parts.append(await self.solvers.run(derivative.of_solver, solved, work=work))
+        if len(parts) == 1:
+            return parts[0], prediction
+        return await self.codecs.run(interleave, solved, *parts), prediction
+
+    def _solver_work(self, signature: Signature, batch: Batch, background: bool = False) -> Work:
+        seconds = math.inf if background else self.settings.max_solver_seconds
+        return Work(seconds, measure(signature, batch).nodes * NODE_BYTES, background)
+
+    async def _foresee(
+        self, model: Served, batch: Batch, policy: Policy, background: bool
+    ) -> list[str] | None:
+        """For a slow rollout of which the solver could answer no sample, why not for each."""
+        equation = model.predictor.equation
+        if equation is None or policy.fallback != "solver":
+            return None
+        if model.times.seconds(measure(model.signature, batch)) < SLOW_ROLLOUT_SECONDS:
+            return None
+        work = self._solver_work(model.signature, batch, background)
+        with nullcontext() if background else self.solvers.place():
+            causes = await self.solvers.run(self._unsolvable, equation, batch, work, work=work)
+        return [f"The solver cannot answer either: {cause}" for cause in causes] or None
+
+    def _unsolvable(self, equation: Equation, batch: Batch, work: Work) -> list[str]:
+        """Why the solver can answer none of these rollouts; empty if it may answer one."""
+        causes = []
+        # The times that are forecast are a CPU's.
+        longest = FORECAST_MARGIN * work.allowance if self.devices[0].type == "cpu" else math.inf
+        for index in range(len(batch)):
+            [refusal], [seconds] = forecast(equation, batch[index : index + 1])
+            if not refusal and seconds <= longest:
+                return []
+            causes.append(refusal or str(OutOfTime(work.allowance)))
+        return causes
 
     async def _settle(
-        self, model: Served, batch: Batch, estimate: Prediction, policy: Policy, seconds: float
+        self, model: Served, batch: Batch, estimate: Prediction, policy: Policy, background: bool
     ) -> Prediction:
         def settle(policy: Policy, samples: slice) -> Prediction:
             return model.predictor.settle(batch[samples], estimate[samples], policy)
 
+        if policy.fallback != "solver" or model.predictor.equation is None:
+            return await self.codecs.run(settle, policy, slice(None))
         doubted = model.predictor.doubted(estimate, policy)
-        parts, done = await self._take_turns(partial(settle, policy), doubted, seconds)
-        if done < len(batch):
+        work = self._solver_work(model.signature, batch, background)
+        with nullcontext() if background else self.solvers.place():
+            parts = await self._in_slices(partial(settle, policy), doubted, work)
+        if (done := sum(map(len, parts))) < len(batch):
             refusing = replace(policy, fallback="refuse")
             rest = await self.codecs.run(settle, refusing, slice(done, None))
-            note = f" This request's {seconds:g} s in the solver ran out; submit a job."
-            parts.append(replace(rest, reasons=[r and r + note for r in rest.reasons]))
-        return await self.codecs.run(join_predictions, parts)
+            parts.append(_with_notes(rest, [str(OutOfTime(work.allowance))] * len(rest)))
+        return await self.codecs.run(Prediction.joined, parts)
 
-    async def _take_turns(
-        self, work: Callable[[slice], Prediction], costly: Array, seconds: float
-    ) -> tuple[list[Prediction], int]:
-        """Run `work` on ever longer slices until `seconds` are spent; say how far it got.
-
-        Between slices other requests get the solver, and one whose client has left ends.
-        """
-
-        def timed(samples: slice) -> tuple[Prediction, float]:
-            began = time.perf_counter()
-            return work(samples), time.perf_counter() - began
-
+    async def _in_slices(
+        self, solve: Callable[[slice], Prediction], costly: Array, work: Work
+    ) -> list[Prediction]:
+        """Solve ever longer slices while the time lasts, so that little is lost if it runs out."""
         pending = np.flatnonzero(costly)
         parts, done, count = [], 0, 1
-        while done < len(costly) and seconds > 0:
-            pending = pending[count:]
-            stop = int(pending[0]) if len(pending) else len(costly)
-            part, spent = await self.solvers.run(timed, slice(done, stop))
-            parts.append(part)
-            done, seconds = stop, seconds - spent
-            # On a GPU a batch costs about what one sample does, however long that is.
-            if spent < SOLVER_TURN_SECONDS * (16 if self.devices[0].type == "cuda" else 1):
-                count *= 4
-        return parts, done
+        with suppress(OutOfTime):
+            while done < len(costly) and work.spent < work.allowance:
+                pending = pending[count:]
+                stop, before = int(pending[0]) if len(pending) else len(costly), work.spent
+                parts.append(await self.solvers.run(solve, slice(done, stop), work=work))
+                done = stop
+                # On a GPU a batch costs about what one sample does, however long that is.
+                on_gpu = self.devices[0].type == "cuda"
+                if work.spent - before < SLICE_SECONDS * (16 if on_gpu else 1):
+                    count *= 4
+        return parts
 
     def _check_grid(self, signature: Signature, batch: Batch) -> None:
         nodes = measure(signature, batch).nodes
@@ -189,6 +249,13 @@ class Service:
     def _count_fallbacks(self, model: Served, prediction: Prediction) -> None:
         self.metrics.fallbacks.labels(model.name).inc(int((prediction.source == "solver").sum()))
         self.metrics.refusals.labels(model.name).inc(int((prediction.source == "refused").sum()))
+
+
+def _with_notes(prediction: Prediction, notes: list[str]) -> Prediction:
+    """Each refused sample's note is added to its reason."""
+    rows = zip(prediction.reasons, notes, prediction.source.tolist(), strict=True)
+    reasons = [f"{why} {note}" if source == "refused" else why for why, note, source in rows]
+    return replace(prediction, reasons=reasons)
 
 
 def raise_refusals(

@@ -28,6 +28,9 @@ def command(
     max_upload_mb: Annotated[Amount, Option(help="The largest job. Default: 16384.")] = None,
     max_wait: Annotated[Amount, Option(help="Seconds of queued work. Default: 10.")] = None,
     max_solver_seconds: Annotated[Amount, Option(help="Per request. Default: 120.")] = None,
+    max_versions: Annotated[
+        int | None, Option(help="Earlier versions to hold in memory. Default: 4.")
+    ] = None,
     job_ttl_hours: Annotated[Amount, Option(help="How long results stay. Default: 168.")] = None,
     reload_seconds: Annotated[Amount, Option(help="Between looks at --models. Default: 2.")] = None,
     access_log: Annotated[Switch, Option(help="Log each request. Default: yes.")] = None,

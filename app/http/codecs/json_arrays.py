@@ -2,24 +2,23 @@
 
 An array of numbers holds no quote or brace, so `memchr` finds its extent. It is lifted out, and
 the small remainder goes to the ordinary parser. The array's punctuation gives its shape, and
-simdjson reads its numbers. Both directions work in pieces, because the parsers hold the GIL and
+a parser reads its numbers. Both directions work in pieces, because the parsers hold the GIL and
 need over ten times their input in memory.
 """
 
 import json
 import math
 import re
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import orjson
-import simdjson
 
 from app.http.codecs import Body, Parts, Reserve
+from app.http.codecs.json_numbers import parse_numbers
 from data_gen.errors import FormatError, InputError, LimitError
-from data_gen.signature import Array
+from data_gen.signature import Array, Variable
 
 MAX_NUMBERS = 2**24
 MAX_DEPTH = 8
@@ -30,10 +29,24 @@ PIECE_NUMBERS = 2**15
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"', re.DOTALL)
 _ARRAY_VALUE = re.compile(rb"\s*+:\s*+\[")
+_ROW = re.compile(rb"(\[,*+\]|)[,\]]")
 _NOT_PUNCTUATION = b"0123456789.eE+- \t\r\n"
 _WORDS = {b"N": "NaN", b"I": "Infinity", b"n": "null", b"t": "true", b"f": "false"}
 _SMALLER = "Send npy or npz, which may be larger and are faster."
-_local = threading.local()
+_ABSENT = 1e308
+"""Stands in for null while a parser of numbers reads the text."""
+
+Words = Mapping[bytes, bytes]
+"""What an array may hold besides numbers, and the number that is read in place of each."""
+NO_WORDS: Words = {}
+GAPS: Words = {b"null": b" 1e308 ", b"NaN": b" 1e308 "}
+BOOLEANS: Words = {b"true": b" 1 ", b"false": b" 0 "}
+
+
+def words_of(variable: Variable | None) -> Words:
+    if variable is None:
+        return NO_WORDS
+    return GAPS if variable.gaps else BOOLEANS if variable.dtype == "bool" else NO_WORDS
 
 
 class Numbers:
@@ -57,10 +70,9 @@ class Numbers:
             start = end + 1
         self._marks = b",".join(marks)
 
-    def array(self, name: str) -> Array:
+    def array(self, name: str, words: Words = NO_WORDS) -> Array:
         """The numbers as a rectangular float64 array."""
-        self._check(name)
-        marks = self._marks
+        marks = self._punctuation(name, words)
         depth = len(marks[: MAX_DEPTH + 1]) - len(marks[: MAX_DEPTH + 1].lstrip(b"["))
         if depth > MAX_DEPTH:
             raise LimitError(name, "deeper nesting", f"at most {MAX_DEPTH} levels")
@@ -71,46 +83,61 @@ class Numbers:
             length = marks.find(b"]" * level) + level - (depth - level)
             shape.insert(0, max(1, (length - 1) // (len(row) + 1)))
             row = b"[" + (row + b",") * (shape[0] - 1) + row + b"]"
-        values = self._values(name, math.prod(shape)) if row == marks else None
+        values = self._values(name, math.prod(shape), words) if row == marks else None
         if values is not None and values.size == 0:
             return values
         if values is None or values.size != math.prod(shape):
             raise InputError(name, "a ragged array", "rows of equal length")
         return values.reshape(shape)
 
-    def rows(self, name: str, count: int) -> list[Array]:
-        """`count` flat arrays that may differ in length."""
-        self._check(name)
-        rows = self._marks[2:-2].split(b"],[", count)
-        lengths = [len(row) + 1 for row in rows]
-        flat = b"[[" + b"],[".join(b"," * len(row) for row in rows) + b"]]" == self._marks
-        values = self._values(name, sum(lengths)) if flat and len(rows) == count else None
+    def rows(self, name: str, count: int, words: Words = NO_WORDS) -> list[Array]:
+        """`count` flat arrays that may differ in length. A bare number is a row of one."""
+        marks = self._punctuation(name, words)
+        lengths, position = list[int](), 1
+        while len(lengths) < count and (row := _ROW.match(marks, position)):
+            lengths.append(max(1, len(row[1]) - 1))
+            position = row.end()
+        flat = len(lengths) == count and position == len(marks)
+        values = self._values(name, sum(lengths), words) if flat else None
         if values is None or values.size != sum(lengths):
             raise InputError(name, "another layout", f"a list of {count} lists of numbers")
         return np.split(values, np.cumsum(lengths)[:-1])
 
-    def _check(self, name: str) -> None:
-        if len(self._marks) > 2 * MAX_NUMBERS or self._marks.count(b",") >= MAX_NUMBERS:
+    def _punctuation(self, name: str, words: Words) -> bytes:
+        marks = self._marks
+        # Only now are letters known to be allowed. The parser will see if they spell the words.
+        marks = marks.translate(None, b"".join(words)) if words else marks
+        if len(marks) > 2 * MAX_NUMBERS or marks.count(b",") >= MAX_NUMBERS:
             raise LimitError(name, "more", f"at most {MAX_NUMBERS:,} numbers in JSON", _SMALLER)
-        if stray := self._marks.translate(None, b"[],")[:1]:
+        if stray := marks.translate(None, b"[],")[:1]:
             raise InputError(name, _WORDS.get(stray, "something else"), "finite numbers")
+        return marks
 
-    def _values(self, name: str, most: int) -> Array:
+    def _values(self, name: str, most: int, words: Words) -> Array:
         self._reserve(8 * most)
-        if not hasattr(_local, "parser"):
-            _local.parser = simdjson.Parser()
         values = np.empty(most)
         count = opened = 0
         for start, stop, depth in self._pieces:
             text = b"".join((b"[" * opened, memoryview(self._body)[start:stop], b"]" * depth))
             try:
-                piece = np.frombuffer(_local.parser.parse(text).as_buffer(of_type="d"))
-            except (ValueError, RuntimeError, TypeError):
+                piece = _parse_with_words(text, words) if words else parse_numbers(text)
+            except ValueError:
                 got = "a misplaced comma, or a number that is malformed or out of range"
                 raise InputError(name, got, "finite numbers under 3.4e38 in size") from None
             values[count : count + piece.size] = piece
             count, opened = count + piece.size, depth
         return values[:count]
+
+
+def _parse_with_words(text: bytes, words: Words) -> Array:
+    gaps = sum(map(text.count, GAPS))
+    for word, number in words.items():
+        text = text.replace(word, number)
+    values = parse_numbers(text)
+    absent = values == _ABSENT
+    if np.count_nonzero(absent) != gaps:
+        raise ValueError("a number that was sent would be taken for a gap")
+    return np.where(absent, np.nan, values)
 
 
 def read_json(body: Body, reserve: Reserve = lambda size: None) -> dict[str, Any]:
@@ -142,10 +169,14 @@ def read_json(body: Body, reserve: Reserve = lambda size: None) -> dict[str, Any
     return document
 
 
-def as_array(name: str, value: Any) -> Array:
+def as_array(name: str, value: Any, words: Words = NO_WORDS) -> Array:
     """A member of a document from `read_json` as an array; a number has no axes."""
     if isinstance(value, Numbers):
-        return value.array(name)
+        return value.array(name, words)
+    if value is None and words is GAPS:
+        return np.asarray(np.nan)
+    if type(value) is bool and words is BOOLEANS:
+        return np.asarray(value)
     if type(value) is float or (type(value) is int and abs(value) < 1e300):
         return np.asarray(float(value))
     got = "an array with text or objects in it" if type(value) is list else describe(value)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -10,7 +11,6 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import httpx
 import numpy as np
@@ -25,7 +25,10 @@ from data_gen.equations import EQUATIONS
 from data_gen.signature import Axis, Signature, Variable
 from data_gen.tensors import to_arrays
 from models.architectures import ARCHITECTURES
-from models.bundles.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle
+from models.bundles.card import model_card
+from models.bundles.manifest import Manifest, Named
+from models.inference.quantities.fitting import with_levels
 from models.trust.calibration import calibrate
 
 ROOT = Path(__file__).parents[3]
@@ -49,9 +52,11 @@ def untrained(architecture, signature, equation, arrays, seed):
     )
     examples = {} if equation else {v.name: arrays[v.name][:4] for v in signature.inputs}
     bundle = Bundle(manifest, architecture.build(signature, equation).eval(), examples)
+    data = MemoryDataset(signature, arrays, equation)
+    found = model_card(calibrate(bundle, data, "cpu"))["calibration"]
     # With the usual cap on the tolerance, a network this poor would never answer.
-    with mock.patch("models.trust.calibration.MAX_DEFAULT_TOLERANCE", np.inf):
-        return calibrate(bundle, MemoryDataset(signature, arrays, equation), torch.device("cpu"))
+    bundle = calibrate(bundle, data, "cpu", tolerance=4 * found["median_bound"])
+    return with_levels(bundle, [(bundle.surrogate, data)], torch.device("cpu"))
 
 
 @pytest.fixture(scope="session")
@@ -108,6 +113,16 @@ class Client(httpx.Client):
 
     def assume_seconds_per_sample(self, seconds):
         self.service.catalogue["wave"].times.seconds = lambda extent: seconds
+
+    def begin(self, path, body):
+        """Post without waiting. Closing the socket is the client leaving."""
+        connection = socket.create_connection(("127.0.0.1", self.base_url.port))
+        head = f"POST {path} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
+        connection.sendall(head.encode() + body)
+        return connection
+
+    def until_metric(self, name, condition):
+        self.until("/health/live", lambda _: condition(self.metric(name)))
 
     def metric(self, name):
         lines = self.get("/metrics").text.splitlines()

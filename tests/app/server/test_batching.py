@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from app.runtime import batching
+from app.runtime import batching, passes
 from app.runtime.memory import Extent
 from app.runtime.served import PASS_SECONDS, PassTimes
 
@@ -193,3 +193,56 @@ def test_too_many_queued_bytes_are_a_503_and_are_given_back(start, clients, held
     hold.release.set()
     api.until("/metrics", lambda answer: "fieldcast_queue_bytes 0.0" in answer.text)
     assert api.post("/v1/models/wave/predict", content=bytes(200_000)).status_code == 422
+
+
+def test_one_models_full_queue_does_not_shut_out_another(start, toys, clients, held):
+    api = start(models=toys, max_wait=1)
+    hold = held(predictor(api), "estimate")
+    api.assume_seconds_per_sample(1)
+    line_up(api, clients, hold, [api.example("wave")] * 5)
+    assert api.post("/v1/models/wave/predict", content=b"?").status_code == 503
+    assert api.post("/v1/models/rock/predict", content=b"?").status_code == 400
+    hold.release.set()
+
+
+@pytest.fixture
+def stepwise(start, toys, monkeypatch):
+    """A server on which every rollout takes one step a turn."""
+    monkeypatch.setattr(passes, "PASS_SECONDS", 0)
+    return start(models=toys)
+
+
+def test_a_rollout_split_by_steps_gives_the_answer_of_one_pass(api, request):
+    w0 = np.stack([api.example("flow", seed)["w0"] for seed in range(3)])
+    options = {"steps": 13, "fallback": "none"}
+    whole = api.ask("flow", {"w0": w0}, params=options).json()
+    split = request.getfixturevalue("stepwise").ask("flow", {"w0": w0}, params=options).json()
+    np.testing.assert_allclose(split["outputs"]["w"], whole["outputs"]["w"], 1e-4, 1e-5)
+    np.testing.assert_allclose(split["error_bound"], whole["error_bound"], 1e-3)
+
+
+def test_a_short_request_passes_a_rollout_that_has_begun(stepwise, clients, held, monkeypatch):
+    api, flow = stepwise, stepwise.service.catalogue["flow"].predictor
+    bodies = {name: api.example(name) for name in ("flow", "wave")}
+    steps, estimate, seen = held(flow, "advance"), predictor(api).estimate, []
+    monkeypatch.setattr(
+        predictor(api), "estimate", lambda batch: seen.append(len(steps.calls)) or estimate(batch)
+    )
+    long = clients.submit(api.ask, "flow", bodies["flow"], params={"steps": 50, "fallback": "none"})
+    assert steps.entered.wait(30)
+    short = clients.submit(api.ask, "wave", bodies["wave"])
+    api.until("/health/live", lambda _: api.service.batcher.waiting == 1)
+    steps.release.set()
+    assert short.result().is_success and long.result().is_success
+    assert seen[0] <= 2 and len(steps.calls) == 50
+
+
+def test_a_rollout_that_can_only_be_refused_stops_at_its_first_doubt(stepwise, held):
+    api, flow = stepwise, stepwise.service.catalogue["flow"]
+    steps = held(flow.predictor, "advance")
+    steps.release.set()
+    flow.times.seconds = lambda extent: 10.0
+    strange = {"w0": 1e3 * api.example("flow")["w0"]}
+    answer = api.ask("flow", strange, params={"steps": 1000}).json()
+    assert answer["type"] == "urn:fieldcast:refused" and "solver" in answer["reason"]
+    assert len(steps.calls) == 1 and api.metric("refusals_total") == 1

@@ -9,8 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from app.http.codecs import json_arrays
-from app.http.codecs.json_arrays import Numbers, as_array, read_json, write_json
+from app.http.codecs import json_arrays, json_numbers
+from app.http.codecs.json_arrays import (
+    BOOLEANS,
+    GAPS,
+    NO_WORDS,
+    Numbers,
+    as_array,
+    read_json,
+    write_json,
+)
 from app.http.codecs.numpy_files import read_npy, read_npz, write_npy, write_npz
 from data_gen.errors import FieldcastError, FormatError, InputError, LimitError
 
@@ -24,8 +32,20 @@ DOCUMENTS = st.recursive(
 )
 
 
-def decode(text):
-    return as_array("a", read_json(b'{"a": %s}' % text.encode())["a"])
+@pytest.fixture(scope="module", params=["simdjson", "orjson"])
+def parser(request):
+    """Python 3.14 has only the second."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "orjson":
+            patch.setattr(json_numbers, "simdjson", None)
+        yield
+
+
+BOTH_PARSERS = pytest.mark.usefixtures("parser")
+
+
+def decode(text, words=NO_WORDS):
+    return as_array("a", read_json(b'{"a": %s}' % text.encode())["a"], words)
 
 
 def damaged(data, content):
@@ -40,6 +60,7 @@ def damaged(data, content):
 
 
 @given(FIELDS, st.sampled_from([None, 1]))
+@BOTH_PARSERS
 def test_json_arrays_survive_both_directions_in_pieces(field, indent):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_arrays, "PIECE_BYTES", 80)
@@ -48,6 +69,27 @@ def test_json_arrays_survive_both_directions_in_pieces(field, indent):
         written = json.loads(b"".join(write_json({"a": field, "b": [None, field.T]})))
     assert np.array_equal(np.float32(written["a"]), field)
     assert written["b"][0] is None and np.array_equal(np.float32(written["b"][1]), field.T)
+
+
+@given(npst.arrays(np.float32, SHAPES, elements=st.sampled_from([np.nan, 0.0, -1.5, 2.0**100])))
+@BOTH_PARSERS
+def test_gaps_are_null_in_both_directions(field):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_arrays, "PIECE_BYTES", 40)
+        text = b"".join(write_json(field)).decode()
+        assert text.count("null") == np.isnan(field).sum()
+        for spelling in (text, text.replace("null", "NaN")):
+            np.testing.assert_array_equal(np.float32(decode(spelling, GAPS)), field)
+
+
+@BOTH_PARSERS
+def test_words_are_read_only_whole_and_where_they_are_allowed():
+    assert decode("[[true, false], [0, 1]]", BOOLEANS).tolist() == [[1, 0], [0, 1]]
+    for text in ("[nul]", "[0.null]", "[-null]", "[null null]", "[null, 1e308]", "[true]"):
+        with pytest.raises(InputError):
+            decode(text, GAPS)
+    with pytest.raises(InputError, match="null"):
+        decode("[true, null]", BOOLEANS)
 
 
 @settings(max_examples=400)
@@ -82,6 +124,7 @@ def test_lifting_arrays_out_leaves_the_rest_of_a_document_alone(document):
 
 @settings(max_examples=500)
 @given(st.data())
+@BOTH_PARSERS
 def test_damaged_json_is_refused_or_read_as_the_standard_parser_reads_it(data):
     body = damaged(data, b'{"a": [[1.5, -2e3], [3, 4]], "b": [[5], [6]]}')
     with suppress(FieldcastError):
@@ -110,6 +153,7 @@ def test_damaged_json_is_refused_or_read_as_the_standard_parser_reads_it(data):
     ],
     ids=lambda value: value[:20],
 )
+@BOTH_PARSERS
 def test_what_is_not_an_array_of_numbers_is_refused_by_name(text, got):
     with pytest.raises(InputError) as raised:
         decode(text)
@@ -130,10 +174,13 @@ def test_a_syntax_error_shows_its_place():
         read_json(b'{"a": [1, 2')
 
 
+@BOTH_PARSERS
 def test_rows_may_differ_in_length():
     rows = read_json(b'{"a": [[1, 2, 3], [4]]}')["a"].rows("a", 2)
     assert [row.tolist() for row in rows] == [[1, 2, 3], [4]]
-    for text in (b"[[1, 2], []]", b"[[1]]", b"[[1], [2], [3]]", b"[1, 2]", b"[[[1]], [2]]"):
+    rows = read_json(b'{"a": [1, [2, 3], 4]}')["a"].rows("a", 3)
+    assert [row.tolist() for row in rows] == [[1], [2, 3], [4]]
+    for text in (b"[[1, 2], []]", b"[[1]]", b"[[1], [2], [3]]", b"[1, ]", b"[[[1]], [2]]"):
         with pytest.raises(InputError):
             read_json(b'{"a": %s}' % text)["a"].rows("a", 2)
 

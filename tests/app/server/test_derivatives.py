@@ -75,9 +75,24 @@ def test_a_batch_in_npz_sums_the_gradient_of_a_shared_scalar(api):
     assert together["nu"] == pytest.approx(sum(one["nu"] for one in apart), rel=1e-3)
 
 
-def test_no_derivative_is_given_where_the_surrogate_is_not_trusted(api):
+def test_each_sample_has_the_derivative_of_what_answered_it(api):
+    """Darcy's solution is proportional to 1 / a, so along a itself it changes by minus itself."""
+    a = api.example("rock")["a"] * np.float32([1000, 1, 2000])[:, None, None]
+    values = api.ask("rock", {"a": a}).json()
+    answer = api.ask("rock", {"a": a}, "jvp", tangents={"a": a})
+    change, alone = answer.json(), api.ask("rock", {"a": a[1]}, "jvp", tangents={"a": a[1]}).json()
+    assert change["source"] == values["source"] == ["solver", "surrogate", "solver"]
+    np.testing.assert_allclose(
+        change["outputs"]["u"][::2], -np.array(values["outputs"]["u"][::2]), 1e-2, 1e-9
+    )
+    np.testing.assert_allclose(change["outputs"]["u"][1], alone["outputs"]["u"], 1e-4, 1e-7)
+    assert change["prediction_error_bound"] == values["error_bound"]
+    assert "error_bound" not in change and "fieldcast-error-bound" not in answer.headers
+
+
+def test_no_derivative_is_given_where_nothing_is_trusted(api):
     strange, weights = {"a": 1000 * api.example("rock")["a"]}, {"u": np.ones((9, 9))}
-    refused = api.ask("rock", strange, "vjp", cotangents=weights)
+    refused = api.ask("rock", strange, "vjp", {"fallback": "refuse"}, cotangents=weights)
     assert refused.json()["type"] == "urn:fieldcast:refused"
     assert api.ask("rock", strange, "vjp", {"fallback": "none"}, cotangents=weights).is_success
 
@@ -107,7 +122,7 @@ def test_a_batch_is_split_to_fit_the_memory_and_a_sample_that_cannot_fit_is_refu
 def test_the_fused_tape_is_refused_before_it_is_filled(api, monkeypatch):
     model = api.service.catalogue["rock"]
     fused = model.differentiable(order=1)
-    assert isinstance(fused.network, LinearisedNetwork)
+    assert isinstance(fused.network.kernel, LinearisedNetwork)
     monkeypatch.setattr(LinearisedNetwork, "execute", lambda *_, **__: pytest.fail("it ran"))
     with pytest.raises(LimitError, match="needs more memory"):
         list(differentiate(fused, model.probe, 2000, {"u": np.ones((1, 9, 9), np.float32)}))

@@ -10,6 +10,18 @@ def test_each_models_body_is_described(api):
     assert {"steps", "tolerance", "fallback"} <= {p["name"] for p in operation["parameters"]}
 
 
+def test_every_body_that_the_docs_page_offers_works(api):
+    tried = set()
+    for path, methods in api.get("/openapi.json").json()["paths"].items():
+        operation = methods.get("post", {})
+        if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
+            places = {p["name"]: p["example"] for p in operation["parameters"] if p["in"] == "path"}
+            answer = api.post(path.format(**places), json=body["example"])
+            assert answer.is_success, (path, answer.text)
+            tried.add(path)
+    assert {"/v1/models/{name}/predict", "/v1/models/points/predict", "/Gradient"} < tried
+
+
 def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(api, tmp_path):
     checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
     (tmp_path / "schemathesis.toml").write_text(

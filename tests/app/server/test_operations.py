@@ -102,7 +102,7 @@ def test_a_requests_time_in_the_solver_is_capped(start):
     api = start(max_solver_seconds=1e-9)
     inputs = {"u0": np.stack([api.example("wave")["u0"]] * 3)}
     answer = api.ask("wave", inputs, params={"tolerance": 1e-4}).json()
-    assert answer["source"] == ["solver", "refused", "refused"] and "job" in answer["reason"][2]
+    assert answer["source"] == ["refused"] * 3 and "job" in answer["reason"][2]
     assert api.ask("wave", inputs, "solve").json()["type"] == "urn:fieldcast:limit"
 
 

@@ -8,7 +8,9 @@ import pytest
 import torch
 
 from data_gen.tensors import to_arrays, to_tensors
+from data_gen.validation import check_batch
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
+from models.inference.solving import solve_batch
 
 TOYS = ["wave", "rock", "flow", "points", "pair"]
 WAVE = "/v1/models/wave/predict"
@@ -169,7 +171,12 @@ def test_a_doubted_sample_goes_to_the_solver_and_says_why(api, toys):
     assert document["source"] == ["surrogate", "solver", "surrogate"]
     assert [bool(reason) for reason in document["reason"]] == [False, True, False]
     assert answer.headers["fieldcast-source"] == "solver"
-    truth = solved(Bundle.load(toys / "rock").equation, {"a": inputs["a"][1]})
+    rock = Bundle.load(toys / "rock")
+    batch, tolerance = (
+        check_batch(rock.signature, inputs),
+        api.get("/v1/models/rock").json()["tolerance"],
+    )
+    truth = solve_batch(rock.equation, batch[1:2], tolerance=tolerance).outputs
     np.testing.assert_allclose(document["outputs"]["u"][1], truth["u"][0], rtol=1e-5)
     raw = api.ask("rock", inputs, params={"fallback": "none"}).json()
     assert raw["source"] == ["surrogate"] * 3

@@ -89,8 +89,85 @@ def test_inference_errors_have_that_protocols_form(api, change):
     assert answer.status_code == 422 and list(answer.json()) == ["error"]
 
 
-def test_umbridge_values_and_derivatives(api):
-    model = umbridge.HTTPModel(f"{api.url}/umbridge", "wave")
+def infer(api, model, inputs, outputs=(), **parameters):
+    """In JSON, which must hold no null. The tensors by name."""
+    tensors = [
+        {"name": name, "datatype": "FP32", "shape": value.shape, "data": value.ravel().tolist()}
+        for name, value in inputs.items()
+    ]
+    body = {"inputs": tensors, "parameters": parameters, "outputs": [{"name": n} for n in outputs]}
+    answer = api.post(f"/v2/models/{model}/infer", json=body)
+    assert answer.is_success and "null" not in answer.text, answer.text
+    return {t["name"]: np.reshape(t["data"], t["shape"]) for t in answer.json()["outputs"]}
+
+
+def test_inference_ignores_foreign_parameters_but_not_one_that_names_an_input(api):
+    u0 = {"u0": api.example("wave")["u0"]}
+    expected = api.ask("wave", u0 | {"nu": 0.05}, params={"fallback": "none"}).json()["outputs"]
+    foreign = {"content_type": "np", "headers": {"a": 1}, "sequence_start": False}
+    answer = infer(api, "wave", u0, nu=0.05, fallback="none", **foreign)
+    np.testing.assert_allclose(answer["u"], expected["u"], rtol=1e-6)
+
+
+def test_a_refused_sample_is_numbers_in_inference_json(api):
+    a = api.example("rock")["a"] * np.float32([1, 1000])[:, None, None]
+    answer = infer(api, "rock", {"a": a}, ["u", "source", "error_bound"], fallback="refuse")
+    assert answer["source"].tolist() == ["surrogate", "refused"]
+    assert answer["u"][0].any() and not answer["u"][1].any() and answer["error_bound"][1] == 1e6
+
+
+def test_both_protocols_give_quantities(api):
+    inputs, asked = api.example("wave"), ["top:max(u)", "low:min(u)"]
+    u = infer(api, "wave", inputs)["u"]
+    answer = infer(api, "wave", inputs, quantity=";".join(asked))
+    assert (answer["top"], answer["low"]) == (u.max(), u.min()) and "u" not in answer
+    model, config = umbridge.HTTPModel(api.url, "wave"), {"quantity": asked}
+    vectors = [inputs["u0"].tolist(), [float(inputs["nu"])]]
+    assert model.get_output_sizes(config) == [1, 1, 1, 1]
+    assert model(vectors, config) == [[answer[n]] for n in ("top", "top_bound", "low", "low_bound")]
+    at_lowest = np.eye(32)[u.argmin()].tolist()
+    expected = model.gradient(0, 0, vectors, at_lowest)
+    np.testing.assert_allclose(model.gradient(2, 0, vectors, [1], config), expected, 1e-4, 1e-7)
+
+
+def test_umbridge_takes_what_r_and_matlab_send(api):
+    """jsonlite boxes every single value in a list, and `jsonencode` unboxes every list of one."""
+    w0 = api.example("flow")["w0"][::2, ::2].ravel().tolist()
+
+    def output(route, name, **body):
+        return api.post(route, content=json.dumps({"name": name, **body})).raise_for_status().json()
+
+    plain = {"grid": [8, 8], "steps": 2, "tolerance": 0.5, "fallback": "none"}
+    boxed = {"grid": [8], "steps": [2], "tolerance": [0.5], "fallback": ["none"]}
+    expected = output("/Evaluate", "flow", input=[w0, [0.02]], config=plain)
+    assert output("/Evaluate", "flow", input=[w0, [0.02]], config=boxed) == expected
+    assert output("/Evaluate", "flow", input=[w0, 0.02], config=plain) == expected
+    assert output("/InputSizes", "points", config=[]) == {"inputSizes": [1]}
+    indices = dict.fromkeys(["outWrt", "inWrt1", "inWrt2"], 0)
+    listed = {"input": [[5]], "sens": [1], "vec": [2], "config": {"points": [[1, 0.5]]}}
+    bare = {"input": [5], "sens": 1, "vec": 2, "config": {"points": [1, 0.5]}}
+    actions = [output("/ApplyHessian", "points", **indices, **body) for body in (listed, bare)]
+    assert actions[0] == actions[1]
+
+
+@pytest.mark.parametrize("name", ["wave", "rock"])
+def test_umbridge_has_derivatives_wherever_it_has_a_value(api, name):
+    """The conformity suite fills each vector with one number, which only the solver answers."""
+    model = umbridge.HTTPModel(api.url, name)
+    vectors = [[0.1] * size for size in model.get_input_sizes()]
+    config = {"tolerance": 0.05}
+    [u] = model(vectors, config)
+    [further] = model([[0.101] * len(vectors[0]), *vectors[1:]], config)
+    ones = [1.0] * len(u)
+    change = model.apply_jacobian(0, 0, vectors, ones, config)
+    np.testing.assert_allclose(change, np.subtract(further, u) / 0.001, rtol=0.03, atol=1e-4)
+    assert sum(model.gradient(0, 0, vectors, ones, config)) == pytest.approx(sum(change), rel=1e-3)
+    assert np.isfinite(model.apply_hessian(0, 0, 0, vectors, ones, ones, config)).all()
+
+
+@pytest.mark.parametrize("prefix", ["/umbridge", ""])
+def test_umbridge_values_and_derivatives(api, prefix):
+    model = umbridge.HTTPModel(api.url + prefix, "wave")
     inputs, rng = api.example("wave"), np.random.default_rng(0)
     vectors = [inputs["u0"].tolist(), [float(inputs["nu"])]]
     sens, vec = rng.normal(size=(2, 32)).tolist()
@@ -129,8 +206,9 @@ def test_umbridge_config_sets_the_grid_the_steps_and_the_points(api):
         ({"name": "pair", "input": [[1e6] * 16, [0] * 16]}, "InvalidInput"),
     ],
 )
-def test_umbridge_errors_and_refusals_have_that_protocols_form(api, body, kind):
-    answer = api.post("/umbridge/Evaluate", json=body)
+@pytest.mark.parametrize("path", ["/umbridge/Evaluate", "/Evaluate"])
+def test_umbridge_errors_and_refusals_have_that_protocols_form(api, path, body, kind):
+    answer = api.post(path, json=body)
     assert answer.status_code == 400 and answer.json()["error"]["type"] == kind
     assert set(answer.json()["error"]) == {"type", "message"}
 
@@ -148,7 +226,14 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner),
     max_leaves=4,
 )
-OPTIONS = {"steps": 1, "tolerance": 99, "fallback": "none"}
+OPTIONS = {
+    "steps": 1,
+    "fill": 0,
+    "quantity": ["top:max(w)"],
+    "fields": True,
+    "tolerance": 99,
+    "fallback": "none",
+}
 TENSOR = {"name": "w0", "datatype": "FP32", "shape": [2, 2], "data": [1, 2, 3, 4], "parameters": {}}
 BODIES = {
     "/v2/models/flow/infer": {

@@ -1,0 +1,74 @@
+"""One request's derivative, whose samples the surrogate and the solver may share."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.runtime.memory import NODE_BYTES, measure
+from app.runtime.served import Served
+from data_gen.arrays import join
+from data_gen.signature import Array, Arrays
+from data_gen.validation import Batch
+from models.inference.derivatives import PIECE_BYTES, Solver, differentiate, differentiate_solver
+from models.inference.predictor import Policy
+
+TAPE_BYTES = 8 * NODE_BYTES
+"""Memory allowed for each node and step of a tape."""
+
+
+@dataclass(frozen=True)
+class Derivative:
+    model: Served
+    batch: Batch
+    policy: Policy
+    wanted: Collection[str]
+    directions: Mapping[str, Arrays]
+    memory: int
+    """The most that one sample's tape may take."""
+
+    @property
+    def memory_needed(self) -> int:
+        extent = measure(self.model.signature, self.batch)
+        tape = TAPE_BYTES * max(extent.nodes * extent.steps, extent.outputs)
+        return min(self.memory, max(tape, PIECE_BYTES * (len(self.batch) > 1)))
+
+    def of_surrogate(self, samples: Array) -> Arrays:
+        batch, directions = self._chosen(samples)
+        surrogate = self.model.differentiable(order=len(directions))
+        return self._joined(
+            differentiate(
+                surrogate, batch, self.memory, selection=self.policy.selection, **directions
+            )
+        )
+
+    def of_solver(self, samples: Array) -> Arrays:
+        batch, directions = self._chosen(samples)
+        predictor = self.model.predictor
+        assert predictor.equation is not None
+        tolerance = predictor.acceptance(self.policy).tolerance
+        solver = Solver(predictor.equation, predictor.engine.device, tolerance)
+        pieces = differentiate_solver(
+            solver, batch, self.memory, self.wanted, selection=self.policy.selection, **directions
+        )
+        return self._joined(pieces)
+
+    def _chosen(self, samples: Array) -> tuple[Batch, Mapping[str, Arrays]]:
+        if samples.all():
+            return self.batch, self.directions
+        return self.batch[samples], {
+            kind: {name: value[samples] for name, value in arrays.items()}
+            for kind, arrays in self.directions.items()
+        }
+
+    def _joined(self, pieces: Iterable[Arrays]) -> Arrays:
+        return join({name: piece[name] for name in self.wanted} for piece in pieces)
+
+
+def interleave(solved: Array, of_surrogate: Arrays, of_solver: Arrays) -> Arrays:
+    """The samples of both, in the batch's order."""
+    whole = {}
+    for name, value in of_surrogate.items():
+        whole[name] = np.empty((len(solved), *value.shape[1:]), value.dtype)
+        whole[name][~solved], whole[name][solved] = value, of_solver[name]
+    return whole

@@ -1,0 +1,124 @@
+"""Requests' samples on their way through the engine."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+from app.runtime.memory import Extent
+from app.runtime.served import PASS_SECONDS, Served
+from data_gen.arrays import join
+from data_gen.numerics.interruption import Stopped, supervised
+from data_gen.validation import Batch
+from models.inference.predictor import Policy, Prediction, Predictor
+from models.inference.run import Run
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One request."""
+
+    model: Served
+    batch: Batch
+    policy: Policy
+    count: int
+    extent: Extent
+    background: bool
+    cost: float
+    """The seconds that it adds to the backlog."""
+    future: "asyncio.Future[Prediction]"
+    since: float = field(default_factory=time.perf_counter)
+    taken: int = 0
+    parts: dict[int, Prediction] = field(default_factory=dict)
+    answered: int = 0
+
+
+Share = tuple[Ticket, slice]
+
+
+class Pass:
+    """Samples of one model and shape that run together: in one turn, or a few steps a turn."""
+
+    def __init__(self, shares: list[Share]) -> None:
+        self.shares = shares
+        first = shares[0][0]
+        self.model, self.extent, self.background = first.model, first.extent, first.background
+        self.count = sum(samples.stop - samples.start for _, samples in shares)
+        self.run: Run | None = None
+        """None unless it takes several turns."""
+        self.done = self._judged = 0
+        self._step_seconds = self.count * self.model.times.seconds(self.extent) / self.extent.steps
+
+    @property
+    def abandoned(self) -> bool:
+        return all(ticket.future.done() for ticket, _ in self.shares)
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.extent.steps - self.done) * self._step_seconds
+
+    def take_turn(self, predictor: Predictor) -> list[Prediction]:
+        """After its last turn, each share's selected estimate; until then, nothing."""
+        began, steps = time.perf_counter(), self._steps_in_turn()
+        if steps == self.extent.steps:
+            estimate = predictor.estimate(self._batch())
+            self._note(steps, began)
+            return self._selected(predictor, estimate)
+        self.run = self.run or predictor.begin(self._batch())
+        try:
+            # A hybrid's solver may take long over one step.
+            with supervised(self._stop_if_abandoned):
+                predictor.advance(self.run, steps)
+        except Stopped:
+            return []
+        self._note(steps, began)
+        if self.run.finished:
+            return self._selected(predictor, predictor.conclude(self.run))
+        return self._refusals(predictor, self.run)
+
+    def _selected(self, predictor: Predictor, estimate: Prediction) -> list[Prediction]:
+        """Quantities are taken here, so that a long request never holds all of its fields."""
+        return [
+            part
+            if ticket.policy.selection.plain
+            else predictor.select(ticket.batch[samples], part, ticket.policy)
+            for (ticket, samples), part in zip(self.shares, self._split(estimate), strict=True)
+        ]
+
+    def _refusals(self, predictor: Predictor, run: Run) -> list[Prediction]:
+        """End a rollout that no solver would answer as soon as every sample is doubted."""
+        policy = self.shares[0][0].policy
+        solvable = policy.fallback == "solver" and predictor.equation is not None
+        # Judging takes every step so far, so it is done ever more rarely.
+        if solvable or self.done < 2 * self._judged:
+            return []
+        self._judged = self.done
+        alike = all(ticket.policy == policy for ticket, _ in self.shares)
+        refusals = predictor.foregone(run, policy) if alike else None
+        return self._split(refusals) if refusals else []
+
+    def _split(self, whole: Prediction) -> list[Prediction]:
+        if len(self.shares) == 1:
+            return [whole]
+        stops = accumulate((samples.stop - samples.start for _, samples in self.shares), initial=0)
+        return [whole[start:stop] for start, stop in pairwise(stops)]
+
+    def _stop_if_abandoned(self) -> None:
+        if self.abandoned:
+            raise Stopped
+
+    def _steps_in_turn(self) -> int:
+        if self.seconds_left <= 2 * PASS_SECONDS:
+            return self.extent.steps - self.done
+        # A power of two, as a GPU records a graph for each number of frames.
+        fitting = max(1, int(PASS_SECONDS / self._step_seconds))
+        return 1 << fitting.bit_length() - 1
+
+    def _note(self, steps: int, began: float) -> None:
+        self.done += steps
+        self._step_seconds = (time.perf_counter() - began) / steps
+        self.model.times.observe(self.extent, self._step_seconds * self.extent.steps / self.count)
+
+    def _batch(self) -> Batch:
+        inputs = join(ticket.batch[samples].inputs for ticket, samples in self.shares)
+        return Batch(inputs, self.shares[0][0].batch.steps)
