@@ -4,13 +4,17 @@ A server with its default limits. First 200 clients offer `darcy-fno` ten times 
 can do, in batches of 4: every answer must be right or a 503, and health must answer within
 100 ms. Then, under a 2 GB cap on its memory, it gets a 200 MB body and the largest JSON that it
 accepts. Last, a job of 100,000 samples must take no more memory than one of 10,000.
+
+For fairness, `navier-stokes-hybrid` is given a rollout of 1,000 steps and the solver two of 30.
+Beside them a Burgers request must be answered within 1 s, and a 9 × 9 Darcy fallback within 2 s.
+Within 1 s of the three clients leaving, the server must use under 5% of a core.
 """
 
 import asyncio
 import io
 import json
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 
 import aiohttp
@@ -20,13 +24,19 @@ import psutil
 from benchmarks.harness import Row, Run
 from benchmarks.traffic import Server, Watch, agree, examples, fetch, npy, running_server
 
-SECONDS = {"cpu": 90}
+SECONDS = {"cpu": 110}
 CLIENTS = 200
 DARCY = "/v1/models/darcy-fno/predict?fallback=none"
 BURGERS = "/v1/models/burgers-fno/predict?fallback=none"
+LONG = [
+    "/v1/models/navier-stokes-hybrid/predict?steps=1000&fallback=none",
+    *["/v1/models/navier-stokes-fno/solve?steps=30"] * 2,
+]
 
 
 def measure(run: Run) -> Iterator[Row]:
+    with running_server(run.folder, f"--device={run.device}") as server:
+        yield asyncio.run(_fairness(server))
     with running_server(run.folder, f"--device={run.device}") as server:
         yield asyncio.run(_crowd(server, run.seconds / 6))
     with running_server(run.folder, f"--device={run.device}") as server:
@@ -70,6 +80,44 @@ async def _crowd(server: Server, seconds: float) -> Row:
     if set(outcomes) != {"right", "503"}:
         raise AssertionError(f"answers under overload: {dict(outcomes)}")
     return _row("200 clients", f"{outcomes['right']} right, {outcomes['503']} 503s", watch)
+
+
+async def _fairness(server: Server) -> Row:
+    async with server.session() as session:
+        w0 = npy((await examples(session, "navier-stokes-fno", 1))["w0"][0])
+        u0 = npy((await examples(session, "burgers-fno", 1))["u0"][0])
+        short = {
+            "Burgers": ("/v1/models/burgers-fno/predict", u0, 1),
+            "a fallback": ("/v1/models/darcy-fno/predict", npy(np.ones((9, 9))), 2),
+        }
+        worst = dict.fromkeys(short, 0.0)
+        async with Watch(server) as watch:
+            long = [asyncio.create_task(fetch(session, "POST", path, w0)) for path in LONG]
+            for _ in range(10):
+                await asyncio.sleep(0.1)
+                for name, (path, body, _) in short.items():
+                    began = time.perf_counter()
+                    await fetch(session, "POST", path, body)
+                    worst[name] = max(worst[name], time.perf_counter() - began)
+        if ended := [task.exception() or "an answer" for task in long if task.done()]:
+            raise AssertionError(f"the long work ended too soon: {ended}")
+        for task in long:
+            task.cancel()
+        idle = await _seconds_until_idle(server)
+    outcome = ", ".join(f"{name} in {seconds:.2f} s" for name, seconds in worst.items())
+    outcome = f"At worst {outcome}; idle {idle:.1f} s after they left"
+    if idle > 1 or any(worst[name] > limit for name, (_, _, limit) in short.items()):
+        raise AssertionError(outcome)
+    return _row("Three long requests", outcome, watch)
+
+
+async def _seconds_until_idle(server: Server) -> float:
+    """Until the start of the first half second in which it uses under 5% of a core."""
+    began, readings = time.perf_counter(), deque[tuple[float, float]](maxlen=6)
+    while len(readings) < 6 or readings[-1][1] - readings[0][1] > 0.025:
+        readings.append((time.perf_counter(), sum(server.process.cpu_times()[:2])))
+        await asyncio.sleep(0.1)
+    return readings[0][0] - began
 
 
 async def _post(server: Server, case: str, body: bytes) -> Row:
