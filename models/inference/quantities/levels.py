@@ -26,6 +26,8 @@ COVERAGE = 0.96
 MAX_SAMPLES = 600
 PEAK = 10.0
 """Where no level applies, a node's error is taken to be at most this many times the miss."""
+EVEN_SHARE = 0.1
+"""Of a node's squared error, the part that does not follow the field's roughness."""
 NODE, OWN = "node", "own"
 REDUCTIONS = tuple(kind for kind in get_args(Kind) if kind != "at")
 
@@ -48,6 +50,22 @@ def misses(
     return (bounds * np.maximum(sizes, least)).reshape(*shape, *[1] * (values.ndim - len(shape)))
 
 
+def roughness(signature: Signature, variable: Variable, values: Array) -> Array | float:
+    """A weight of about 1 for each node. On a grid, errors gather where the field bends most."""
+    if signature.geometry != "grid" or not signature.is_field(variable):
+        return 1.0
+    space = tuple(range(-len(signature.space), 0))
+    bends = np.zeros_like(values)
+    for axis in space:
+        bends += scipy.ndimage.correlate1d(values, [1, -2, 1], axis, mode="nearest")
+    # Beside a gap the bend is unknown, and is taken to be the greatest.
+    sharpest = np.fmax.reduce(np.abs(bends), space, keepdims=True)
+    squares = np.nan_to_num(np.square(bends / sharpest), nan=1.0)
+    squares = scipy.ndimage.uniform_filter(squares, 3, axes=space)
+    present = ~np.isnan(values)
+    return np.sqrt(EVEN_SHARE + squares / squares.mean(space, keepdims=True, where=present))
+
+
 @np.errstate(all="ignore")
 def fit_levels(
     signature: Signature,
@@ -65,7 +83,8 @@ def fit_levels(
             )
             miss = misses(signature, measure, variable, predicted[name], bounds)
             scores = {OWN: own if signature.stepping else own[:, 0]}
-            scores[NODE] = _at_gaps(np.abs(predicted[name] - truth[name]) / miss)
+            local = miss * roughness(signature, variable, predicted[name])
+            scores[NODE] = _at_gaps(np.abs(predicted[name] - truth[name]) / local)
             for kind in REDUCTIONS:
                 ours, exact = (
                     Quantity("", kind, name)(signature, torch.tensor(side[name]).double()).numpy()
@@ -134,26 +153,29 @@ class Levels:
             return 1.0
         return min(1.0, float(self._of(OWN, output).flatten()[-1]))
 
-    def nodes(self, variable: Variable, values: Array) -> torch.Tensor:
-        """Shaped as one sample of the values."""
+    def nodes(self, variable: Variable, values: Array) -> Array:
+        """For each of the values."""
         if self.stored is None:
-            peak = min(PEAK, math.sqrt(math.prod(self.signature.frame_shape(variable))))
-            return torch.full(values.shape[1:], peak)
+            return np.full_like(values, self._peak(variable))
         levels = self._of(NODE, variable.name)
-        if levels.shape == values.shape[1:]:
-            return levels
-        grid = values.shape[-len(self.signature.space) :]
-        return resample(levels, self.signature.space, grid).clamp(min=float(levels.min()))
+        if levels.shape != values.shape[1:]:
+            grid = values.shape[-len(self.signature.space) :]
+            levels = resample(levels, self.signature.space, grid).clamp(min=float(levels.min()))
+        return levels.numpy() * roughness(self.signature, variable, values)
 
-    def of(self, quantity: Quantity, variable: Variable, values: Array) -> Array:
-        """Shaped as one sample of the quantity."""
-        if self.stored is not None and quantity.kind != "at":
+    def reduction(self, quantity: Quantity, variable: Variable) -> Array | float:
+        """For one sample of any quantity but a probe."""
+        if self.stored is not None:
             return self._of(quantity.kind, variable.name).numpy()
-        nodes = self.nodes(variable, values)[None]
-        if quantity.kind in ("mean", "rms", "integral"):
-            # Neither can be off by more than the root mean square miss of one component.
-            nodes = nodes.clamp(max=math.sqrt(math.prod(self.signature.components(variable))))
-        return quantity(self.signature, nodes)[0].numpy()
+        if quantity.kind in ("max", "min"):
+            return self._peak(variable)
+        # A mean is off by no more than the root mean square miss of its component.
+        level = math.sqrt(math.prod(self.signature.components(variable)))
+        volume = math.prod(axis.stop - axis.start for axis in self.signature.space)
+        return level * volume if quantity.kind == "integral" else level
+
+    def _peak(self, variable: Variable) -> float:
+        return min(PEAK, math.sqrt(math.prod(self.signature.frame_shape(variable))))
 
     def _of(self, kind: str, output: str) -> torch.Tensor:
         """Past the calibrated horizon the last level holds, while the guard's bound grows."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from data_gen.errors import InputError
 from data_gen.signature import Arrays
@@ -16,6 +17,7 @@ from models.training.metrics import ErrorMeasure
 
 ROUNDING = 2e-7
 """A value in float32 is known no better than to this share of itself."""
+_LARGEST = np.finfo(np.float32).max
 
 
 class Selector:
@@ -55,15 +57,21 @@ class Selector:
             if not (quantities or selection.bands):
                 continue
             miss = misses(signature, self.measure, variable, values, bounds)
+            if selection.bands or any(quantity.kind == "at" for quantity in quantities):
+                band = miss * levels.nodes(variable, values) + ROUNDING * np.abs(values)
             for quantity in quantities:
                 value = outputs[quantity.name]
-                bound = miss.reshape(miss.shape[: value.ndim]) * levels.of(
-                    quantity, variable, values
+                if quantity.kind == "at":
+                    bound = quantity(signature, torch.from_numpy(band)).numpy()
+                else:
+                    bound = miss.reshape(miss.shape[: value.ndim]) * levels.reduction(
+                        quantity, variable
+                    )
+                outputs[quantity.name + BOUND] = np.minimum(
+                    bound + ROUNDING * np.abs(value), _LARGEST
                 )
-                outputs[quantity.name + BOUND] = bound + ROUNDING * np.abs(value)
             if selection.bands:
-                band = miss * levels.nodes(variable, values).numpy()
-                outputs[name + BAND] = band + ROUNDING * np.abs(values)
+                outputs[name + BAND] = np.minimum(band, _LARGEST)
                 outputs[name + OWN_BOUND] = fields.error_bound * levels.own(name)
         names = (variable.name for variable in selection.answer(signature).outputs)
         return replace(

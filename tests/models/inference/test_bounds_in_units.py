@@ -47,7 +47,7 @@ def ask(predictor, arrays, *quantities, fallback="refuse", **more):
 
 @pytest.fixture(scope="module")
 def die():
-    return calibrated(DIE, chip.runs(300, 0), chip.runs(200, 1), 400), chip.runs(400, 2)
+    return calibrated(DIE, chip.runs(300, 0), chip.runs(200, 1), 250), chip.runs(400, 2)
 
 
 @pytest.mark.parametrize(
@@ -63,9 +63,8 @@ def test_a_quantity_s_bound_covers_and_is_tight(die, expression, exact):
     answer = predictor.predict(*ask(predictor, fresh, f"q:{expression}", fallback="none"))
     assert list(answer.outputs) == ["q", "q_bound"]
     error, bound = np.abs(answer.outputs["q"] - exact(fresh["T"])), answer.outputs["q_bound"]
-    print(expression, (error <= bound).mean(), np.median(bound) / np.median(error))
     assert (error <= bound).mean() >= 0.93
-    assert np.median(bound) < 5 * np.median(error)
+    assert np.median(bound) < 4.5 * np.median(error)
 
 
 def test_within_keeps_only_answers_that_are_that_close(die):
