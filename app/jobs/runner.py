@@ -98,7 +98,9 @@ class JobRunner(threading.Thread):
                 self.store.update(job.id, done=done, attempts=0)
 
         with options.open(folder / UPLOAD, model, json.loads(job.scalars)) as dataset:
-            task = FileTask(dataset, model.bundle, job.model, options.policy, options.steps)
+            task = FileTask(
+                dataset, model.bundle, job.model, options.policy_for(model), options.steps
+            )
             carry_over(task, target.working, job.id)
             summary = predict_file(
                 task,

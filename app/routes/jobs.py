@@ -78,6 +78,7 @@ async def submit(request: Request) -> Answer:
         raise InputError("model", "nothing", "a model's name")
     model, store = await request.find_model(name), _store(request)
     options, values = request.query(JobOptions, scalar_names(model.signature))
+    policy = options.policy_for(model)
     await asyncio.to_thread(_check_room, request, store)
     job_id = secrets.token_hex(12)
     folder = store.folder(job_id)
@@ -86,7 +87,7 @@ async def submit(request: Request) -> Answer:
         with options.open(folder / UPLOAD, model, values) as dataset:
             total = len(dataset)
             # Refuses a file whose first sample, or whose options, cannot work.
-            FileTask(dataset, model.bundle, model.name, options.policy, options.steps)
+            FileTask(dataset, model.bundle, model.name, policy, options.steps)
         model.bundle.copy_to(folder / BUNDLE)
         job = Job(
             id=job_id,

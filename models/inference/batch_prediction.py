@@ -84,11 +84,11 @@ class FileTask:
         self.description = self._recorder.describe(name, bundle.version)
 
     def spans(self, start: int, stop: int | None = None) -> Iterator[tuple[int, int]]:
-        sizes = {axis.name: axis.size for axis in self.dataset.signature.axes}
-        sizes |= {
-            a.name: self.steps or sizes[a.name] for a in self._own.model.axes if a.kind == "steps"
-        }
-        answers = {*self._own.model.outputs, *self._own.signature.outputs}
+        model = self._own.model
+        sizes = {axis.name: axis.size for axis in (*model.axes, *self.dataset.signature.axes)}
+        sizes |= {a.name: self.steps for a in model.axes if a.kind == "steps" and self.steps}
+        # The fields take memory even where only quantities are kept.
+        answers = {*model.outputs, *self._own.signature.outputs}
         cells = sum(math.prod(sizes[axis] for axis in variable.axes) for variable in answers)
         fitting = CHUNK_CELLS // (self.dataset.sample_bytes // 4 + cells)
         size = max(1, min(fitting, MAX_CHUNK, -(-len(self.dataset) // MIN_CHUNKS)))
@@ -105,9 +105,8 @@ class FileTask:
 
     def open(self, path: Path, identity: str) -> SampleWriter:
         """Go on with the unfinished result at `path` if it is this run's, or else begin one."""
-        digest = hashlib.sha256(
-            repr((identity, self.policy, self.description)).encode()
-        ).hexdigest()[:32]
+        run = repr((identity, self.policy, self.description))
+        digest = hashlib.sha256(run.encode()).hexdigest()[:32]
         if attributes_of(path).get("identity") != digest:
             path.unlink(missing_ok=True)
             lay_out_result(path, self.description, self._recorder.shared, digest)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -141,6 +142,17 @@ def test_a_job_is_listed_with_its_file_and_options_and_comes_in_any_type(api, tm
     assert api.get(f"{path}../x").status_code == 422
     api.delete(f"/v1/jobs/{job['id']}")
     assert not files(api, job["id"])
+
+
+def test_a_job_gives_quantities_as_a_table(api):
+    u0 = fields(api, 3)
+    whole = result(api, api.finished(submit(api, u0))["id"])["u"]
+    job = api.finished(submit(api, u0, "model=wave&quantity=top:max(u)&quantity=low:min(u)"))
+    assert job["options"] == {"quantity": ["top:max(u)", "low:min(u)"]}
+    table = pd.read_csv(io.BytesIO(api.get(f"/v1/jobs/{job['id']}/result?format=csv").content))
+    np.testing.assert_allclose([table.top, table.low], [whole.max(1), whole.min(1)], rtol=1e-5)
+    assert api.get(f"/v1/jobs/{job['id']}/result?format=vtu").status_code == 422
+    assert api.post("/v1/jobs?model=wave&quantity=a:max(v)", content=b"").status_code == 422
 
 
 def test_the_database_needs_no_shared_memory_and_format_1_is_converted(tmp_path):
