@@ -65,7 +65,9 @@ def split(data: Dataset, runs: Runs, seed: int) -> HoldOut | Folds:
 def _hold_out(data: Dataset, runs: Runs, rng: np.random.Generator) -> HoldOut:
     sizes = np.bincount(runs.labels)
     total = len(sizes)
-    validation, calibration = min(total // 20, 256), int(np.clip(total // 10, 40, 1000))
+    # Under about 100 runs, a bound has to allow so much for chance that it is loose.
+    calibration = int(np.clip(total // 10, min(100, total // 4), 1000))
+    validation = min(total // 25, 256)
     order = rng.permutation(total)
     # A run with much of the data trains, so that the model neither lacks it nor is judged by it.
     order = order[np.argsort(sizes[order] > len(data) / 20, kind="stable")]

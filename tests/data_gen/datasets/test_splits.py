@@ -114,7 +114,7 @@ def test_a_split_loses_no_sample_and_parts_no_run(count):
             assert sorted([*held.indices, *parts.without([fold]).indices]) == [*range(len(data))]
     else:
         sets = [parts.training, parts.validation, parts.calibration]
-        assert len(parts.training) > 0.7 * len(data) and len(parts.calibration) >= 2 * 40
+        assert len(parts.training) > 0.7 * len(data) and len(parts.calibration) >= 2 * 50
     assert sorted(np.concatenate([each.indices for each in sets])) == [*range(len(data))]
     assert sum(len(set(origins[each.indices])) for each in sets) == count
     assert len({each.group(i) for each in sets for i in range(len(each))}) == count
