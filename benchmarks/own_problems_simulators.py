@@ -235,7 +235,7 @@ DEPTH = _cells("x", 24, 0.24)
 HOURS = np.arange(12)
 
 
-def wall(T0: Array, outside: Array, conductivity: float) -> Arrays:  # noqa: N803
+def wall(T0: Array, outside: Array, conductivity: float) -> Arrays:
     """A wall between the weather and a room at 293 K. K and W/m/K, to K every two hours."""
     films = 20 * np.eye(24)[0] + 8 * np.eye(24)[-1]
     matrix = _conduction(np.full(24, conductivity / 0.01)).toarray() + np.diag(films)
@@ -264,7 +264,7 @@ WALL = Problem(
     wall,
     {
         "heat wave": _added("outside", lambda rng: 20),
-        "cold front": _added("outside", lambda rng: -15 * (HOURS >= rng.integers(3, 9))),
+        "cold front": _added("outside", lambda rng: -15 * (rng.integers(3, 9) <= HOURS)),
         "gusty": _added("outside", lambda rng: rng.normal(0, 5, 12)),
         "warm core": _added("T0", lambda rng: 8 * _bump(DEPTH.nodes(), 0.12, 0.05)),
         "insulated": _between("conductivity", 0.6, 0.3),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import model_validator
 
 from data_gen.settings import Settings
+from models.bundles.gradients import GradientQuality
 from models.training.metrics import ErrorMeasure
 
 MAX_DEFAULT_TOLERANCE = 0.1
@@ -66,6 +67,7 @@ class Calibration(Coverage):
     data: dict[str, Any]
     """Where the samples came from."""
     cost: Cost | None = None
+    gradients: GradientQuality | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -3,7 +3,6 @@
 from typing import Any
 
 from models.bundles.bundle import Bundle
-from models.bundles.calibration import Calibration
 
 USABLE_SHARE = 0.9
 """A model that keeps fewer of its ordinary inputs than this does not meet its tolerance."""
@@ -12,8 +11,6 @@ USABLE_SHARE = 0.9
 def model_card(bundle: Bundle) -> dict[str, Any]:
     """The manifest and what follows from it, as JSON values."""
     card = bundle.manifest.model_dump(mode="json")
-    record = bundle.manifest.calibration
-    card["calibration"] = record and Calibration.model_validate(record).model_dump(mode="json")
     calibration = card["calibration"] or {}
     working = bundle.surrogate.working_grid
     grids = {
@@ -28,6 +25,7 @@ def model_card(bundle: Bundle) -> dict[str, Any]:
         "grids": grids,
         "solver": bundle.equation is not None,
         "cost": calibration.pop("cost", None),
+        "gradients": calibration.pop("gradients", None),
         **card,
     }
 
@@ -46,7 +44,8 @@ def _reference(bundle: Bundle, provenance: dict[str, Any] | None) -> str | None:
 
 def calibration_summary(bundle: Bundle) -> str:
     """A few lines for the terminal."""
-    found = Calibration.model_validate(bundle.manifest.calibration)
+    found = bundle.manifest.calibration
+    assert found is not None
     median = bundle.manifest.errors["calibration"]["median"]
     lines = [
         f"Median error {median:.3g} and median bound {found.median_bound:.3g}"

@@ -14,6 +14,7 @@ STEEPNESS = 10.0
 """How fast the logarithm of a bound rises with novelty."""
 OUTSIDE = 2.0
 """The novelty of a value just outside its range: enough to take any bound to 100%."""
+HEADROOM = 1.25
 
 
 class Rank(IntEnum):
@@ -21,9 +22,13 @@ class Rank(IntEnum):
 
     NUMBER = 0
     FIELD_RANGE = 1
-    FIELD_VALUES = 2
-    FIELD_SHAPE = 3
-    PREDICTION = 4
+    FIELD_MEAN = 2
+    NODE_RANGE = 3
+    NEIGHBOUR = 4
+    FIELD_VALUES = 5
+    FIELD_PATTERN = 6
+    FIELD_SHAPE = 7
+    PREDICTION = 8
 
 
 class Reason(NamedTuple):
@@ -36,6 +41,11 @@ class Alarm(NamedTuple):
     """[samples, steps or 1], on a scale where 1 is the edge of the familiar."""
     reason: Callable[[int, int], Reason]
     """For a sample, and the first step at which it is past the edge."""
+
+
+def edge(distances: Array) -> Array:
+    """Where the unfamiliar begins, from the distances of ordinary samples that were held out."""
+    return HEADROOM * np.quantile(distances, 0.995, axis=0, method="higher")
 
 
 def sounded(alarms: Iterable[Alarm], count: int, steps: int) -> tuple[Array | None, list[str]]:

@@ -27,6 +27,10 @@ class Parts(NamedTuple):
     conformal: Array
     checking: Array
 
+    @property
+    def crossed(self) -> bool:
+        return self.fitting is self.conformal
+
 
 def split(runs: Array, taught: bool = False) -> Parts:
     """Parts the samples by their `runs`, which are numbered from 0.
@@ -60,11 +64,25 @@ def upper_level(scores: Array, runs: Array) -> Array:
         median, rare = np.quantile(scores, [0.5, 0.99], axis=0)
         return np.maximum(level, median + np.clip(rare - median, *MARGINS))
     # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
-    count = math.sqrt(len(sizes) * len(scores))
+    return np.maximum(scores.max(0), _normal_level(scores, len(sizes), 0.98))
+
+
+def crossed_level(scores: Array, runs: Array) -> Array:
+    """The same for scores from cross-validation, which guarantee nothing.
+
+    They come from models that are worse than the one that is saved, and that is their margin.
+    """
+    usual = _normal_level(scores, len(np.unique(runs)), COVERAGE)
+    cheap = np.minimum(upper_level(scores, runs), np.median(scores, axis=0) + MARGINS[1])
+    return np.max([usual, np.quantile(scores, COVERAGE, axis=0), cheap], axis=0)
+
+
+def _normal_level(scores: Array, runs: int, coverage: float) -> Array:
+    count = math.sqrt(runs * len(scores))
     freedom = count - 1 + PRIOR_SAMPLES
     spread = np.sqrt((count * scores.var(0) + PRIOR_SAMPLES * PRIOR_SPREAD**2) / freedom)
-    reach = scipy.special.stdtrit(freedom, 0.98) * math.sqrt(1 + 1 / count)
-    return np.maximum(scores.max(0), scores.mean(0) + reach * spread)
+    reach = scipy.special.stdtrit(freedom, coverage) * math.sqrt(1 + 1 / count)
+    return scores.mean(0) + reach * spread
 
 
 def logarithm(errors: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from data_gen.signature import Array, Arrays
 from models.trust import conformal
+from models.trust.nearness import PRIOR_SLOPES
 from models.trust.observers import Observer
 from models.trust.trials import folds
 
@@ -30,6 +31,8 @@ class Observed(NamedTuple):
     errors: Array
     """[samples, steps], of the frames so far. NaN after a run's end."""
     runs: Array
+    nearness: Array
+    """[samples, 2], from a model that did not train on the sample; 0 where there is none."""
 
     def take(self, samples: Array) -> Self:
         return type(self)(*(part[samples] for part in self))
@@ -76,15 +79,19 @@ class Estimate:
         self.lowest, self.growth = state["limits"].tolist()
         self.check = Check(*state["check"].tolist())
         self.horizon = len(self.levels)
+        self.nearness_slopes = state.get("nearness_slopes")
         self.rise = state.get("rise", (1 + np.arange(self.horizon)) ** CREEP)
 
     def scaled(self, rows: Array) -> Array:
         return scaled(rows, self.floors, self.energies)
 
-    def bounds(self, scaled: Array, misfits: Array | None) -> Array:
+    def bounds(self, scaled: Array, misfits: Array | None, nearness: Array | None) -> Array:
         """[samples, steps], for samples that are familiar."""
         steps, check = scaled.shape[1], self.check
-        bounds = np.exp(np.vecdot(scaled[:, : self.horizon], self.slopes) + self.levels[:steps])
+        logs = np.vecdot(scaled[:, : self.horizon], self.slopes) + self.levels[:steps]
+        if nearness is not None:
+            logs += np.vecdot(nearness, self.nearness_slopes)[:, None]
+        bounds = np.exp(logs)
         if not check.usual:
             bounds = np.maximum(bounds, self.lowest)
             return bounds if steps == 1 else self._growing(bounds, steps)
@@ -139,13 +146,19 @@ def scaled(rows: Array, floors: Array, energies: Array) -> Array:
     return np.where(energies, np.log(np.abs(rows) + floors), rows)
 
 
-def fit_check(observed: Observed, exact: bool) -> Check:
+def fit_check(observer: Observer, observed: Observed) -> Check:
+    if observer.knows_error:
+        return KNOWN_ERROR
     finite = np.isfinite(observed.misfits)
     if finite.mean() < 0.998:
         return Check()
     misfits, errors = observed.misfits[finite], observed.errors[finite, 0]
     floor = 0.1 * float(np.median(misfits)) + 1e-9
     usual = (1 + 20 / len(misfits)) * float(np.quantile(misfits, 0.995))
+    # An exact check says nothing new about parameters, which the estimate learns from.
+    exact = (
+        observer.equation and observer.equation.exact_misfit and not observer.subject.ranges.count
+    )
     # A misfit well over the true error is not measuring it, as on a grid too coarse for the check.
     if not exact or np.median(misfits) > 2 * np.median(errors):
         return Check(0.0, floor, usual)
@@ -161,18 +174,22 @@ def fit_estimate(
     """
 
     def design(part: Observed) -> Array:
-        """The scaled features, then the logarithm of the misfit."""
+        """The scaled features, then the nearness and the logarithm of the misfit."""
         rows = scaled(part.rows, resolution.floors, observer.energies)
         misfits = conformal.logarithm(part.misfits + check.floor) * bool(check.usual)
-        return np.dstack([rows, np.broadcast_to(misfits[:, None], rows.shape[:2])])
+        further = np.column_stack([part.nearness, misfits])
+        return np.dstack([rows, further[:, None].repeat(rows.shape[1], 1)])
 
     def fitted(part: Observed) -> Array:
-        slopes = np.append(np.zeros(observer.width), check.slope)
+        slopes = np.concatenate([np.zeros(observer.width), PRIOR_SLOPES, [check.slope]])
         if len(teacher.rows) >= MIN_FITTING and not check.exact:
-            used, least = np.append(resolution.unsigned, True), np.append(resolution.least, 1e-3)
-            slopes[used] = _ridge(
-                design(part)[..., used], _logs(part.errors), part.runs, least[used]
+            used, least = (
+                np.append(resolution.unsigned, [True] * 3),
+                np.append(resolution.least, [1e-3] * 3),
             )
+            features = design(part)
+            left = _logs(part.errors) - features @ slopes
+            slopes[used] += _ridge(features[..., used], left, part.runs, least[used])
         return slopes
 
     slopes, logs = fitted(teacher), _logs(judged.errors)
@@ -183,12 +200,9 @@ def fit_estimate(
         change = design(judged) @ (slopes - fitted(judged.take(~fold)))
         own_help[fold] = (change - change[~fold].mean(0))[fold]
     scores, lengths = logs - estimates + own_help, judged.lengths
-    levels = np.array(
-        [
-            conformal.upper_level(scores[lengths > step, step], judged.runs[lengths > step])
-            for step in range(logs.shape[1])
-        ]
-    )
+    level = conformal.crossed_level if teacher is judged else conformal.upper_level
+    reached = (lengths > step for step in range(logs.shape[1]))
+    levels = np.array([level(scores[x, step], judged.runs[x]) for step, x in enumerate(reached)])
     levels = np.maximum(levels, 0.0) if check == KNOWN_ERROR else levels
     # A linear estimate is not to be believed below anything that it has been tested on.
     lowest = 0.0 if check.exact else np.exp((estimates + levels).min())
@@ -199,7 +213,8 @@ def fit_estimate(
     least_change = np.minimum(creep, np.nanquantile(changes, 0.05, 0)) if changes.size else creep
     return {
         "floors": resolution.floors,
-        "slopes": slopes[:-1],
+        "slopes": slopes[:-3],
+        "nearness_slopes": slopes[-3:-1],
         "levels": levels,
         "limits": np.array([lowest, np.clip(growth, 0, 0.5)]),
         "rise": np.exp(np.append(0.0, least_change).cumsum()),

@@ -12,20 +12,22 @@ from data_gen.signature import Array, Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundles.bundle import Bundle
-from models.bundles.calibration import Calibration
 from models.engine import Engine
 from models.engine.pieces import Function
 from models.training.metrics import ErrorMeasure
 from models.trust import other_grids
 from models.trust.alarms import UNBOUNDED, Alarm, Reason, raised, sounded
-from models.trust.estimate import KNOWN_ERROR, Estimate
-from models.trust.familiarity import Familiarity
+from models.trust.envelopes import DISTANCES
+from models.trust.estimate import KNOWN_ERROR
+from models.trust.neighbours import Neighbours
 from models.trust.normalisers import Normalisers
-from models.trust.observers import OBSERVERS, Observer
+from models.trust.observers import OBSERVERS
 from models.trust.observers.base import Subject
 from models.trust.other_grids import Grid, grid_text
+from models.trust.profile import Profile
 from models.trust.ranges import Ranges, drawn
 from models.trust.reasons import explain
+from models.trust.sweeps import Sweeps
 
 __all__ = ["UNBOUNDED", "Guard", "Verdict", "load_guard"]
 
@@ -35,19 +37,6 @@ class Verdict(NamedTuple):
     """[samples, steps]: each bounds the frames so far. A model with no steps has one column."""
     reasons: list[str]
     """What is unfamiliar about each sample, if anything."""
-
-
-class Profile:
-    """What calibration learned on one grid. A model that lies on none has one, for `()`."""
-
-    def __init__(self, observer: Observer, state: Arrays) -> None:
-        self.estimate = Estimate(observer, state)
-        checked = observer.knows_error or observer.equation is not None
-        self.exact = bool(self.estimate.check.exact) and checked
-        """Whether the misfit alone gives the bound."""
-        groups = [group.columns for group in observer.groups]
-        self.familiarity = None if observer.knows_error else Familiarity(groups, state)
-        self.observe: Function = observer.misfit_alone if self.exact else observer
 
 
 class Guard:
@@ -74,16 +63,19 @@ class Guard:
             self.ranges = Ranges.stated(signature, known)
             self._normalisers = Normalisers(engine.surrogate, manifest.data.get("normaliser", True))
             return
-        calibration, state = Calibration.model_validate(manifest.calibration), _state(bundle)
+        calibration, state = manifest.calibration, _state(bundle)
         self.tolerance, self.measure = calibration.tolerance, calibration.measure
-        self._extremes = calibration.ranges
         self.ranges = Ranges.stated(signature, calibration.ranges)
         if "ranges" in state:
             self.ranges = Ranges(signature, state["ranges"])
-        subject = Subject(signature, bundle.equation, self.measure, self.ranges, engine.device)
+        subject = Subject(
+            signature, bundle.equation, self.measure, self.ranges, calibration.ranges, engine.device
+        )
         self._observer = OBSERVERS[signature.geometry](subject, state)
+        self._neighbours = Neighbours(self.ranges, _under(state, "neighbours"))
+        self._sweeps = Sweeps(self.ranges, _under(state, "sweeps"))
         for grid in [entry.grid for entry in calibration.grids] or [()]:
-            self.profiles[grid] = Profile(self._observer, _under(state, grid_text(grid)))
+            self.profiles[grid] = Profile(self._observer, grid, _under(state, grid_text(grid)))
 
     def observer(self, batch: Batch) -> Function | None:
         """What the engine should compute beside the outputs, while they are on the device."""
@@ -148,8 +140,19 @@ class Guard:
             bounds = estimate.exact_bounds(misfits)
         else:
             rows = estimate.scaled(observer.rows(results, positions))
-            bounds = estimate.bounds(rows, misfits)
+            nearness = profile.nearness.features(rows) if profile.nearness else None
+            bounds = estimate.bounds(rows, misfits, nearness)
             alarms += self._alarms(profile, batch, rows, misfits)
+        if profile.envelopes and DISTANCES in results:
+            alarms += profile.envelopes.alarms(batch.inputs, results)
+        nearest = positions
+        if self._sweeps.tables:
+            added, nearest = self._sweeps.allowances(positions)
+            allowance = added.sum(1, keepdims=True)
+            bounds = bounds + allowance
+            doubted = (bounds > self.tolerance) & (allowance > 0.1 * bounds)
+            alarms += self._sweeps.alarms(positions, added, doubted)
+        alarms += self._neighbours.alarms(nearest)
         novelty, reasons = sounded(alarms, *positions.shape[:2])
         if novelty is not None:
             bounds = raised(bounds, novelty)
@@ -173,7 +176,7 @@ class Guard:
 
         def reason(sample: int, step: int) -> Reason:
             inputs = {name: value[sample] for name, value in batch.inputs.items()}
-            return explain(self._observer, familiarity, rows[sample, step], inputs, self._extremes)
+            return explain(self._observer, familiarity, rows[sample, step], inputs)
 
         yield Alarm(novelty, reason)
 

@@ -32,6 +32,7 @@ class Ranges:
         self.variables = numbers(signature)
         self.owners = [(v, index) for v in self.variables for index in _indices(signature, v)]
         self.count = len(self.owners)
+        self.scheduled = [variable.name in signature.forcing for variable, _ in self.owners]
         self._logarithmic = table[3] > 0
         low, high = self._stretched(table[:2].astype(np.float32).astype(np.float64))
         self._low = low
@@ -62,15 +63,16 @@ class Ranges:
         shared = [bool(index) for _, index in self.owners]
         table[:2, shared] = np.array([np.nanmin(values, 0), np.nanmax(values, 0)])[:, shared]
         table[3] = fitter.scaling.logarithmic.numpy() & (table[0] > 0)
-        positions = type(self)(self.signature, table).placed(values)
-        for column, (low, high, widest, logarithmic) in enumerate(table.T):
-            distinct = np.unique(positions[:, column])
-            ends = np.concatenate([distinct[TAIL:][:1], distinct[:-TAIL][-1:]])
-            margin = np.abs(ends - [0, 1]).max() if len(ends) else widest
-            # A rate that was drawn from zero up never reached it, but is often set to it.
-            to_zero = min(abs(low), abs(high)) / (high - low or 1.0)
-            margin = max(margin, to_zero) if to_zero < 2 * widest and not logarithmic else margin
-            table[2, column] = min(margin, 2 * widest)
+        refined = type(self)(self.signature, table)
+        positions = refined.placed(values)
+        rank = min(TAIL * len(values) // len(known), len(values) - 1)
+        ordered = np.sort(positions, 0)
+        # Values that were swept, not drawn, recur at both ends and so get no margin.
+        margin = np.maximum(ordered[rank], 2 * refined._middle - ordered[-1 - rank]).clip(0)
+        # A rate that was drawn from zero up never reached it, but is often set to it.
+        to_zero = np.abs(table[:2]).min(0) / refined._length
+        reaches_zero = (margin > 1e-6) & (to_zero < table[2]) & (table[3] == 0)
+        table[2] = np.minimum(np.maximum(margin, to_zero * reaches_zero), table[2])
         return type(self)(self.signature, table)
 
     def values(self, inputs: Arrays, steps: int | None) -> Array:
@@ -112,8 +114,9 @@ class Ranges:
         column = int(excess[sample, step].argmax())
         low, high = self.table[:2, column]
         seen = f"{low:g} to {high:g}" if high > low else f"{low:g} alone"
-        scheduled = self.owners[column][0].name in self.signature.forcing
-        value = f"{values[sample, step, column]:g}" + f" at step {step + 1}" * scheduled
+        value = (
+            f"{values[sample, step, column]:g}" + f" at step {step + 1}" * self.scheduled[column]
+        )
         text = f"{self.label(column)} is {value}; the model was trained on {seen}."
         return Reason(Rank.NUMBER, text)
 

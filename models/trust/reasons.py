@@ -1,14 +1,11 @@
 """Says in a sentence what is unfamiliar about a sample, and where."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from data_gen.signature import Array, Arrays, Signature, Variable
-from models.bundles.calibration import Range
 from models.trust.alarms import Rank, Reason
 from models.trust.familiarity import Familiarity
-from models.trust.observers.base import Group, Observer
+from models.trust.observers.base import Group, Observer, Subject
 
 STANDS_OUT = 2.5
 """A feature is named as the cause only if it is this many spreads from the usual."""
@@ -27,8 +24,9 @@ def place(signature: Signature, variable: Variable, scores: Array) -> str:
     return ", ".join(words)
 
 
-def beyond(signature: Signature, variable: Variable, field: Array, known: Range) -> Reason | None:
+def beyond(subject: Subject, variable: Variable, field: Array) -> Reason | None:
     """If a field passes the lowest or highest value that it had anywhere in training."""
+    signature, known = subject.signature, subject.extremes[variable.name]
     low, high = float(np.nanmin(field)), float(np.nanmax(field))
     under, over = known.low - low, high - known.high
     if max(under, over) <= 0.01 * (known.high - known.low):
@@ -46,18 +44,12 @@ def beyond(signature: Signature, variable: Variable, field: Array, known: Range)
     return Reason(Rank.FIELD_RANGE, f"{variable.name} {text}.")
 
 
-def explain(
-    observer: Observer,
-    familiarity: Familiarity,
-    row: Array,
-    sample: Arrays,
-    ranges: Mapping[str, Range],
-) -> Reason:
+def explain(observer: Observer, familiarity: Familiarity, row: Array, sample: Arrays) -> Reason:
     """For one scaled row of features, and the inputs that it came from."""
     signature = observer.signature
     given = {v.name: v for v in observer.fields if v in signature.inputs}
     for name, variable in given.items():
-        if reason := beyond(signature, variable, sample[name], ranges[name]):
+        if reason := beyond(observer.subject, variable, sample[name]):
             return reason
     distances = np.nan_to_num(familiarity.squared_distances(row[None])[0], nan=np.inf)
     regime = distances.max(1).argmin()
@@ -95,7 +87,7 @@ def _values(
             "has a mix of coarse and fine detail unlike the training data",
         )
     elif column == 0:
-        mean = np.nanmean(field, dtype=np.float64)
+        rank, mean = Rank.FIELD_MEAN, np.nanmean(field, dtype=np.float64)
         what = f"has a mean of {mean:.4g}, {'higher' if more else 'lower'} {usual}"
     elif column in where.extremes:
         end, sign = ("lowest", -1) if column == where.extremes[0] else ("highest", 1)

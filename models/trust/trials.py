@@ -1,5 +1,6 @@
 """Samples with known answers, and the surrogates that are tried on them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch
 from models.engine import Engine
 from models.engine.pieces import Function
+from models.trust.conformal import Parts
 
 FOLDS = 5
 
@@ -24,8 +26,8 @@ class Trial(NamedTuple):
 class Trials:
     """Datasets on one grid, each with the engine that answers it. Samples are numbered in turn."""
 
-    def __init__(self, parts: Sequence[tuple[Engine, Dataset]], most: int) -> None:
-        """At `most` this many samples are kept, chosen at random."""
+    def __init__(self, parts: Sequence[tuple[Engine, Dataset]], most: float = math.inf) -> None:
+        """Of more than `most` samples, about that many are chosen at random."""
         share = most / sum(len(data) for _, data in parts)
         self.parts = [(engine, _share_of(data, share)) for engine, data in parts]
         self.signature = parts[0][1].signature
@@ -39,6 +41,13 @@ class Trials:
     def chunks(self) -> Iterator[Arrays]:
         return (chunk for _, data in self.parts for chunk in data.chunks())
 
+    def sample(self, index: int) -> Arrays:
+        for _, data in self.parts:
+            if index < len(data):
+                break
+            index -= len(data)
+        return data.read(index, index + 1)
+
     def predictions(self, then: Function | None = None) -> Iterator[Trial]:
         for engine, data in self.parts:
             signature = engine.surrogate.signature
@@ -47,6 +56,18 @@ class Trials:
                 truth = {variable.name: chunk[variable.name] for variable in signature.outputs}
                 steps = signature.steps_of(chunk)
                 yield Trial(Batch(inputs, steps), truth, engine.predict(inputs, steps, then))
+
+
+class Samples(NamedTuple):
+    """The samples on one grid."""
+
+    unseen: Trials
+    parts: Parts
+    """Of `unseen`."""
+    training: Trials | None
+    """The saved model, on samples that it trained on. Its errors are too low to set a level."""
+    known: Trials
+    """Inputs that count as familiar."""
 
 
 def blocks(runs: Array) -> Array:

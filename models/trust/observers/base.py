@@ -5,7 +5,7 @@ how a field is summarised, by `columns` and `summarise`.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,11 +14,11 @@ import torch
 from data_gen.equations.base import Equation
 from data_gen.signature import Array, Arrays, Signature, Variable
 from data_gen.tensors import Tensors, to_tensors
+from models.bundles.calibration import Range
 from models.surrogates.scaling import Scaling
 from models.training.metrics import ErrorMeasure
-from models.trust.conformal import Parts
 from models.trust.ranges import Ranges
-from models.trust.trials import Trials
+from models.trust.trials import Samples
 
 EVIDENCE = "~evidence"
 """The name under which observations come back from the device, beside the outputs."""
@@ -33,6 +33,7 @@ class Subject(NamedTuple):
     equation: Equation | None
     measure: ErrorMeasure
     ranges: Ranges
+    extremes: Mapping[str, Range]
     device: torch.device
 
 
@@ -96,12 +97,12 @@ class Observer:
         return [variable for variable in signature.variables if signature.is_field(variable)]
 
     @classmethod
-    def fit(cls, subject: Subject, known: Trials, trials: Trials, parts: Parts) -> Arrays:
-        """The state, from `known` samples. One that learns from errors has the `trials` too."""
+    def fit(cls, subject: Subject, samples: Samples) -> Arrays:
+        """The state that `__init__` takes."""
         signature = subject.signature
         fields = cls.summarised(signature)
         fitters = {v: Scaling(_channels(signature, v)).fitter() for v in fields}
-        for chunk in map(to_tensors, known.chunks() if fields else ()):
+        for chunk in map(to_tensors, samples.known.chunks() if fields else ()):
             for variable, fitter in fitters.items():
                 nodes = chunk[variable.name].flatten(-_rank(signature, variable))
                 fitter.add(nodes.reshape(-1, _channels(signature, variable), nodes.shape[-1]).mT)

@@ -19,9 +19,8 @@ import torch
 from data_gen.signature import Array, Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors
 from models.trust.alarms import UNBOUNDED
-from models.trust.conformal import Parts
 from models.trust.observers.base import EVIDENCE, Observer, Subject
-from models.trust.trials import Trials
+from models.trust.trials import Samples, Trials
 
 FLOOR = 0.5
 MAX_CELLS = 2**13
@@ -48,8 +47,9 @@ class PointObserver(Observer):
         return []
 
     @classmethod
-    def fit(cls, subject: Subject, known: Trials, trials: Trials, parts: Parts) -> Arrays:
+    def fit(cls, subject: Subject, samples: Samples) -> Arrays:
         """Its level covers single points. The guard's own level then covers whole sets of them."""
+        trials, parts = samples.unseen, samples.parts
         judged = parts.conformal
         teachers = np.setdiff1d(parts.fitting, judged)[:MAX_ANCHORS]
         untaught = not len(teachers)

@@ -15,7 +15,8 @@ from data_gen.errors import SolverError
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.validation import Batch
 from models.architectures.fno import FNO
-from models.bundles.bundle import Bundle, Manifest, Named
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Manifest, Named
 from models.inference.predictor import Predictor
 from models.surrogates.base import Surrogate
 from models.trust.calibration import calibrate

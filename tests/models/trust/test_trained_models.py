@@ -69,11 +69,9 @@ def test_any_sine_wave_gets_an_answer_within_its_bound(calibrated, size, amplitu
     assert error <= answer.error_bound[0] <= calibrated[0].tolerance
 
 
-def test_calibrate_refuses_training_data_and_another_models_folder(burgers, calibrated):
+def test_calibrate_refuses_training_data(burgers):
     with pytest.raises(InputError, match="trained on"):
         run("calibrate", burgers / "model", burgers / "seen.npz")
-    with pytest.raises(InputError, match="another model"):
-        run("calibrate", burgers / "model", burgers / "fresh.npz", "-o", burgers / "bounded")
 
 
 def test_calibrate_takes_the_precision_that_a_gpu_measures_and_a_cpu_keeps_it(burgers, monkeypatch):

@@ -1,0 +1,95 @@
+"""Error bounds on users' problems
+
+Eight problems that are not the shipped equations, each trained with default settings on 60 to 400
+runs; see `benchmarks/own_problems_simulators.py`. The bound was designed on the first four, and the
+other four are only measured. For 300 ordinary inputs, *Covered* is the share whose error is within
+the bound (target: 95%), *Kept* the share that the surrogate answers (97%), and *Tightness* the
+median bound over the median error (at most 3). Each shift has 50 inputs, from mild to strong. Of
+those that are kept, *Within* should be at least 90% and *Twice over* under 1%. *Overhead* is the
+CPU time that the bound adds to a batch of 256 (at most 25%).
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.harness import Row, Run
+from benchmarks.own_problems_simulators import DESIGNED, HELD_OUT, Problem
+from data_gen.datasets.dataset import MemoryDataset
+from data_gen.signature import Array
+from data_gen.validation import Batch
+from models.architectures.fno import FNO
+from models.inference.predictor import Policy, Predictor
+from models.training.stage import Task
+from models.training.trainer import Budget
+from models.workflows.defaults import from_data
+from models.workflows.fit import FitSpec
+from models.workflows.train import claim, train
+
+SECONDS = {"cpu": 900}
+ORDINARY, SHIFTED, BATCH = 300, 50, 256
+
+
+class Judged(NamedTuple):
+    errors: Array
+    bounds: Array
+    kept: Array
+
+
+def measure(run: Run) -> Iterator[Row]:
+    # A shorter trial trains for fewer steps than the default.
+    share = run.seconds / SECONDS["cpu"]
+    budget = Budget() if share >= 1 else Budget(max(1, round(1200 * share)))
+    for name, problem in (DESIGNED | HELD_OUT).items():
+        task = Task(run.device, None, problem.dataset(problem.runs, 0))
+        with claim(run.folder / name, False) as destination:
+            [bundle] = train({destination: from_data(FitSpec(FNO(), task, budget))}).values()
+        yield assess(name, problem, Predictor(bundle, run.device))
+
+
+def assess(name: str, problem: Problem, predictor: Predictor) -> Row:
+    data = problem.dataset(ORDINARY, 1)
+    errors, bounds, kept = judge(predictor, data)
+    shifts = enumerate(problem.shifts.values(), 2)
+    parts = [judge(predictor, problem.dataset(SHIFTED, seed, shift)) for seed, shift in shifts]
+    ratios = np.concatenate([(part.errors / part.bounds)[part.kept] for part in parts])
+    return {
+        "Problem": name,
+        "Use": "design" if name in DESIGNED else "held out",
+        "Runs": problem.runs,
+        "Median error": float(np.median(errors)),
+        "Covered": f"{np.mean(errors <= bounds):.1%}",
+        "Kept": f"{kept.mean():.1%}",
+        "Tightness": float(np.median(bounds) / np.median(errors)),
+        "Shifted and kept": f"{len(ratios)} of {SHIFTED * len(parts)}",
+        "Within": int(np.sum(ratios <= 1)),
+        "Twice over": int(np.sum(ratios > 2)),
+        "Overhead": f"{_overhead(predictor, _batch(data)[:BATCH]):.0%}",
+    }
+
+
+def judge(predictor: Predictor, data: MemoryDataset) -> Judged:
+    estimate = predictor.estimate(_batch(data))
+    errors = predictor.guard.measure.errors(estimate.outputs, data.arrays)
+    return Judged(errors, estimate.error_bound, ~predictor.doubted(estimate, Policy()))
+
+
+def _batch(data: MemoryDataset) -> Batch:
+    inputs = {variable.name: data.arrays[variable.name] for variable in data.signature.inputs}
+    return Batch(inputs, data.signature.steps_of(inputs))
+
+
+def _overhead(predictor: Predictor, batch: Batch) -> float:
+    def seconds(work: Callable[[], object]) -> float:
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+    sides = (
+        lambda: predictor.engine.predict(batch.inputs, batch.steps),
+        lambda: predictor.estimate(batch),
+    )
+    bare, bounded = np.median([list(map(seconds, sides)) for _ in range(21)], 0)
+    return float(bounded / bare - 1)
