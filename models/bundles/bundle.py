@@ -8,7 +8,8 @@ import safetensors.torch
 import torch
 
 from data_gen.equations.base import Equation
-from data_gen.errors import InputError
+from data_gen.equations.registry import FILES_VARIABLE
+from data_gen.errors import BundleError, FieldcastError, InputError
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.architectures.base import Architecture
@@ -84,9 +85,7 @@ class Bundle:
             for key, tensor in safetensors.torch.load(stored.weights).items():
                 group, name = key.split(".", 1)
                 groups.setdefault(group, {})[name] = tensor
-            architecture = manifest.parsed_architecture()
-            surrogate = architecture.build(manifest.signature, manifest.parsed_equation())
-            surrogate.load_state_dict(groups.pop("surrogate", {}))
+            surrogate = _surrogate(folder, manifest, groups.pop("surrogate", {}))
         return cls(
             manifest,
             surrogate.eval().requires_grad_(False),
@@ -139,6 +138,22 @@ def own_bundle(model: Path) -> Path:
     if find_bundle(model) != model:
         raise InputError("model", f"the shipped {model}", "a folder, as those are never changed")
     return model
+
+
+def _surrogate(folder: Path, manifest: Manifest, weights: Tensors) -> Surrogate:
+    architecture, equation = manifest.parsed_architecture(), manifest.parsed_equation()
+    try:
+        surrogate = architecture.build(manifest.signature, equation)
+        surrogate.load_state_dict(weights)
+    except (FieldcastError, RuntimeError):
+        # Many models only lose their solver with their equation. Some are built from it.
+        if manifest.equation is None or equation is not None:
+            raise
+        raise BundleError(
+            f"{folder.name}: needs the equation {manifest.equation.name}, which is not installed"
+            f" here. Install the package that provides it, or name its file in {FILES_VARIABLE}."
+        ) from None
+    return surrogate
 
 
 def _copy_to_store(tensor: torch.Tensor, narrow: bool) -> torch.Tensor:

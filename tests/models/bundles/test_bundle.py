@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from data_gen.errors import BundleError
 from data_gen.signature import Axis, Signature, Variable
 from models.architectures.fno import FNO
-from models.bundles.bundle import MANIFEST, Bundle
+from models.bundles.bundle import MANIFEST, SHIPPED, Bundle
 from models.bundles.manifest import Manifest, Named
 
 SIGNATURE = Signature(
@@ -76,3 +77,13 @@ def test_an_error_that_is_not_finite_does_not_spoil_the_bundle(saved, tmp_path):
     saved.manifest = saved.manifest.replace(errors={"test": {"worst": np.inf, "note": "kept"}})
     saved.save(tmp_path)
     assert Bundle.load(tmp_path).manifest.errors == {"test": {"worst": None, "note": "kept"}}
+
+
+@pytest.mark.parametrize("name", ["navier-stokes-fno", "navier-stokes-hybrid", "cdr-hyper-lr-pinn"])
+def test_a_model_that_is_built_from_its_equation_names_a_missing_one(tmp_path, name):
+    path = shutil.copytree(SHIPPED / name, tmp_path / name) / MANIFEST
+    fields = json.loads(path.read_bytes())
+    fields["equation"]["name"] = "gone"
+    path.write_text(json.dumps(fields))
+    with pytest.raises(BundleError, match="equation gone, which is not installed"):
+        Bundle.load(path.parent)

@@ -39,7 +39,8 @@ def model(seed, inputs="k", output="p", grid=(12,), components=()):
     architecture = FNO(width=2, modes=2, layers=1, head=2)
     torch.manual_seed(seed)
     manifest = Manifest(signature=signature, architecture=Named.of(architecture))
-    return Bundle(manifest, architecture.build(signature, None))
+    examples = {name: torch.rand(1, *grid).numpy() for name in inputs}
+    return Bundle(manifest, architecture.build(signature, None), examples)
 
 
 def saved(folder, *seeds):

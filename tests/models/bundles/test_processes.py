@@ -84,12 +84,12 @@ def test_a_running_server_follows_a_rollback_and_fails_no_request(tmp_path):
     ):
 
         def ask(**query):
-            body = {"inputs": {"k": list(range(12))}}
+            body = {"inputs": {"k": np.sin(np.arange(12)).tolist()}}
             answer = client.post("/v1/models/rod/predict", json=body, params=query)
             assert answer.status_code == 200, answer.text
             return answer.json()["version"], answer.json()["outputs"]
 
-        until(lambda: client.get("/health/ready").status_code == 200)
+        until(lambda: "rod" in client.get("/v1/models").text)
         before = ask()
         assert before[0] == newer
         command("rollback", tmp_path / "models" / "rod")
