@@ -11,9 +11,11 @@ from data_gen.tensors import Tensors, to_tensors
 from models.surrogates.grid import GridSurrogate
 from models.surrogates.scaling import Moments
 from models.training.examples import Examples
-from models.training.metrics import OFFSET_RATIO
+from models.training.metrics import LEAST_VARIATION, OFFSET_RATIO, ROUNDING
 
 VALIDATION_CELLS = {"cpu": 2**15, "cuda": 2**20}
+LEAST_SIZE = 0.02
+"""A faint sample counts as this many spreads in size."""
 MARGIN_SHARPNESS, MARGIN_WEIGHT = 4.0, 10.0
 """Of the logistic loss that teaches where the gaps are. Only nodes near their edges add much."""
 
@@ -62,8 +64,11 @@ class RelativeLoss:
             if name in gaps:
                 absent = size.isnan()
                 miss, size = miss.masked_fill(absent, 0.0), size.masked_fill(absent, 0.0)
-            floor = 0.02 * size.shape[1] ** 0.5
-            errors.append(miss.norm(dim=1) / size.norm(dim=1).clamp(min=floor))
+            usual, norm = size.shape[1] ** 0.5, size.norm(dim=1)
+            # An idle run counts as one of the usual size, or it would outweigh fifty others.
+            norm = norm.where(norm > ROUNDING * usual, usual)
+            floor = (LEAST_VARIATION if centre else LEAST_SIZE) * usual
+            errors.append(miss.norm(dim=1) / norm.clamp(min=floor))
             if name in margins:
                 margin = margins[name].flatten(1)
                 wrongness = F.softplus(MARGIN_SHARPNESS * margin.where(absent, -margin))

@@ -111,7 +111,8 @@ class Run:
         at, stage = self.position, self.stepper.stage
         self.clock = self.clock or time.monotonic()
         warm_up = min(WARM_UP, max(1, (self.budget.steps or 10 * WARM_UP) // 10))
-        rate = min(1.0, (at.step + 1) / warm_up) * _decay(stage.schedule, self._progress())
+        warming = min(1.0, max((at.step + 1) / warm_up, 10 * self._progress()))
+        rate = warming * _decay(stage.schedule, self._progress())
         self.stepper.step(at.step, rate)
         now = time.monotonic()
         elapsed, self.clock = _agreed(now - self.clock, self.generator.device), now
