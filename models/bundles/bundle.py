@@ -16,7 +16,6 @@ from models.architectures.base import Architecture
 from models.bundles.destination import Destination, writing_bundle
 from models.bundles.history import add_version, read_version
 from models.bundles.manifest import Manifest
-from models.bundles.manifest import Named as Named
 from models.bundles.stored import MANIFEST, Stored, StoredManifest, reading_bundle
 from models.surrogates.base import Surrogate
 
