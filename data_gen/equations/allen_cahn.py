@@ -6,7 +6,8 @@ import math
 import numpy as np
 import torch
 
-from data_gen.equations.point import Field, PointEquation, Values
+from data_gen.equations.point import Field, Values
+from data_gen.equations.split import SplitEquation
 from data_gen.numerics.splitting import History, SplitProblem
 from data_gen.signature import Array, Axis
 from data_gen.tensors import Tensors
@@ -15,11 +16,9 @@ DIFFUSIVITY = 1e-4
 RATE = 5.0
 
 
-class AllenCahn(PointEquation):
+class AllenCahn(SplitEquation):
     name = "allen-cahn"
-    accuracy = 1e-4
     domain = (Axis(name="x", size=256, start=-1.0, convention="periodic"), Axis(name="t", size=51))
-    conditions = "periodic"
 
     @property
     def bandwidth(self) -> tuple[float, float]:
@@ -33,8 +32,8 @@ class AllenCahn(PointEquation):
     ) -> torch.Tensor:
         return field.u_t - DIFFUSIVITY * field.laplacian - RATE * (field.u - field.u**3)
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
-        return _history()(x, t)
+    def history(self, values: Values) -> History:
+        return _history()
 
 
 def _initial(x: torch.Tensor) -> torch.Tensor:

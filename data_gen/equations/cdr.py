@@ -5,12 +5,14 @@ Periodic on [0, 2π), t in [0, 1], from a Gaussian of width π/4 centred on π.
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from data_gen.equations.convection import CIRCLE, SPEED
-from data_gen.equations.point import Field, PointEquation, Range, Values, number
+from data_gen.equations.point import Field, Range, Values, number
+from data_gen.equations.split import SplitEquation
 from data_gen.numerics.splitting import Flow, History, SplitProblem
 from data_gen.signature import Array, Variable
 from data_gen.tensors import Tensors
@@ -19,11 +21,9 @@ NUDGE = 1e-3
 """Derivatives are interpolated from solves this far apart in ρ, and this share apart in ν."""
 
 
-class ConvectionDiffusionReaction(PointEquation):
+class ConvectionDiffusionReaction(SplitEquation):
     name = "cdr"
-    accuracy = 1e-4
     domain = CIRCLE
-    conditions = "periodic"
     parameters = (
         SPEED,
         Variable(name="nu", description="Diffusivity", positive=True),
@@ -53,11 +53,16 @@ class ConvectionDiffusionReaction(PointEquation):
         # The bump spreads fastest at first, and the reaction amplifies any early error.
         return torch.stack([unit[..., 0], unit[..., 1] ** 2], dim=-1)
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
+    def history(self, values: Values) -> History:
         nu, rho = values["nu"], values["rho"]
         history = self._problem(number(nu)).solve(_logistic(number(rho)))
         if isinstance(nu, torch.Tensor) or isinstance(rho, torch.Tensor):
-            history = self._varying(history, nu, rho)
+            return self._varying(history, nu, rho)
+        return history
+
+    def read(
+        self, history: History, x: torch.Tensor, t: torch.Tensor, values: Values
+    ) -> torch.Tensor:
         # Convection only moves the frame, so it costs no steps however large β is.
         return history(x - (values["beta"] * t).remainder(math.tau), t)
 
@@ -72,8 +77,8 @@ class ConvectionDiffusionReaction(PointEquation):
         nearby = itertools.product(_quadratic(nu, number(nu)), _quadratic(rho, 1.0))
         for (near_nu, nu_weight), (near_rho, rho_weight) in nearby:
             solved = self._problem(near_nu).solve_like(history, _logistic(near_rho))
-            frames = frames + nu_weight * rho_weight * solved.frames
-        return History(frames, self.domain)
+            frames = frames + nu_weight * rho_weight * solved
+        return replace(history, frames=frames)
 
 
 def _logistic(rho: float) -> Flow:

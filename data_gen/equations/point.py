@@ -2,16 +2,17 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from data_gen.equations.base import Equation
+from data_gen.equations.base import Equation, Solution
 from data_gen.errors import SolverError
 from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.refinement import relative, rms
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors
 from data_gen.validation import check_values
@@ -88,6 +89,13 @@ class PointEquation(Equation):
     def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
         """The converged solution for one set of parameters, at float64 points [n, 1]."""
 
+    def reference_and_error(
+        self, x: torch.Tensor, t: torch.Tensor, values: Values
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """With an estimate of the error at each point that `accuracy` does not cover."""
+        u = self.reference(x, t, values)
+        return u, torch.zeros_like(u)
+
     @property
     def bandwidth(self) -> tuple[float, float]:
         """Roughly the highest angular frequency along each coordinate, over the ranges."""
@@ -161,14 +169,26 @@ class PointEquation(Equation):
         return drawn | {"points": self.signature.inputs[-1].default_value()}
 
     def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
-        points = inputs["points"]
-        answers = points.new_empty(len(self.outputs), *points.shape[:-1])
-        for index, sample in enumerate(points):
+        answers = [self.reference(*sample) for sample in self._each_sample(inputs)]
+        return self._named(answers, inputs["points"])
+
+    def bounded_solve(
+        self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
+    ) -> Solution:
+        solved = [self.reference_and_error(*sample) for sample in self._each_sample(inputs)]
+        outputs = self._named([u for u, _ in solved], inputs["points"])
+        bounds = torch.stack([relative(rms(error.T), u.T).max() for u, error in solved])
+        return Solution(outputs, bounds + (math.nan if self.accuracy is None else self.accuracy))
+
+    def _each_sample(self, inputs: Tensors) -> Iterator[tuple[torch.Tensor, torch.Tensor, Values]]:
+        for index, points in enumerate(inputs["points"]):
             checkpoint()
-            x, t = sample.double().split(1, dim=-1)
+            x, t = points.double().split(1, dim=-1)
             own = {name: inputs[name][index].double() for name in self.ranges}
-            values = {name: v if v.requires_grad else v.item() for name, v in own.items()}
-            answers[:, index] = self.reference(x, t, values).T
-        if not answers.isfinite().all():
+            yield x, t, {name: v if v.requires_grad else v.item() for name, v in own.items()}
+
+    def _named(self, answers: list[torch.Tensor], points: torch.Tensor) -> Tensors:
+        stacked = torch.stack([answer.T for answer in answers], 1).to(points)
+        if not stacked.isfinite().all():
             raise SolverError(f"{self.name}: the solution is not finite for these parameters.")
-        return dict(zip(self.outputs, answers, strict=True))
+        return dict(zip(self.outputs, stacked, strict=True))

@@ -10,20 +10,19 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from data_gen.equations.point import Field, PointEquation, Values
+from data_gen.equations.point import Field, Values
+from data_gen.equations.split import SplitEquation
 from data_gen.numerics.splitting import History, SplitProblem
 from data_gen.signature import Array, Axis
 from data_gen.tensors import Tensors
 
 
-class Schrodinger(PointEquation):
+class Schrodinger(SplitEquation):
     name = "schrodinger"
-    accuracy = 1e-4
     domain = (
         Axis(name="x", size=256, start=-5.0, stop=5.0, convention="periodic"),
         Axis(name="t", size=51, stop=math.pi / 2),
     )
-    conditions = "periodic"
     outputs: ClassVar = {"u": "The real part at each point", "v": "The imaginary part"}
 
     @property
@@ -40,8 +39,13 @@ class Schrodinger(PointEquation):
         intensity = field.u.square().sum(-1, keepdim=True)
         return torch.stack([-v_t, u_t], dim=-1) + field.laplacian / 2 + intensity * field.u
 
-    def reference(self, x: torch.Tensor, t: torch.Tensor, values: Values) -> torch.Tensor:
-        return torch.view_as_real(_history()(x, t)[:, 0])
+    def history(self, values: Values) -> History:
+        return _history()
+
+    def read(
+        self, history: History, x: torch.Tensor, t: torch.Tensor, values: Values
+    ) -> torch.Tensor:
+        return torch.view_as_real(history(x, t)[:, 0])
 
 
 def _initial(x: torch.Tensor) -> torch.Tensor:

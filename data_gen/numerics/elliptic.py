@@ -131,6 +131,7 @@ class _Inverse(torch.autograd.Function):
     def forward(
         ctx: Any, across_x: Tensor, across_y: Tensor, lowest: Tensor, source: Tensor
     ) -> Tensor:
+        checkpoint()
         # The preconditioner works in single precision, whose range a cotangent could leave.
         size = source.abs().amax((1, 2), keepdim=True)
         u = _converged((across_x, across_y), lowest, source / size.where(size > 0, 1)) * size

@@ -6,7 +6,7 @@ change fastest at first.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -31,6 +31,11 @@ class History:
 
     frames: torch.Tensor
     domain: tuple[Axis, Axis]
+    coarse_frames: torch.Tensor
+    """The same from the grid before, which has half the steps and nodes."""
+
+    def coarser(self) -> "History":
+        return replace(self, frames=self.coarse_frames)
 
     def __call__(self, x: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
         parts = zip(x.cpu().split(CHUNK), t.cpu().split(CHUNK), strict=True)
@@ -62,6 +67,11 @@ def _extrapolated(coarse: Array, fine: Array) -> Array:
     return (4 * fine[::2, ::2] - coarse) / 3
 
 
+def _settled(previous: Array, answer: Array) -> bool:
+    change = np.abs(answer[::2, ::2] - previous)
+    return np.mean(change**2) < TOLERANCE**2 and _resolves_time(answer)
+
+
 def _resolves_time(frames: Array) -> bool:
     """Whether interpolation between frames holds. Exact flows can leap over a fast transient."""
     error = np.abs(np.diff(frames, STENCIL, axis=0)) / 40
@@ -85,20 +95,20 @@ class SplitProblem:
             fine = self._march(react, scale)
             with np.errstate(all="ignore"):
                 answer = _extrapolated(coarse, fine)
-                change = np.inf if previous is None else np.abs(answer[::2, ::2] - previous)
-                if np.mean(change**2) < TOLERANCE**2 and _resolves_time(answer):
-                    return History(torch.from_numpy(answer), self.domain)
+                if previous is not None and _settled(previous, answer):
+                    frames, coarse_frames = map(torch.from_numpy, (answer, previous))
+                    return History(frames, self.domain, coarse_frames)
             coarse, previous, scale = fine, answer, 2 * scale
         raise SolverError(
             f"The solution did not settle on a grid of {coarse.shape[1]:,} nodes."
             " Use milder parameters."
         )
 
-    def solve_like(self, history: History, react: Flow) -> History:
-        """On the grid of a nearby problem's solution, so that the two differ smoothly."""
+    def solve_like(self, history: History, react: Flow) -> torch.Tensor:
+        """Frames on the grid of a nearby problem's solution, so that the two differ smoothly."""
         scale = history.frames.shape[1] // self.nodes
         answer = _extrapolated(self._march(react, scale), self._march(react, 2 * scale))
-        return History(torch.from_numpy(answer), self.domain)
+        return torch.from_numpy(answer)
 
     def _march(self, react: Flow, scale: int) -> Array:
         space, time = self.domain

@@ -8,6 +8,7 @@ import torch
 from data_gen.arrays import finite_samples
 from data_gen.equations.base import Equation, Forecast, Solution
 from data_gen.errors import FieldcastError, SolverError
+from data_gen.numerics.batching import batch_size
 from data_gen.numerics.interruption import checkpoint
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import Tensors, to_arrays, to_tensors
@@ -55,15 +56,21 @@ def solve_batch(
             _in_measure(bounds, outputs, measure) if measure else bounds
         )
 
-    attempt(0, len(batch))
+    for samples in _pieces(batch, torch.device(device)):
+        attempt(samples.start, samples.stop)
     return answer
 
 
 def forecast(equation: Equation, batch: Batch) -> Forecast:
     """Which samples `solve_batch` can only refuse, and roughly how long the others take."""
-    with torch.no_grad():
-        inputs = equation.with_defaults(to_tensors(batch.inputs), batch.steps)
-        return equation.forecast(inputs, batch.steps)
+    whole = Forecast([], [])
+    for samples in _pieces(batch, torch.device("cpu")):
+        checkpoint()
+        inputs = equation.with_defaults(to_tensors(batch[samples].inputs), batch.steps)
+        refusals, seconds = equation.forecast(inputs, batch.steps)
+        whole.refusals.extend(refusals)
+        whole.seconds.extend(seconds)
+    return whole
 
 
 def solve_tensors(
@@ -74,6 +81,12 @@ def solve_tensors(
     except (ArithmeticError, np.linalg.LinAlgError, torch.linalg.LinAlgError) as error:
         # A user's own solver may fail on odd input in its libraries' terms.
         raise SolverError(f"{equation.name}: {type(error).__name__}.") from error
+
+
+def _pieces(batch: Batch, device: torch.device) -> list[slice]:
+    """Small enough that the work which a solver does on a whole piece at once is brief."""
+    size = 4 * batch_size(max(value[:1].size for value in batch.inputs.values()), device)
+    return [slice(start, min(start + size, len(batch))) for start in range(0, len(batch), size)]
 
 
 def _in_measure(bounds: Array, outputs: Arrays, measure: ErrorMeasure) -> Array:

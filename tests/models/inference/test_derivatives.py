@@ -5,6 +5,7 @@ import torch
 from data_gen.arrays import join
 from data_gen.equations import EQUATIONS
 from data_gen.errors import InputError, LimitError, SolverError
+from data_gen.masks import encode_mask
 from data_gen.numerics import elliptic
 from data_gen.numerics.interruption import Stopped, supervised
 from data_gen.signature import Axis, Rollout, Signature, Variable
@@ -18,6 +19,7 @@ from models.inference.derivatives import (
 )
 from models.inference.quantities.selection import Selection
 from models.surrogates.base import Surrogate
+from models.surrogates.grid import GridSurrogate
 
 MEMORY = 2**30
 RNG = np.random.default_rng
@@ -48,6 +50,22 @@ def dot(left, right):
     return sum((left[name] * value).sum() for name, value in right.items())
 
 
+def assert_products_match(answer, product, inputs, tangents, cotangents):
+    def slope(function, step=1e-5):
+        ahead, behind = (
+            function(inputs | {name: inputs[name] + h * tangents[name] for name in tangents})
+            for h in (step, -step)
+        )
+        return {name: (ahead[name] - behind[name]) / (2 * step) for name in ahead}
+
+    change = slope(answer)
+    assert_close(product(inputs, tangents=tangents), change, 1e-5)
+    gradient = product(inputs, cotangents=cotangents)
+    assert dot(gradient, tangents) == pytest.approx(dot(cotangents, change), rel=1e-4)
+    curvature = slope(lambda at: product(at, cotangents=cotangents))
+    assert_close(product(inputs, cotangents=cotangents, tangents=tangents), curvature, 1e-4)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_solvers_products_match_finite_differences(case, monkeypatch):
     monkeypatch.setattr(elliptic, "TOLERANCE", 1e-10)
@@ -60,20 +78,11 @@ def test_the_solvers_products_match_finite_differences(case, monkeypatch):
     def product(at, **directions):
         return join(differentiate_solver(solver, Batch(at, steps), MEMORY, names, **directions))
 
-    def slope(function, step=1e-5):
-        ahead, behind = (
-            function(inputs | {name: inputs[name] + h * tangents[name] for name in names})
-            for h in (step, -step)
-        )
-        return {name: (ahead[name] - behind[name]) / (2 * step) for name in ahead}
+    def answer(at):
+        return to_arrays(solver(to_tensors(at), steps))
 
-    change = slope(lambda at: to_arrays(solver(to_tensors(at), steps)))
-    cotangents = {name: rng.normal(size=value.shape) for name, value in change.items()}
-    assert_close(product(inputs, tangents=tangents), change, 1e-5)
-    gradient = product(inputs, cotangents=cotangents)
-    assert dot(gradient, tangents) == pytest.approx(dot(cotangents, change), rel=1e-4)
-    curvature = slope(lambda at: product(at, cotangents=cotangents))
-    assert_close(product(inputs, cotangents=cotangents, tangents=tangents), curvature, 1e-4)
+    cotangents = {name: rng.normal(size=value.shape) for name, value in answer(inputs).items()}
+    assert_products_match(answer, product, inputs, tangents, cotangents)
 
 
 @pytest.mark.parametrize(
@@ -171,6 +180,39 @@ def test_quantities_have_derivatives(tank):
     assert tank(peak, tangents={"flux": [1, 0]}) == {"peak": [1, 10]}
     with pytest.raises(InputError, match="one of peak"):
         tank(peak, cotangents={"peak_bound": [0, 1]})
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_grid_surrogate_with_gaps_and_a_schedule_matches_finite_differences(fixed):
+    dry = np.arange(8) == 2
+    gaps = {"gaps": True, "mask": encode_mask(dry) if fixed else None}
+    signature = Signature(
+        axes=(Axis(name="steps", kind="steps", size=3), Axis(name="x", size=8)),
+        inputs=(Variable(name="h0", axes=("x",), **gaps), Variable(name="flux", axes=("steps",))),
+        outputs=(Variable(name="h", axes=("steps", "x"), **gaps),),
+        rollout=Rollout(state=(("h0", "h"),), forcing=("flux",)),
+    )
+    rng = RNG(0)
+    h = np.where(dry, np.nan, rng.normal(size=(2, 6, 8)))
+    torch.manual_seed(0)
+    model = GridSurrogate(signature)
+    model.network = torch.nn.Sequential(
+        torch.nn.Linear(model.in_channels, model.out_channels), torch.nn.Tanh()
+    )
+    model.double().fit_scaling([to_tensors({"h0": h[0], "flux": rng.normal(size=6), "h": h[1]})])
+    inputs = {"h0": h[0, :1], "flux": rng.normal(size=(1, 3))}
+    tangents = {name: rng.normal(size=value.shape) for name, value in inputs.items()}
+    cotangents = {"h": rng.normal(size=(1, 3, 8))}
+
+    def product(at, **directions):
+        return join(differentiate(model, Batch(at, 3), MEMORY, **directions))
+
+    def answer(at):
+        return {"h": np.nan_to_num(to_arrays(model(to_tensors(at), 3))["h"])}
+
+    assert_products_match(answer, product, inputs, tangents, cotangents)
+    gradient = product(inputs, cotangents=cotangents)["h0"][0]
+    assert ((gradient == 0) == dry).all()
 
 
 def test_the_backward_pass_can_be_stopped_too(tank):

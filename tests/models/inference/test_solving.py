@@ -124,6 +124,15 @@ def test_a_flow_that_cannot_afford_the_next_grid_is_answered_with_a_rougher_boun
     assert margins(rough, truth.outputs) > 1
 
 
+def test_a_point_equation_is_bounded_at_the_points_that_are_asked_for():
+    """Between the nodes beside the initial value's kink, and then well away from it."""
+    x = np.float32([[0.9993, 0.9985], [0.3, 0.8]])
+    answer = solve_batch(EQUATIONS["allen-cahn"](), Batch({"points": np.stack([x, 0 * x], -1)}))
+    errors = relative_errors(answer.outputs, {"u": x**2 * np.cos(np.pi * x)})
+    assert 1e-4 < errors[0] < answer.error_bound[0] < 10 * errors[0]
+    assert errors[1] < answer.error_bound[1] < 1.1e-4
+
+
 @pytest.mark.parametrize(("scale", "steps"), [(30, 10), (1, 100), (1e30, 1)])
 def test_a_flow_that_can_only_be_refused_is_refused_before_any_fine_step(monkeypatch, scale, steps):
     monkeypatch.delattr(NavierStokes, "_from_nodes")
