@@ -13,6 +13,7 @@ from app.http import schemas
 from app.http.answers import PROBLEM
 from app.http.codecs import JSON
 from app.http.endpoints import Content, Endpoint
+from app.http.examples import without_points
 from app.runtime.memory import measure
 from app.runtime.served import Served
 
@@ -68,7 +69,8 @@ def _add_examples(operation: dict[str, Any], endpoint: Endpoint, model: Served) 
     for parameter in operation["parameters"]:
         if parameter["in"] == "path" and parameter["name"] in values:
             parameter["example"] = values[parameter["name"]]
-    if endpoint.example and sum(map(np.size, model.example.values())) <= EXAMPLE_NUMBERS:
+    numbers = sum(map(np.size, without_points(model.signature, model.example).values()))
+    if endpoint.example and numbers <= EXAMPLE_NUMBERS:
         operation["requestBody"]["content"][JSON]["example"] = endpoint.example(model)
 
 

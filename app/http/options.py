@@ -49,10 +49,6 @@ class PolicyOptions(SolveOptions):
     def _set_by_name_alone(cls, value: Any) -> Any:
         return True if value == "" else value
 
-    @property
-    def policy(self) -> Policy:
-        return Policy(self.tolerance, self.fallback)
-
     def policy_for(self, model: Served) -> Policy:
         if not (self.quantity or self.within or self.bands or self.fields is False):
             return Policy(self.tolerance, self.fallback, PLAIN)

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import os
 import shutil
 import signal
@@ -18,6 +19,7 @@ import pytest
 from app.server import serve
 from app.settings import ServerSettings
 from data_gen.errors import FieldcastError
+from models.bundles.bundle import Bundle
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
 WAVE = "/v1/models/wave/predict?fallback=none"
@@ -104,3 +106,23 @@ def test_a_port_in_use_is_reported_before_anything_loads(tmp_path):
         with pytest.raises(FieldcastError, match="in use"):
             serve(settings)
     assert not settings.state.exists()
+
+
+def test_a_bundle_whose_equation_is_not_installed_is_served_or_says_why(launch, toys, tmp_path):
+    for name in ("wave", "rock", "flow", "points"):
+        (folder := tmp_path / "models" / name).mkdir(parents=True)
+        bundle = Bundle.load(toys / name)
+        bundle.examples = bundle.equation.samples(0, [0])
+        bundle.save(folder)
+        manifest = json.loads((folder / "manifest.json").read_text())
+        manifest["equation"]["name"] = "my-equation"
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+    api = launch(f"--models={tmp_path / 'models'}")
+    listed = api.get("/v1/models").json()
+    assert [model["name"] for model in listed["models"]] == ["rock", "wave"]
+    causes = [failure["error"] for failure in listed["failed"]]
+    for name in ("rock", "wave"):
+        assert api.ask(name, api.example(name)).json()["source"] == "surrogate"
+        causes.append(api.ask(name, api.example(name), "solve").json()["detail"])
+    assert len(causes) == 4
+    assert all("my-equation" in cause and "not installed" in cause for cause in causes), causes
