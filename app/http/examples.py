@@ -19,11 +19,12 @@ def inputs_body(model: Served) -> dict[str, Any]:
 
 
 def directions(model: Served) -> dict[str, Arrays]:
-    """Ones for the first input and the first output."""
+    """Ones for the first input of floats and the first output."""
     inputs = without_points(model.signature, model.example)
     batch = check_batch(model.signature, inputs)
     shapes = model.signature.output_shapes(batch.inputs, batch.steps)
-    varied, output = next(iter(inputs)), next(iter(shapes))
+    floats = [name for name in inputs if batch.inputs[name].dtype.kind == "f"]
+    varied, output = (floats or list(inputs))[0], next(iter(shapes))
     return {
         "tangents": {varied: np.ones(np.shape(inputs[varied]), int)},
         "cotangents": {output: np.ones(shapes[output], int)},

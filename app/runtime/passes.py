@@ -94,7 +94,10 @@ class Pass:
             return []
         self._judged = self.done
         alike = all(ticket.policy == policy for ticket, _ in self.shares)
-        refusals = predictor.foregone(run, policy) if alike else None
+        # `within` would doubt a refused sample again, if others of its request need settling.
+        whole = self.count == sum(ticket.count for ticket, _ in self.shares)
+        final = whole or not policy.selection.within
+        refusals = predictor.foregone(run, policy) if alike and final else None
         return self._split(refusals) if refusals else []
 
     def _split(self, whole: Prediction) -> list[Prediction]:

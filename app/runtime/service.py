@@ -1,36 +1,29 @@
 """What every route, protocol and job asks for, whatever the wire format."""
 
-import math
-from collections.abc import AsyncGenerator, Callable, Collection, Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import AsyncGenerator, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from app.errors import OutOfTime, Refused, ServiceError
+from app.errors import Refused, ServiceError
 from app.runtime.batching import Batcher
 from app.runtime.catalogue import Catalogue
 from app.runtime.derivative import Derivative, interleave
 from app.runtime.memory import NODE_BYTES, MemoryBudget, find_devices, measure, usable_memory
 from app.runtime.metrics import Metrics
 from app.runtime.served import Served
+from app.runtime.solver import SolverQueue, with_notes
 from app.runtime.threads import Turns, Work, WorkThreads
 from app.settings import MB, ServerSettings
 from data_gen.equations.base import Equation
 from data_gen.errors import LimitError
-from data_gen.signature import Array, Arrays, Signature
+from data_gen.signature import Arrays, Signature
 from data_gen.validation import Batch
 from models.engine.cores import usable_cores
 from models.inference.derivatives import solver_refusal
 from models.inference.predictor import Policy, Prediction
-from models.inference.solving import forecast, solve_batch
 
-SLICE_SECONDS = 0.25
 PLACES = 64
 SLOW_ROLLOUT_SECONDS = 0.5
-FORECAST_MARGIN = 4
-"""How many times faster than its forecast a solve may turn out to be."""
 STREAM_SAMPLES = 16
 """A stream's doubted samples are solved all at once, so this is its cap on solver work."""
 
@@ -60,6 +53,9 @@ class Service:
         self.uploads = for_torch("uploads", 2, places=32)
         self.examples = for_torch("examples", 2, places=256)
         self.codecs = WorkThreads("codecs", 2, places=0)
+        self._solver = SolverQueue(
+            self.solvers, self.codecs, self.devices[0], settings.max_solver_seconds
+        )
         self._slow = (self.streams, self.solvers, self.derivatives, self.uploads, self.examples)
         for threads in self._slow:
             metrics.busy_threads.labels(threads.name).set_function(partial(len, threads.busy))
@@ -93,11 +89,11 @@ class Service:
         if ended_early:
             doubted &= prediction.source != "refused"
         if doubted.any():
-            prediction = await self._settle(model, batch, prediction, policy, background)
+            prediction = await self._solver.settle(model, batch, prediction, policy, background)
         if ended_early or doubted.any():
             self._count_fallbacks(model, prediction)
         self.metrics.labelled(self.metrics.samples, model.name).inc(len(batch))
-        return _with_notes(prediction, unsolvable) if unsolvable else prediction
+        return with_notes(prediction, unsolvable) if unsolvable else prediction
 
     async def frames(
         self, model: Served, batch: Batch, policy: Policy
@@ -119,21 +115,7 @@ class Service:
 
     async def solve(self, equation: Equation, signature: Signature, batch: Batch) -> Prediction:
         self._check_grid(signature, batch)
-
-        work = self._solver_work(signature, batch)
-
-        def solved(samples: slice) -> Prediction:
-            return solve_batch(equation, batch[samples], self.devices[0])
-
-        with self.solvers.place():
-            check = partial(self._unsolvable, equation, batch, work)
-            if batch.steps and (causes := await self.solvers.run(check, work=work)):
-                shapes = signature.output_shapes(batch.inputs, batch.steps)
-                return await self.codecs.run(Prediction.refusals, shapes, causes)
-            parts = await self._in_slices(solved, np.ones(len(batch), bool), work)
-        if sum(map(len, parts)) < len(batch):
-            raise OutOfTime(work.allowance)
-        return await self.codecs.run(Prediction.joined, parts)
+        return await self._solver.solve(equation, signature, batch)
 
     async def differentiate(
         self,
@@ -173,71 +155,17 @@ class Service:
             return parts[0], prediction
         return await self.codecs.run(interleave, solved, *parts), prediction
 
-    def _solver_work(self, signature: Signature, batch: Batch, background: bool = False) -> Work:
-        seconds = math.inf if background else self.settings.max_solver_seconds
-        return Work(seconds, measure(signature, batch).nodes * NODE_BYTES, background)
-
     async def _foresee(
         self, model: Served, batch: Batch, policy: Policy, background: bool
-    ) -> list[str] | None:
-        """For a slow rollout of which the solver could answer no sample, why not for each."""
+    ) -> list[str]:
+        """Before a slow rollout, why the solver could answer none of its samples, if so."""
         equation = model.predictor.equation
         if equation is None or policy.fallback != "solver":
-            return None
+            return []
         if model.times.seconds(measure(model.signature, batch)) < SLOW_ROLLOUT_SECONDS:
-            return None
-        work = self._solver_work(model.signature, batch, background)
-        with nullcontext() if background else self.solvers.place():
-            causes = await self.solvers.run(self._unsolvable, equation, batch, work, work=work)
-        return [f"The solver cannot answer either: {cause}" for cause in causes] or None
-
-    def _unsolvable(self, equation: Equation, batch: Batch, work: Work) -> list[str]:
-        """Why the solver can answer none of these rollouts; empty if it may answer one."""
-        causes = []
-        # The times that are forecast are a CPU's.
-        longest = FORECAST_MARGIN * work.allowance if self.devices[0].type == "cpu" else math.inf
-        for index in range(len(batch)):
-            [refusal], [seconds] = forecast(equation, batch[index : index + 1])
-            if not refusal and seconds <= longest:
-                return []
-            causes.append(refusal or str(OutOfTime(work.allowance)))
-        return causes
-
-    async def _settle(
-        self, model: Served, batch: Batch, estimate: Prediction, policy: Policy, background: bool
-    ) -> Prediction:
-        def settle(policy: Policy, samples: slice) -> Prediction:
-            return model.predictor.settle(batch[samples], estimate[samples], policy)
-
-        if policy.fallback != "solver" or model.predictor.equation is None:
-            return await self.codecs.run(settle, policy, slice(None))
-        doubted = model.predictor.doubted(estimate, policy)
-        work = self._solver_work(model.signature, batch, background)
-        with nullcontext() if background else self.solvers.place():
-            parts = await self._in_slices(partial(settle, policy), doubted, work)
-        if (done := sum(map(len, parts))) < len(batch):
-            refusing = replace(policy, fallback="refuse")
-            rest = await self.codecs.run(settle, refusing, slice(done, None))
-            parts.append(_with_notes(rest, [str(OutOfTime(work.allowance))] * len(rest)))
-        return await self.codecs.run(Prediction.joined, parts)
-
-    async def _in_slices(
-        self, solve: Callable[[slice], Prediction], costly: Array, work: Work
-    ) -> list[Prediction]:
-        """Solve ever longer slices while the time lasts, so that little is lost if it runs out."""
-        pending = np.flatnonzero(costly)
-        parts, done, count = [], 0, 1
-        with suppress(OutOfTime):
-            while done < len(costly) and work.spent < work.allowance:
-                pending = pending[count:]
-                stop, before = int(pending[0]) if len(pending) else len(costly), work.spent
-                parts.append(await self.solvers.run(solve, slice(done, stop), work=work))
-                done = stop
-                # On a GPU a batch costs about what one sample does, however long that is.
-                on_gpu = self.devices[0].type == "cuda"
-                if work.spent - before < SLICE_SECONDS * (16 if on_gpu else 1):
-                    count *= 4
-        return parts
+            return []
+        causes = await self._solver.unsolvable(equation, batch, background)
+        return [f"The solver cannot answer either: {cause}" for cause in causes]
 
     def _check_grid(self, signature: Signature, batch: Batch) -> None:
         nodes = measure(signature, batch).nodes
@@ -249,13 +177,6 @@ class Service:
     def _count_fallbacks(self, model: Served, prediction: Prediction) -> None:
         self.metrics.fallbacks.labels(model.name).inc(int((prediction.source == "solver").sum()))
         self.metrics.refusals.labels(model.name).inc(int((prediction.source == "refused").sum()))
-
-
-def _with_notes(prediction: Prediction, notes: list[str]) -> Prediction:
-    """Each refused sample's note is added to its reason."""
-    rows = zip(prediction.reasons, notes, prediction.source.tolist(), strict=True)
-    reasons = [f"{why} {note}" if source == "refused" else why for why, note, source in rows]
-    return replace(prediction, reasons=reasons)
 
 
 def raise_refusals(
