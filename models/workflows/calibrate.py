@@ -11,14 +11,16 @@ from data_gen.datasets.fingerprints import Sketches
 from data_gen.datasets.runs import InRuns, find_runs
 from data_gen.errors import InputError
 from models.bundles.bundle import Bundle
+from models.bundles.card import calibration_summary
 from models.engine import Engine
+from models.inference.gradient_check import gradient_quality
 from models.inference.quantities.fitting import with_levels
 from models.trust.calibration import Fold, calibrate
 from models.workflows.baseline import Baseline
 from models.workflows.cost import with_cost
 from models.workflows.evaluate import measure_of
 from models.workflows.precision import with_safe_precision
-from models.workflows.scores import score
+from models.workflows.scores import Scores, score
 from models.workflows.seen import seen_samples, trained_means
 
 MOST_SEEN = 0.1
@@ -51,7 +53,13 @@ def with_bound(
     training = evidence.training if isinstance(unseen, Dataset) else None
     bundle = calibrate(bundle, unseen, device, training, evidence.other_grids, report, tolerance)
     bundle = with_scores(with_levels(bundle, folds, device), "calibration", folds, device)
-    return with_cost(bundle, folds[0].unseen, device)
+    assert bundle.manifest.calibration is not None
+    surrogate, samples = folds[0]
+    calibration = bundle.manifest.calibration.replace(
+        gradients=gradient_quality(surrogate, bundle.equation, samples, device)
+    )
+    bundle = replace(bundle, manifest=bundle.manifest.replace(calibration=calibration))
+    return with_cost(bundle, samples, device)
 
 
 def with_scores(bundle: Bundle, name: str, folds: Sequence[Fold], device: torch.device) -> Bundle:
@@ -63,6 +71,17 @@ def with_scores(bundle: Bundle, name: str, folds: Sequence[Fold], device: torch.
     record = scores.model_dump(mode="json") | bundle.manifest.errors.get(name, {})
     errors = bundle.manifest.errors | {name: record}
     return replace(bundle, manifest=bundle.manifest.replace(errors=errors))
+
+
+def describe_accuracy(bundle: Bundle, scores: Scores) -> str:
+    """For the terminal. It ends with whether the model can meet its tolerance."""
+    lines, calibration = scores.lines(bundle.signature), bundle.manifest.calibration
+    if calibration and (found := calibration.gradients):
+        lines.append(
+            f"Derivatives along the data are {found.directional.relative_error:.1%} from the"
+            f" solver's, on {found.samples} samples."
+        )
+    return "\n".join([*lines, calibration_summary(bundle)])
 
 
 def unseen_runs(bundle: Bundle, data: Dataset) -> Dataset:

@@ -45,10 +45,9 @@ def command(
         from data_gen.datasets.regridding import on_model_nodes
         from data_gen.tensors import pick_device
         from models.bundles.bundle import SHIPPED, Bundle, find_bundle
-        from models.bundles.card import calibration_summary
         from models.bundles.destination import writing_bundle
         from models.inference.batch_prediction import bundle_data
-        from models.workflows.calibrate import Evidence, unseen_runs, with_bound
+        from models.workflows.calibrate import Evidence, describe_accuracy, unseen_runs, with_bound
         from models.workflows.scores import Scores
 
     if tolerance is not None and not 0 < tolerance < float("inf"):
@@ -74,7 +73,7 @@ def command(
             bundle = with_bound(bundle, evidence, pick_device(device), tolerance, report)
         bundle.save(destination)
     scores = Scores.model_validate(bundle.manifest.errors["calibration"])
-    typer.echo("\n".join([*scores.lines(bundle.signature), calibration_summary(bundle)]))
+    typer.echo(describe_accuracy(bundle, scores))
 
 
 def _by_grid(bundle: "Bundle", paths: list[Path], layout: "Layout") -> list[list[Path]]:

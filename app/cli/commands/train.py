@@ -162,7 +162,7 @@ def _say(text: str) -> None:
 
 
 def _summary(folder: Path, bundle: "Bundle") -> str:
-    from models.bundles.card import calibration_summary
+    from models.workflows.calibrate import describe_accuracy
     from models.workflows.scores import Scores
 
     training, errors = bundle.manifest.training, bundle.manifest.errors
@@ -172,4 +172,4 @@ def _summary(folder: Path, bundle: "Bundle") -> str:
         f" Relative error {scores.relative_l2:.3g} (worst {scores.worst:.3g})"
         f" on {scores.samples:,} held out."
     )
-    return "\n".join([line, *scores.lines(bundle.signature), calibration_summary(bundle)])
+    return f"{line}\n{describe_accuracy(bundle, scores)}"

@@ -180,7 +180,7 @@ def test_the_default_seed_is_noticed_on_any_grid():
         run("generate", "darcy", *settings, "-o", name, *more)
 
     generate("train.h5", 9, "-n", 12)
-    train("train.h5")
+    assert "Derivatives" in train("train.h5")
     generate("more.h5", 9, "-n", 20)
     assert figures("model", "more.h5")["trained_on"] == 12
     generate("fresh.h5", 9, "-n", 8, "--seed", 1)
