@@ -31,7 +31,7 @@ def _end(graph: torch.cuda.CUDAGraph, pool: Pool) -> None:
     except RuntimeError:
         # A graph gives up its hold on the pool only if its capture ended well. Later releases
         # may mend that, and releasing twice is worse than a leak.
-        if torch.__version__ < (2, 14):
+        if torch.__version__ < "2.14":
             device = torch.cuda.current_device()
             with suppress(RuntimeError):  # Some releases have done this much themselves.
                 torch._C._cuda_endAllocateToPool(device, pool)

@@ -51,7 +51,7 @@ def command(
         from models.workflows.importing.checkpoint import check_normaliser, read_checkpoint
         from models.workflows.importing.convert import convert
 
-    counts = tuple(parse_grid("--modes", text) or () for text in modes or ())
+    counts = tuple(tuple(parse_grid("--modes", text) or ()) for text in modes or ())
     grid = parse_grid("--trained-grid", trained_grid)
     saved = read_checkpoint(checkpoint, data_processor)
     check_normaliser(saved, no_normaliser)
