@@ -225,15 +225,18 @@ def worst_marks(prediction: Prediction) -> dict[str, Any]:
     """The worst source and the largest bound, if there is one."""
     sources = set(prediction.source.tolist())
     marks = {"source": next(s for s in ("refused", "solver", "surrogate") if s in sources)}
-    bound = np.fmax.reduce(prediction.error_bound)
+    bounds = prediction.error_bound
+    bound = bounds[0] if len(bounds) == 1 else np.fmax.reduce(bounds)
     return marks if math.isnan(bound) else marks | {"error_bound": bound}
 
 
 def prediction_headers(prediction: Prediction, **labels: str) -> dict[str, str]:
     """The worst marks, beside labels such as the model's name."""
     headers = {f"fieldcast-{name}": _quoted(value) for name, value in labels.items()}
-    for name, value in worst_marks(prediction).items():
-        headers[f"fieldcast-{name.replace('_', '-')}"] = str(value)
+    marks = worst_marks(prediction)
+    headers["fieldcast-source"] = marks["source"]
+    if "error_bound" in marks:
+        headers["fieldcast-error-bound"] = str(marks["error_bound"])
     return headers
 
 

@@ -1,6 +1,7 @@
 """The query parameters that several routes share."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import Field, field_validator
@@ -15,6 +16,7 @@ from models.inference.quantities.selection import Selection
 
 PLAIN = Selection()
 SWITCHES = ("fields", "bands")
+_plain_policy = lru_cache(256)(Policy)
 
 
 class VersionOptions(Settings):
@@ -51,7 +53,7 @@ class PolicyOptions(SolveOptions):
 
     def policy_for(self, model: Served) -> Policy:
         if not (self.quantity or self.within or self.bands or self.fields is False):
-            return Policy(self.tolerance, self.fallback, PLAIN)
+            return _plain_policy(self.tolerance, self.fallback)
         asked = (self.quantity, self.within, self.fields, self.bands)
         selection = Selection.parse(model.signature, *asked)
         model.predictor.selector.check(selection)

@@ -109,6 +109,8 @@ class Batcher:
 
     def collect(self, ticket: Ticket, samples: slice, part: Prediction) -> Prediction | None:
         """The ticket's whole answer, if this was the last part of it."""
+        if samples.stop - samples.start == ticket.count:
+            return part
         with self._changed:
             # A pass that fails after this point is run again.
             ticket.answered += 0 if samples.start in ticket.parts else samples.stop - samples.start
@@ -122,12 +124,15 @@ class Batcher:
         self._loop.call_soon_threadsafe(_resolve, outcomes)
 
     def _choose(self, worker: "Worker", background: bool) -> Pass | None:
+        queues = self._background if background else self._interactive
+        if not (queues or worker.paused):
+            return None
         paused = [each for each in worker.paused if each.background == background]
         # A broken device leaves new work to the others, if there are any.
-        if (worker.owed > 0 or not paused) and (worker.suspect is None or self.fault()):
-            queues = self._background if background else self._interactive
-            if shares := self._take(queues, {(each.model, each.extent) for each in paused}):
-                return Pass(shares)
+        may_begin = (worker.owed > 0 or not paused) and (worker.suspect is None or self.fault())
+        under_way = {(each.model, each.extent) for each in paused}
+        if may_begin and (shares := self._take(queues, under_way)):
+            return Pass(shares)
         return paused[0] if paused else None
 
     def _take(self, queues: Queues, under_way: set[tuple[Served, Extent]]) -> list[Share]:

@@ -78,6 +78,8 @@ class Pass:
 
     def _selected(self, predictor: Predictor, estimate: Prediction) -> list[Prediction]:
         """Quantities are taken here, so that a long request never holds all of its fields."""
+        if len(self.shares) == 1 and self.shares[0][0].policy.selection.plain:
+            return [estimate]
         return [
             part
             if ticket.policy.selection.plain
@@ -101,8 +103,6 @@ class Pass:
         return self._split(refusals) if refusals else []
 
     def _split(self, whole: Prediction) -> list[Prediction]:
-        if len(self.shares) == 1:
-            return [whole]
         stops = accumulate((samples.stop - samples.start for _, samples in self.shares), initial=0)
         return [whole[start:stop] for start, stop in pairwise(stops)]
 

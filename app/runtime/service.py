@@ -88,9 +88,9 @@ class Service:
         ended_early = batch.steps is not None and "refused" in prediction.source
         if ended_early:
             doubted &= prediction.source != "refused"
-        if doubted.any():
+        if unsettled := any(doubted.tolist()):
             prediction = await self._solver.settle(model, batch, prediction, policy, background)
-        if ended_early or doubted.any():
+        if ended_early or unsettled:
             self._count_fallbacks(model, prediction)
         self.metrics.labelled(self.metrics.samples, model.name).inc(len(batch))
         return with_notes(prediction, unsolvable) if unsolvable else prediction
