@@ -22,6 +22,7 @@ from data_gen.signature import Array, Variable
 
 MAX_NUMBERS = 2**24
 MAX_DEPTH = 8
+MAX_OBJECT_DEPTH = 32
 MAX_OTHER_BYTES = 2**16
 """How much of a body may be other than arrays of numbers."""
 PIECE_BYTES = 2**18
@@ -155,8 +156,10 @@ def read_json(body: Body, reserve: Reserve = lambda size: None) -> dict[str, Any
 
     try:
         document = json.loads(rest.decode("utf-8-sig"), object_pairs_hook=members)
+        if rest.count(b"{") + rest.count(b"[") > MAX_OBJECT_DEPTH:
+            _check_depth(document)
     except RecursionError:
-        raise LimitError("body", "deeper nesting", f"at most {MAX_DEPTH} levels") from None
+        raise _too_deep() from None
     except json.JSONDecodeError as error:
         # The position is in the remainder, so the text around it says more than its number would.
         near = re.sub(r"\[\d+\]", "[…]", error.doc[max(0, error.pos - 12) : error.pos + 12])
@@ -167,6 +170,20 @@ def read_json(body: Body, reserve: Reserve = lambda size: None) -> dict[str, Any
     if not isinstance(document, dict):
         raise InputError("body", describe(document), "a JSON object")
     return document
+
+
+def _check_depth(document: Any) -> None:
+    """How deep the standard parser goes before it gives up depends on the version of Python."""
+    level = [document]
+    for _ in range(MAX_OBJECT_DEPTH):
+        inner = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+        level = [value for values in inner for value in values]
+    if any(type(value) in (dict, list) for value in level):
+        raise _too_deep()
+
+
+def _too_deep() -> LimitError:
+    return LimitError("body", "deeper nesting", f"at most {MAX_OBJECT_DEPTH} levels of objects")
 
 
 def as_array(name: str, value: Any, words: Words = NO_WORDS) -> Array:

@@ -161,8 +161,10 @@ def test_what_is_not_an_array_of_numbers_is_refused_by_name(text, got):
 
 
 def test_deeply_nested_objects_and_repeated_names_are_refused():
-    with pytest.raises(LimitError):
-        read_json(b'{"a":' * 5000 + b"1" + b"}" * 5000)
+    assert read_json(b'{"a":' * 32 + b"[1]" + b"}" * 32)
+    for depth in (33, 5000):
+        with pytest.raises(LimitError):
+            read_json(b'{"a":' * depth + b"1" + b"}" * depth)
     with pytest.raises(InputError, match="twice"):
         read_json(b'{"a": [1], "a": [2]}')
 
