@@ -117,13 +117,13 @@ def test_every_value_lies_at_its_coordinates(rank, seed):
     version = task_for(runs).description.version
     for name, engine in itertools.product(["o.h5", "o.nc"], ["h5netcdf", "netcdf4"]):
         with xr.open_dataset(name, engine=engine) as data:
+            assert (data.u.units, data.x.units, data.gain.units) == ("K", "m", "W")
             assert data.u.dims == ("sample", *(axis.name for axis in arrangement.space))
             for axis in arrangement.space:
                 assert_array_equal(data[axis.name], axis.nodes, strict=True)
             truth = data.gain * xr.apply_ufunc(exact, *(data[axis.name] for axis in axes))
             assert_allclose(data.u, truth.transpose(*data.u.dims), atol=1e-4)
             assert_array_equal(data.v.isel(part=1), -data.u)
-            assert (data.u.units, data.x.units, data.gain.units) == ("K", "m", "W")
             assert (data.attrs["model"], data.attrs["version"]) == ("demo", version)
             if name == "o.nc":
                 assert data.u.run.values.tolist() == ["a", "é<b>"]
