@@ -11,23 +11,31 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from app.cli.main import cli
 from app.http.codecs.numpy_files import write_npz
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore
 from app.jobs.uploads import JobOptions
 from benchmarks.peer import peer_model
+from data_gen.datasets.dataset import MemoryDataset
 from data_gen.datasets.generated import Request, write_dataset
 from data_gen.equations import EQUATIONS
 from data_gen.formats import open_dataset
+from data_gen.masks import encode_mask
+from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.validation import check_batch
 from models.architectures import ARCHITECTURES
 from models.bundles.bundle import Bundle, bundle_folders
+from models.bundles.destination import writing_bundle
 from models.bundles.history import kept_versions, roll_back
 from models.inference.batch_prediction import Cancelled, FileTask, bundle_data, predict_file
 from models.inference.predictor import Policy, Predictor
 from models.inference.results.targets import Target
+from models.training.stage import Task
+from models.training.trainer import Budget
+from models.workflows import defaults
+from models.workflows.fit import FitSpec
 from models.workflows.importing.checkpoint import read_checkpoint
 from models.workflows.importing.convert import convert
+from models.workflows.train import train
 from tests.model_zoo import CPU, FNO, SIGNATURES, from_data, from_equation
 from tests.simulators import rod
 
@@ -55,17 +63,29 @@ def imported(folder):
 
 
 def trained_on_gaps_and_a_schedule():
-    """By the command itself, so that it holds all that a user's model does."""
-    runs = rod.runs(48, steps=4, cells=12)
-    runs["T"][..., 5:7] = np.nan
-    sizes = [f"--set={name}={size}" for name, size in SMALL.items()]
-    with tempfile.TemporaryDirectory() as scratch:
-        np.savez(f"{scratch}/rod.npz", **runs)
-        words = [f"{scratch}/rod.npz", "-o", f"{scratch}/model", "--arch=fno", "--steps=30"]
-        cli(["train", *words, "--inputs=flux", "--outputs=T", *sizes], standalone_mode=False)
-        bundle = Bundle.load(Path(scratch) / "model")
-    assert bundle.signature.forcing and bundle.signature.with_gaps
-    return bundle
+    """By the flow of `fieldcast train`, so that it holds all that a user's model does."""
+    runs, absent = rod.runs(48, steps=5, cells=12), np.arange(12) // 2 == 3
+    frames = np.where(absent, np.nan, runs["T"]).astype(np.float32)
+    field = {"units": "K", "gaps": True, "mask": encode_mask(absent)}
+    signature = Signature(
+        axes=(
+            Axis(name="t", kind="steps", size=4),
+            Axis(name="x", size=12, stop=rod.LENGTH, convention="centres", units="m"),
+        ),
+        inputs=(Variable(name="T0", axes=("x",), **field), Variable(name="flux", axes=("t",))),
+        outputs=(Variable(name="T", axes=("t", "x"), **field),),
+        rollout=Rollout(state=(("T0", "T"),), forcing=("flux",), interval=rod.INTERVAL, units="s"),
+    )
+    # Runs start from the state that their first step leaves, so that they differ.
+    arrays = {
+        "T0": frames[:, 1],
+        "flux": runs["flux"][:, 1:].astype(np.float32),
+        "T": frames[:, 2:],
+    }
+    task = Task(CPU, None, MemoryDataset(signature, arrays))
+    spec = defaults.from_data(FitSpec(FNO.replace(**SMALL), task, Budget(30), 0))
+    with tempfile.TemporaryDirectory() as scratch, writing_bundle(Path(scratch)) as destination:
+        return train({destination: spec})[destination.folder]
 
 
 def store_history(folder):
