@@ -28,7 +28,8 @@ class Rank(IntEnum):
     FIELD_VALUES = 5
     FIELD_PATTERN = 6
     FIELD_SHAPE = 7
-    PREDICTION = 8
+    FIELD_MIX = 8
+    PREDICTION = 9
 
 
 class Reason(NamedTuple):
@@ -45,7 +46,7 @@ class Alarm(NamedTuple):
 
 def edge(distances: Array) -> Array:
     """Where the unfamiliar begins, from the distances of ordinary samples that were held out."""
-    return HEADROOM * np.quantile(distances, 0.995, axis=0, method="higher")
+    return HEADROOM * np.quantile(distances, 0.998, axis=0, method="higher")
 
 
 def sounded(alarms: Iterable[Alarm], count: int, steps: int) -> tuple[Array | None, list[str]]:

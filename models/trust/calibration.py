@@ -9,7 +9,7 @@ import torch
 
 from data_gen.datasets.dataset import Dataset
 from data_gen.errors import InputError
-from data_gen.signature import Array, Arrays
+from data_gen.signature import Array
 from data_gen.tensors import to_tensors
 from models.bundles.bundle import Bundle
 from models.bundles.calibration import (
@@ -28,6 +28,7 @@ from models.trust.observers.base import Subject
 from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Measured, fit_profile
 from models.trust.ranges import Ranges, drawn
+from models.trust.state import named
 from models.trust.sweeps import fit_sweeps, usual_allowance
 from models.trust.trials import Samples, Trials
 
@@ -84,13 +85,13 @@ def calibrate(
         if grid in measured:
             raise InputError("data", f"two sets on the grid {grid_text(grid)}", "one set per grid")
         profile, measured[grid] = fit_profile(observer, samples, progress)
-        state = state | _named(grid_text(grid), profile)
+        state = state | named(grid_text(grid), profile)
     sweeps = {}
     # A model that learns from its equation has seen every value within its ranges.
     if bundle.architecture.needs_data:
         sweeps = fit_sweeps(engine, subject.measure, subject.ranges, first.known)
-        state |= _named("neighbours", fit_neighbours(subject.ranges, first.known))
-    state |= _named("sweeps", sweeps) | {"ranges": subject.ranges.table}
+        state |= named("neighbours", fit_neighbours(subject.ranges, first.known))
+    state |= named("sweeps", sweeps) | {"ranges": subject.ranges.table}
     bounds = np.concatenate([found.bounds for found in measured.values()])
     tolerance, stated = _tolerance(bundle, tolerance, bounds, usual_allowance(sweeps))
     record = Calibration(
@@ -136,10 +137,6 @@ def _subject(bundle: Bundle, samples: Samples, device: torch.device) -> Subject:
         ranges = ranges.refined(samples.known)
     measure = ErrorMeasure.fit(signature, samples.known.chunks())
     return Subject(signature, bundle.equation, measure, ranges, extremes, device)
-
-
-def _named(name: str, state: Arrays) -> Arrays:
-    return {f"{name}.{key}": value for key, value in state.items()}
 
 
 def _tolerance(

@@ -1,6 +1,5 @@
 """Gives each prediction its bound: an estimate and its level, raised by what is unfamiliar."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,7 @@ from models.engine import Engine
 from models.engine.pieces import Function
 from models.training.metrics import ErrorMeasure
 from models.trust import other_grids
-from models.trust.alarms import UNBOUNDED, Alarm, Reason, raised, sounded
-from models.trust.envelopes import DISTANCES
+from models.trust.alarms import UNBOUNDED, raised, sounded
 from models.trust.estimate import KNOWN_ERROR
 from models.trust.neighbours import Neighbours
 from models.trust.normalisers import Normalisers
@@ -26,7 +24,7 @@ from models.trust.observers.base import Subject
 from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Profile
 from models.trust.ranges import Ranges, drawn
-from models.trust.reasons import explain
+from models.trust.state import under
 from models.trust.sweeps import Sweeps
 
 __all__ = ["UNBOUNDED", "Guard", "Verdict", "load_guard"]
@@ -72,10 +70,10 @@ class Guard:
             signature, bundle.equation, self.measure, self.ranges, calibration.ranges, engine.device
         )
         self._observer = OBSERVERS[signature.geometry](subject, state)
-        self._neighbours = Neighbours(self.ranges, _under(state, "neighbours"))
-        self._sweeps = Sweeps(self.ranges, _under(state, "sweeps"))
+        self._neighbours = Neighbours(self.ranges, under(state, "neighbours"))
+        self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
         for grid in [entry.grid for entry in calibration.grids] or [()]:
-            self.profiles[grid] = Profile(self._observer, grid, _under(state, grid_text(grid)))
+            self.profiles[grid] = Profile(self._observer, grid, under(state, grid_text(grid)))
 
     def observer(self, batch: Batch) -> Function | None:
         """What the engine should compute beside the outputs, while they are on the device."""
@@ -142,9 +140,7 @@ class Guard:
             rows = estimate.scaled(observer.rows(results, positions))
             nearness = profile.nearness.features(rows) if profile.nearness else None
             bounds = estimate.bounds(rows, misfits, nearness)
-            alarms += self._alarms(profile, batch, rows, misfits)
-        if profile.envelopes and DISTANCES in results:
-            alarms += profile.envelopes.alarms(batch.inputs, results)
+            alarms += profile.alarms(batch.inputs, results, rows, misfits)
         nearest = positions
         if self._sweeps.tables:
             added, nearest = self._sweeps.allowances(positions)
@@ -164,21 +160,6 @@ class Guard:
             for index, reason in zip(suspects, found, strict=True):
                 reasons[index] = reason
         return Verdict(np.fmin(bounds, UNBOUNDED), reasons)
-
-    def _alarms(
-        self, profile: Profile, batch: Batch, rows: Array, misfits: Array | None
-    ) -> Iterator[Alarm]:
-        familiarity = profile.familiarity
-        assert familiarity is not None
-        novelty = familiarity.novelty(rows.reshape(-1, rows.shape[2])).reshape(rows.shape[:2])
-        if profile.exact and misfits is not None:
-            novelty[misfits <= profile.estimate.check.usual] = 0
-
-        def reason(sample: int, step: int) -> Reason:
-            inputs = {name: value[sample] for name, value in batch.inputs.items()}
-            return explain(self._observer, familiarity, rows[sample, step], inputs)
-
-        yield Alarm(novelty, reason)
 
     def _judge_elsewhere(self, batch: Batch, results: Arrays, reference: Arrays) -> Verdict:
         """For a grid that is not calibrated: compare with the answer on the nearest that is."""
@@ -215,8 +196,3 @@ def _state(bundle: Bundle) -> Arrays:
         none = {".floors": np.zeros(width), ".slopes": np.zeros(width), ".limits": np.zeros(2)}
         state |= none | {".levels": np.zeros(1), ".check": np.array(KNOWN_ERROR)}
     return state
-
-
-def _under(state: Arrays, name: str) -> Arrays:
-    prefix = f"{name}."
-    return {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}

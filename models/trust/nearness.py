@@ -12,7 +12,7 @@ from models.trust import conformal
 from models.trust.observers import Observer
 
 MAX_ANCHORS = 192
-PRIOR_SLOPES = np.array([0.6, 0.4])
+PRIOR_SLOPES = np.array([0.4, 0.4])
 """How the logarithm of the error follows the two features, until held-out runs say otherwise."""
 LENGTH = 2.3
 """The kernel's scale, in median distances between runs."""

@@ -1,6 +1,7 @@
 """What calibration learns on one grid. A model that lies on none has one profile, for `()`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,15 @@ from data_gen.signature import Array, Arrays
 from models.bundles.calibration import Coverage
 from models.engine.pieces import Function
 from models.trust import conformal
+from models.trust.alarms import Alarm, Reason
 from models.trust.conformal import Parts
-from models.trust.envelopes import Envelopes, fit_envelopes
+from models.trust.envelopes import DISTANCES, Envelopes, fit_envelopes
 from models.trust.estimate import Estimate, Observed, Resolution, fit_check, fit_estimate, scaled
-from models.trust.familiarity import Familiarity, fit_familiarity
+from models.trust.familiarity import SAMPLES_PER_REGIME, Familiarity, fit_familiarity
 from models.trust.nearness import MAX_ANCHORS, Nearness, fit_nearness
 from models.trust.observers import Observer
+from models.trust.reasons import explain, mismatch
+from models.trust.state import named, under
 from models.trust.trials import Samples, Trials, blocks
 
 HORIZON_SAMPLES = 5
@@ -26,15 +30,37 @@ FEW_RUNS = 400
 
 class Profile:
     def __init__(self, observer: Observer, grid: tuple[int, ...], state: Arrays) -> None:
-        self.estimate = Estimate(observer, state)
+        self.observer, self.estimate = observer, Estimate(observer, state)
         checked = observer.knows_error or observer.equation is not None
         self.exact = bool(self.estimate.check.exact) and checked
         """Whether the misfit alone gives the bound."""
-        groups = [group.columns for group in observer.groups]
+        groups, whole = [group.columns for group in observer.groups], under(state, "whole")
         self.familiarity = None if observer.knows_error else Familiarity(groups, state)
+        self.whole = Familiarity(_whole_inputs(observer), whole) if whole else None
         self.nearness = Nearness(observer, state) if "interpolant" in state else None
         self.envelopes = Envelopes(observer, grid, state) if "edges" in state else None
         self.observe: Function = observer.misfit_alone if self.exact else self.envelopes or observer
+
+    def alarms(
+        self, inputs: Arrays, results: Arrays, rows: Array, misfits: Array | None
+    ) -> Iterator[Alarm]:
+        """For scaled rows. An answer that is known to be good raises none."""
+        familiarity, observer, whole = self.familiarity, self.observer, self.whole
+        assert familiarity is not None
+
+        def reason(sample: int, step: int) -> Reason:
+            own = {name: value[sample] for name, value in inputs.items()}
+            return explain(observer, familiarity, rows[sample, step], own)
+
+        novelty = familiarity.novelty(rows.reshape(-1, rows.shape[2])).reshape(rows.shape[:2])
+        if self.exact and misfits is not None:
+            novelty[misfits <= self.estimate.check.usual] = 0
+        yield Alarm(novelty, reason)
+        if whole:
+            given = np.ascontiguousarray(rows[:, 0, : whole.centres.shape[1]])
+            yield Alarm(whole.novelty(given)[:, None], partial(mismatch, observer, whole, given))
+        if self.envelopes and DISTANCES in results:
+            yield from self.envelopes.alarms(inputs, results)
 
 
 class Measured(NamedTuple):
@@ -72,6 +98,7 @@ def fit_profile(
         groups = [group.columns for group in observer.groups]
         state |= fit_familiarity(rows, seen.runs, groups, resolution.least, resolution.unsigned)
     if not check.exact:
+        state |= fit_whole_inputs(observer, resolution, seen.rows, seen.runs)
         state |= fit_envelopes(observer, samples.known, harmless)
     # Left unraised by novelty, or one odd sample in a small set would loosen the tolerance.
     estimate = Estimate(observer, state)
@@ -80,6 +107,27 @@ def fit_profile(
     steps = np.minimum(held_out.lengths, observer.signature.default_steps or 1)
     errors, bounds = (x[np.arange(len(x)), steps - 1] for x in (held_out.errors, bounds))
     return state, Measured(errors, bounds, _coverage(errors, bounds, judged, parts))
+
+
+def fit_whole_inputs(
+    observer: Observer, resolution: Resolution, rows: Array, runs: Array
+) -> Arrays:
+    """Whether a field's shape goes with its size and roughness, as a mirrored flow's does not.
+
+    That takes samples enough for several regimes.
+    """
+    groups = _whole_inputs(observer)
+    if not groups or len(rows) < 2 * SAMPLES_PER_REGIME:
+        return {}
+    given = slice(groups[-1][-1] + 1)
+    rows = scaled(rows[:, :1], resolution.floors, observer.energies)[..., given]
+    least, unsigned = resolution.least[given], resolution.unsigned[given]
+    return named("whole", fit_familiarity(rows, runs, groups, least, unsigned))
+
+
+def _whole_inputs(observer: Observer) -> list[range]:
+    size, count = observer.where.size, sum(v in observer.signature.inputs for v in observer.owners)
+    return [range(start, start + size) for start in range(0, count * size, size)]
 
 
 def _with_nearness(

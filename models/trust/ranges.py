@@ -99,6 +99,11 @@ class Ranges:
         stretched = self._low[column] + position * self._length[column]
         return math.exp(stretched) if self._logarithmic[column] else float(stretched)
 
+    def assign(self, inputs: Arrays, column: int, positions: Array) -> None:
+        """Put each sample's value of a constant at one of these positions."""
+        variable, index = self.owners[column]
+        inputs[variable.name][(slice(None), *index)] = [self.value_at(column, x) for x in positions]
+
     def label(self, column: int) -> str:
         variable, index = self.owners[column]
         return f"{variable.name}{list(index) or ''}"

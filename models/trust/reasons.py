@@ -75,6 +75,16 @@ def explain(observer: Observer, familiarity: Familiarity, row: Array, sample: Ar
     return Reason(Rank.PREDICTION, text)
 
 
+def mismatch(
+    observer: Observer, familiarity: Familiarity, rows: Array, sample: int, step: int
+) -> Reason:
+    """For a familiarity with one group for each summary of an input."""
+    distances = np.nan_to_num(familiarity.squared_distances(rows[sample][None])[0], nan=np.inf)
+    name = observer.owners[distances[distances.max(1).argmin()].argmax()].name
+    text = f"{name} has a shape, a size and a roughness that never went together in training."
+    return Reason(Rank.FIELD_MIX, text)
+
+
 def _values(
     observer: Observer, group: Group, change: Array, variable: Variable, field: Array
 ) -> Reason:

@@ -87,10 +87,9 @@ def _allowances(
 ) -> Array:
     """For the middle of each gap, with the other inputs of one run."""
     signature, middles = ranges.signature, (swept[:-1] + swept[1:]) / 2
-    values = [ranges.value_at(column, position) for position in (*swept, *middles)]
-    inputs = {v.name: run[v.name].repeat(len(values), 0) for v in signature.inputs}
-    variable, index = ranges.owners[column]
-    inputs[variable.name][(slice(None), *index)] = values
+    positions = np.append(swept, middles)
+    inputs = {v.name: run[v.name].repeat(len(positions), 0) for v in signature.inputs}
+    ranges.assign(inputs, column, positions)
     answers = engine.predict(inputs, signature.steps_of(run))
     order, allowances = min(4, len(swept)), []
     for gap, middle in enumerate(middles):

@@ -8,6 +8,7 @@ The miss is modelled as a level, interpolated between calibrated parameters, tim
 the domain the model is weak.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,8 +17,10 @@ import numpy as np
 import scipy
 import torch
 
+from data_gen.datasets.dataset import Dataset, MemoryDataset
+from data_gen.errors import SolverError
 from data_gen.signature import Array, Arrays, Axis, Signature, Variable
-from data_gen.tensors import Tensors
+from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.trust.alarms import UNBOUNDED
 from models.trust.observers.base import EVIDENCE, Observer, Subject
 from models.trust.trials import Samples, Trials
@@ -25,7 +28,8 @@ from models.trust.trials import Samples, Trials
 FLOOR = 0.5
 MAX_CELLS = 2**13
 MAX_ANCHORS = 512
-POINTS_PER_SAMPLE = 64
+POINTS_PER_SAMPLE = 512
+MAX_ENDS = 81
 SINGLE_COVERAGE = 0.97
 
 
@@ -49,14 +53,20 @@ class PointObserver(Observer):
     @classmethod
     def fit(cls, subject: Subject, samples: Samples) -> Arrays:
         """Its level covers single points. The guard's own level then covers whole sets of them."""
-        trials, parts = samples.unseen, samples.parts
-        judged = parts.conformal
-        teachers = np.setdiff1d(parts.fitting, judged)[:MAX_ANCHORS]
-        untaught = not len(teachers)
-        teachers = judged[:MAX_ANCHORS] if untaught else teachers
+        trials, judged = samples.unseen, samples.parts.conformal
+        teachers = np.setdiff1d(samples.parts.fitting, judged)[:MAX_ANCHORS]
+        taught = len(teachers) > 0
+        if taught and (ends := _ends(subject, trials)):
+            teachers = np.append(teachers, len(trials) + np.arange(len(ends)))
+            trials = Trials([*trials.parts, (trials.parts[0][0], ends)])
+        teachers = teachers if taught else judged[:MAX_ANCHORS]
         survey = _survey(subject, trials, teachers)
-        logs = np.log(np.stack([survey.levels, survey.sizes], 1)[teachers])
-        if untaught:
+        weakness = np.sqrt(survey.map.reshape(-1, survey.sizes.shape[1]))[survey.cells]
+        ratios = survey.misses / weakness
+        # Where a sample's misses lie unlike the map, its level rises to cover them.
+        levels = np.quantile(ratios, SINGLE_COVERAGE, axis=1) + 1e-30
+        logs = np.log(np.stack([levels, survey.sizes], 1)[teachers])
+        if not taught:
             # Interpolating their own errors would flatter them, so one level serves all parameters.
             logs[:, 0] = logs[:, 0].mean(0)
         anchors, centre = survey.positions[teachers], logs.mean(0)
@@ -64,8 +74,7 @@ class PointObserver(Observer):
         weights = np.linalg.solve(kernel, (logs - centre).reshape(len(logs), -1))
         state = {"anchors": anchors, "weights": weights, "centre": centre, "map": survey.map}
         expected = _interpolated(state, survey.positions[judged])[0]
-        weakness = np.sqrt(survey.map.reshape(-1, expected.shape[1]))[survey.cells[judged]]
-        single = (survey.misses[judged] / (expected[:, None] * weakness)).max(2)
+        single = (ratios[judged] / expected[:, None]).max(2)
         centre[0] += math.log(np.quantile(single, SINGLE_COVERAGE) + 1e-30)
         return state
 
@@ -125,7 +134,6 @@ class _Survey(NamedTuple):
     """Per sample, but for the map. Misses are root mean squares, with the outputs last."""
 
     positions: Array
-    levels: Array
     sizes: Array
     cells: Array
     misses: Array
@@ -139,6 +147,25 @@ def _points(signature: Signature) -> Variable:
 
 def _offsets(subject: Subject) -> dict[str, float]:
     return {v.name: sum(subject.measure.scale(v.name).offset) for v in subject.signature.outputs}
+
+
+def _ends(subject: Subject, trials: Trials) -> Dataset | None:
+    """Solutions at the ranges' corners and edges, where a model is worst and no draw falls."""
+    ranges, equation, signature = subject.ranges, subject.equation, subject.signature
+    marks = (0.0, 0.5, 1.0) if 3**ranges.count <= MAX_ENDS else (0.0, 1.0)
+    varied = [marks if high > low else (0.0,) for low, high in ranges.table[:2].T]
+    if equation is None or not 1 < math.prod(map(len, varied)) <= MAX_ENDS:
+        return None
+    positions = np.array(list(itertools.product(*varied)))
+    run = trials.sample(0)
+    inputs = {v.name: run[v.name].repeat(len(positions), 0) for v in signature.inputs}
+    for column, own in enumerate(positions.T):
+        ranges.assign(inputs, column, own)
+    try:
+        truth = to_arrays(equation.solve(equation.with_defaults(to_tensors(inputs))))
+    except SolverError:
+        return None
+    return MemoryDataset(signature, inputs | truth)
 
 
 def _survey(subject: Subject, trials: Trials, teachers: Array) -> _Survey:
@@ -163,9 +190,9 @@ def _survey(subject: Subject, trials: Trials, teachers: Array) -> _Survey:
                 total += np.stack(shares, 1)
                 visits += np.bincount(index, minlength=len(total))
             picks = rng.integers(len(index), size=POINTS_PER_SAMPLE)
-            records.append((position, level**0.5, size**0.5, index[picks], squares[picks] ** 0.5))
-    positions, levels, sizes, picked, misses = map(np.array, zip(*records, strict=True))
-    return _Survey(positions, levels, sizes, picked, misses, _smoothed(total, visits, cells.shape))
+            records.append((position, size**0.5, index[picks], squares[picks] ** 0.5))
+    positions, sizes, picked, misses = map(np.array, zip(*records, strict=True))
+    return _Survey(positions, sizes, picked, misses, _smoothed(total, visits, cells.shape))
 
 
 def _smoothed(total: Array, visits: Array, shape: tuple[int, ...]) -> Array:
