@@ -15,7 +15,8 @@ MIN_SAMPLES = math.ceil(COVERAGE / (1 - COVERAGE) - 1e-9)
 """With fewer, even the largest score covers less than `COVERAGE` on average."""
 MARGINS = math.log(1.5), math.log(2.2)
 """Over the median score. Even a near-perfect estimate is raised by the first, for the sake of other
-devices and neighbouring grids. Up to the second, a bound is cheap enough to cover 99%."""
+devices and neighbouring grids, and by more if the runs are few. Up to the second, a bound is cheap
+enough to cover 99%."""
 PRIOR_SPREAD, PRIOR_SAMPLES = 0.4, 3
 """The spread of log errors that is assumed until there are samples enough to measure it."""
 
@@ -62,7 +63,8 @@ def upper_level(scores: Array, runs: Array) -> Array:
         share, weights = (position - 1e-6) / len(sizes), 1 / sizes[run]
         level = np.quantile(scores, share, axis=0, method="inverted_cdf", weights=weights)
         median, rare = np.quantile(scores, [0.5, 0.99], axis=0)
-        return np.maximum(level, median + np.clip(rare - median, *MARGINS))
+        least = np.log(np.exp(MARGINS[0]) + 20 / len(sizes))
+        return np.maximum(level, median + np.clip(rare - median, least, MARGINS[1]))
     # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
     return np.maximum(scores.max(0), _normal_level(scores, len(sizes), 0.98))
 

@@ -18,7 +18,7 @@ from models.trust.trials import Trials, folds
 WINDOW = 4
 """A schedule is compared this many steps at a time, so that it may have any length."""
 MAX_WINDOWS = 4000
-LEAST_EDGES = {False: 0.1, True: 0.25}
+LEAST_EDGES = {False: 0.1, True: 0.35}
 """Nearer than this share of a range is familiar, for constants and for schedules."""
 
 

@@ -1,11 +1,13 @@
 """The shipped models keep ordinary inputs, bound their errors and pass the rest on."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
 import torch
 
+from data_gen.equations import EQUATIONS
 from data_gen.validation import check_batch
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.inference.predictor import Policy, Predictor
@@ -81,6 +83,61 @@ def test_darcy_references(test_data, name):
 def test_navier_stokes_references(test_data, name):
     with np.load(test_data / "reference" / "navier_stokes.npz") as data:
         assert_kept_and_bounded(name, {"w0": data["w"][:2, 9]}, {"w": data["w"][:2, 10:]})
+
+
+def test_a_mirrored_or_turned_flow_is_not_taken_for_an_ordinary_one(test_data):
+    predictor = shipped("navier-stokes-fno")
+    with np.load(test_data / "reference" / "navier_stokes.npz") as data:
+        early, late = data["w"][0, [4, 9]]
+    flows = np.stack([early, early[::-1], np.rot90(late)])
+    estimate = predictor.estimate(check_batch(predictor.signature, {"w0": flows}, 2))
+    ordinary, mirrored, turned = estimate.error_bound
+    # The mirrored flow's error is up to five times that of the flow itself.
+    assert 5 * ordinary < mirrored and turned > predictor.tolerance
+    assert estimate.reasons[2].startswith("w0")
+
+
+def test_the_corners_of_a_pinns_ranges_are_within_their_bounds():
+    predictor = shipped("cdr-hyper-lr-pinn")
+    beta, nu, rho = np.array(list(itertools.product([1.0, 10.0], repeat=3))).T
+    points = np.column_stack([np.linspace(0, 2 * np.pi, 101), np.ones(101)])
+    batch = check_batch(predictor.signature, {"beta": beta, "nu": nu, "rho": rho, "points": points})
+    estimate, truth = predictor.estimate(batch), solve_batch(predictor.equation, batch).outputs
+    assert (predictor.guard.measure.errors(estimate.outputs, truth) <= estimate.error_bound).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "reason"),
+    [
+        (
+            "darcy-fno",
+            {"a": np.full((85, 85), 7.0)},
+            "a is 7 everywhere, unlike the training data.",
+        ),
+        ("burgers-fno", {"u0": np.zeros(1024)}, "u0 is 0 everywhere, unlike the training data."),
+    ],
+)
+def test_a_constant_field_is_called_constant(name, inputs, reason):
+    predictor = shipped(name)
+    assert predictor.estimate(check_batch(predictor.signature, inputs)).reasons == [reason]
+
+
+@pytest.mark.parametrize("name", named("burgers-fno", "darcy-fno"))
+def test_a_model_whose_equation_is_not_installed_still_bounds_its_answers(name, monkeypatch):
+    original = shipped(name)
+    given = original.signature.inputs[0].name
+    batch = check_batch(original.signature, {given: original.equation.samples(0, range(4))[given]})
+    known = original.estimate(batch).error_bound
+    monkeypatch.delitem(EQUATIONS.rows, original.equation.name)
+    predictor = Predictor(Bundle.load(SHIPPED / name), "cpu")
+    example = check_batch(predictor.signature, predictor.example())
+    assert predictor.predict(example).source.tolist() == ["surrogate"]
+    assert (predictor.predict(batch).error_bound >= known).all()
+
+
+def test_only_a_stated_tolerance_is_over_a_tenth():
+    loose = {name: shipped(name).tolerance for name in MODELS if shipped(name).tolerance > 0.1}
+    assert loose == {"navier-stokes-xd": 0.15}
 
 
 @pytest.mark.cuda
