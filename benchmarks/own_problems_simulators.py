@@ -161,7 +161,9 @@ WELL = Problem(
     {
         "shut in": lambda run, s, rng: {"rate": run["rate"] * (np.arange(8) < rng.integers(2, 7))},
         "cyclic": lambda run, s, rng: {"rate": 3e-3 * (1 + s * (-1) ** np.arange(8))},
-        "ramp": lambda run, s, rng: {"rate": np.linspace(*rng.uniform(0, 6e-3, 2), 8)},
+        "ramp": lambda run, s, rng: {
+            "rate": np.linspace(rng.uniform(0, 6e-3), rng.uniform(0, 6e-3), 8)
+        },
         "tighter rock": _scaled("permeability", 0.2),
         "a fault": lambda run, s, rng: {
             "permeability": run["permeability"] * np.where(np.arange(12) == 4, 0.1**s, 1)[:, None]

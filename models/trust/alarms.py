@@ -57,7 +57,7 @@ def sounded(alarms: Iterable[Alarm], count: int, steps: int) -> tuple[Array | No
         return None, [""] * count
     novelty, found = np.ones((count, steps)), dict[int, Reason]()
     for alarm in loud:
-        own = np.nan_to_num(alarm.novelty, nan=np.inf, posinf=np.inf)
+        own = np.fmin(alarm.novelty, np.inf)
         novelty = np.maximum(novelty, own)
         for sample in np.flatnonzero(own.max(1) > 1).tolist():
             reason = alarm.reason(sample, int((own[sample] > 1).argmax()))

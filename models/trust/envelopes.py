@@ -154,7 +154,7 @@ def fit_envelopes(observer: Observer, known: Trials, harmless: float) -> Arrays:
 
 def _watched(observer: Observer, grid: tuple[int, ...]) -> list[Watched]:
     signature, watched = observer.signature, []
-    for variable in (v for v in observer.fields if grid and v in signature.inputs):
+    for variable in observer.given.values() if grid else ():
         count = math.prod(signature.components(variable)) * math.prod(grid)
         share = min(1.0, MAX_NUMBERS / count) ** (1 / len(grid))
         coarse = tuple(max(min(size, 4), int(size * share)) for size in grid)

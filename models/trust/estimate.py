@@ -45,10 +45,10 @@ class Observed(NamedTuple):
         return np.isfinite(self.errors).sum(1)
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
+    def joined(cls, parts: Sequence["Observed"]) -> Self:
         steps = max(part.rows.shape[1] for part in parts)
 
-        def padded(part: Self) -> Self:
+        def padded(part: Observed) -> Observed:
             room = [(0, 0), (0, steps - part.rows.shape[1])]
             errors = np.pad(part.errors, room, constant_values=np.nan)
             return part._replace(rows=np.pad(part.rows, [*room, (0, 0)], "edge"), errors=errors)
@@ -79,7 +79,7 @@ class Estimate:
         self.lowest, self.growth = state["limits"].tolist()
         self.check = Check(*state["check"].tolist())
         self.horizon = len(self.levels)
-        self.nearness_slopes = state.get("nearness_slopes")
+        self.nearness_slopes = state.get("nearness_slopes", np.zeros(2))
         self.rise = state.get("rise", (1 + np.arange(self.horizon)) ** CREEP)
 
     def scaled(self, rows: Array) -> Array:

@@ -70,7 +70,7 @@ def _embedding(observer: Observer) -> tuple[Array, Array]:
     fields = [
         channel * where.size + column
         for channel, variable in enumerate(observer.owners)
-        if variable in signature.inputs and variable.name not in signature.forcing
+        if variable.name in observer.given and variable.name not in signature.forcing
         for column in (0, *where.shape)
     ]
     numbers = [observer.field_width + i for i in range(ranges.count) if not ranges.scheduled[i]]

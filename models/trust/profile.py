@@ -126,7 +126,7 @@ def fit_whole_inputs(
 
 
 def _whole_inputs(observer: Observer) -> list[range]:
-    size, count = observer.where.size, sum(v in observer.signature.inputs for v in observer.owners)
+    size, count = observer.where.size, sum(v.name in observer.given for v in observer.owners)
     return [range(start, start + size) for start in range(0, count * size, size)]
 
 

@@ -80,7 +80,7 @@ class Ranges:
         count, start = len(next(iter(inputs.values()))), 0
         values = np.empty((count, steps or 1, self.count))
         for variable in self.variables:
-            frames = steps if variable.name in self.signature.forcing else 1
+            frames = values.shape[1] if variable.name in self.signature.forcing else 1
             own = inputs[variable.name].reshape(count, frames, -1)
             values[..., start : start + own.shape[2]] = own
             start += own.shape[2]
@@ -102,7 +102,9 @@ class Ranges:
     def assign(self, inputs: Arrays, column: int, positions: Array) -> None:
         """Put each sample's value of a constant at one of these positions."""
         variable, index = self.owners[column]
-        inputs[variable.name][(slice(None), *index)] = [self.value_at(column, x) for x in positions]
+        np.moveaxis(inputs[variable.name], 0, -1)[index] = [
+            self.value_at(column, x) for x in positions
+        ]
 
     def label(self, column: int) -> str:
         variable, index = self.owners[column]

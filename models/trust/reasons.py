@@ -13,7 +13,7 @@ STANDS_OUT = 2.5
 
 def place(signature: Signature, variable: Variable, scores: Array) -> str:
     """Where `scores`, which is shaped as one sample of the variable, is highest."""
-    index = np.unravel_index(np.nan_to_num(scores, nan=-np.inf).argmax(), scores.shape)
+    index = np.unravel_index(np.fmax(scores, -np.inf).argmax(), scores.shape)
     words = []
     for name, at, size in zip(variable.axes, index, scores.shape, strict=True):
         axis = signature.axis(name)
@@ -46,12 +46,11 @@ def beyond(subject: Subject, variable: Variable, field: Array) -> Reason | None:
 
 def explain(observer: Observer, familiarity: Familiarity, row: Array, sample: Arrays) -> Reason:
     """For one scaled row of features, and the inputs that it came from."""
-    signature = observer.signature
-    given = {v.name: v for v in observer.fields if v in signature.inputs}
+    signature, given = observer.signature, observer.given
     for name, variable in given.items():
         if reason := beyond(observer.subject, variable, sample[name]):
             return reason
-    distances = np.nan_to_num(familiarity.squared_distances(row[None])[0], nan=np.inf)
+    distances = np.fmin(familiarity.squared_distances(row[None])[0], np.inf)
     regime = distances.max(1).argmin()
     *_, group = max(
         (group.variable in given and distance > 1, distance, group)
@@ -79,7 +78,7 @@ def mismatch(
     observer: Observer, familiarity: Familiarity, rows: Array, sample: int, step: int
 ) -> Reason:
     """For a familiarity with one group for each summary of an input."""
-    distances = np.nan_to_num(familiarity.squared_distances(rows[sample][None])[0], nan=np.inf)
+    distances = np.fmin(familiarity.squared_distances(rows[sample][None])[0], np.inf)
     name = observer.owners[distances[distances.max(1).argmin()].argmax()].name
     text = f"{name} has a shape, a size and a roughness that never went together in training."
     return Reason(Rank.FIELD_MIX, text)

@@ -76,6 +76,8 @@ class Observer:
         self.equation = None if signature.stepping else subject.equation
         self.where = self.columns()
         self.fields = self.summarised(signature)
+        self.given = {v.name: v for v in self.fields if v in signature.inputs}
+        """The fields that are inputs."""
         self.units = {v.name: state[f"units.{v.name}"] for v in self.fields}
         self._scalings = {v.name: self._scaling(v) for v in self.fields}
         timed = {*signature.forcing, *(v.name for v in signature.outputs)}
@@ -197,7 +199,7 @@ class Observer:
         values = [0, *where.extremes, *where.bands, where.total]
         for channel, variable in enumerate(self.owners):
             start, name = channel * where.size, variable.name
-            given = variable in self.signature.inputs
+            given = name in self.given
             columns = [start + column for column in values]
             groups.append(Group("values" if given else "prediction", name, columns, start))
             if given and where.shape:
