@@ -1,8 +1,9 @@
 """Error bounds on users' problems
 
-Eight problems that are not the shipped equations, each trained with default settings on 60 to 400
-runs; see `benchmarks/own_problems_simulators.py`. The bound was designed on the first four, and the
-other four are only measured. For 300 ordinary inputs, *Covered* is the share whose error is within
+Eleven problems that are not the shipped equations, each trained with default settings on 60 to 400
+runs; see `benchmarks/own_problems_simulators.py`. The bound was designed on the first eight. The
+last three were written before its design was finished, and were measured once, afterwards.
+For 300 ordinary inputs, *Covered* is the share whose error is within
 the bound (target: 95%), *Kept* the share that the surrogate answers (97%), and *Tightness* the
 median bound over the median error (at most 3). Each shift has 50 inputs, from mild to strong. Of
 those that are kept, *Within* should be at least 90% and *Twice over* under 1%. *Overhead* is the
@@ -28,7 +29,7 @@ from models.workflows.defaults import from_data
 from models.workflows.fit import FitSpec
 from models.workflows.train import claim, train
 
-SECONDS = {"cpu": 900}
+SECONDS = {"cpu": 600}
 ORDINARY, SHIFTED, BATCH = 300, 50, 256
 
 

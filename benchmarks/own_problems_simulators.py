@@ -1,4 +1,4 @@
-"""Eight small engineering problems in SI units, each with ways in which its inputs may drift.
+"""Small engineering problems in SI units, each with ways in which its inputs may drift.
 
 A shift takes one run's inputs, a strength between 0 and 1 and a generator, and gives the inputs
 that it changes. Strengths sweep from harmless to plainly different.
@@ -374,7 +374,114 @@ RIVER = Problem(
     },
 )
 
-DESIGNED = {"beam": BEAM, "well": WELL, "cable": CABLE, "fin": FIN}
+TANK = _cells("x", 24, 2.0)
+
+
+def store(T0: Array, inlet: Array, speed: float) -> Arrays:
+    """Water rising through a heat store in a room at 293 K. K and m/s, to K every 10 minutes."""
+    width = TANK.stop / TANK.size
+    carried = speed / width * (np.eye(24) - np.eye(24, k=-1))
+    matrix = carried + _conduction(np.full(24, 2e-5 / width**2)).toarray() + 2e-5 * np.eye(24)
+    decay, frames = linalg.expm(-600 * matrix), [T0 - 293]
+    response = np.linalg.solve(matrix, speed / width * np.eye(24)[0])
+    for value in inlet - 293:
+        frames.append(value * response + decay @ (frames[-1] - value * response))
+    return {"T": 293 + np.array(frames[1:])}
+
+
+STORE = Problem(
+    100,
+    _signature(
+        [Axis(name="t", kind="steps", size=10), TANK],
+        "T0:x inlet:t speed",
+        "T:t,x",
+        state=(("T0", "T"),),
+        forcing=("inlet",),
+    ),
+    lambda rng: {
+        "T0": np.full(24, rng.uniform(300, 320)),
+        "inlet": np.linspace(rng.uniform(320, 350), rng.uniform(320, 350), 10),
+        "speed": rng.uniform(1e-4, 3e-4),
+    },
+    store,
+    {
+        "hotter water": _added("inlet", lambda rng: 25),
+        "switched off": _added("inlet", lambda rng: -25 * (rng.integers(3, 8) <= HOURS[:10])),
+        "hunting": _added("inlet", lambda rng: 10 * (-1) ** HOURS[:10]),
+        "stratified": _added("T0", lambda rng: np.linspace(0, 15, 24)),
+        "faster": _between("speed", 3e-4, 4e-4),
+    },
+)
+
+PANEL = [_cells(name, 14, 2.8) for name in "xy"]
+
+
+def roof(snow: Array, tension: float) -> Arrays:
+    """A fabric panel that stiffens as it sags. Pa and N/m, to a sag in m."""
+    edges = 2.0 * np.add.outer(*[np.isin(range(14), (0, 13)).astype(float)] * 2)
+    shape = _solver(_conduction(np.ones((14, 14))), edges)(snow.ravel() * 0.2**2).reshape(14, 14)
+    stretch = 1e4 * np.mean(np.square(np.gradient(shape, 0.2)))
+    return {"sag": shape / np.roots([1, -tension, 0, -stretch]).real.max()}
+
+
+ROOF = Problem(
+    240,
+    _signature(PANEL, "snow:x,y tension", "sag:x,y"),
+    lambda rng: {
+        "snow": rng.uniform(300, 900) * np.exp(0.25 * _noise(rng, (14, 14), 4)),
+        "tension": rng.uniform(2e3, 5e3),
+    },
+    roof,
+    {
+        "deeper": _scaled("snow", 3),
+        "thaw": _scaled("snow", 0.1),
+        "drift at an edge": _added("snow", lambda rng: 1500 * _bump(np.arange(14.0), 0, 2)),
+        "a person": _added(
+            "snow", lambda rng: 1e4 * np.eye(196)[rng.integers(196)].reshape(14, 14)
+        ),
+        "slack": _between("tension", 2e3, 1e3),
+    },
+)
+
+WIRE = _cells("x", 40, 0.4)
+
+
+def heater(power: Array, emissivity: float) -> Arrays:
+    """A radiating element with both ends at 400 K. W/m, to K."""
+    ends, heat = np.isin(range(40), (0, 39)) * 2 * 15.0, np.full(40, 1000.0)
+    matrix, radiation = _conduction(np.full(40, 15.0)), emissivity * 5.67e-8 * 0.025
+    for _ in range(12):
+        lost = matrix @ heat + ends * (heat - 400) + radiation * (heat**4 - 300**4)
+        heat = heat + _solver(matrix, ends + 4 * radiation * heat**3)(power - lost)
+    return {"T": heat}
+
+
+HEATER = Problem(
+    60,
+    _signature([WIRE], "power:x emissivity", "T:x"),
+    lambda rng: {
+        "power": rng.uniform(500, 1200) * (1 + rng.uniform(-0.4, 0.4) * np.linspace(-1, 1, 40))
+        + rng.uniform(0, 500) * _bump(WIRE.nodes(), 0.2, 0.08),
+        "emissivity": rng.uniform(0.5, 0.9),
+    },
+    heater,
+    {
+        "boosted": _scaled("power", 2.5),
+        "dimmed": _scaled("power", 0.2),
+        "a thin spot": _added(
+            "power", lambda rng: 1e3 * _bump(WIRE.nodes(), 0.4 * rng.random(), 0.02)
+        ),
+        "reversed": _reversed("power"),
+        "polished": _between("emissivity", 0.5, 0.3),
+    },
+)
+
+DESIGNED = {"beam": BEAM, "well": WELL, "cable": CABLE, "fin": FIN} | {
+    "wall": WALL,
+    "spreader": SPREADER,
+    "reactor": REACTOR,
+    "river": RIVER,
+}
 """The bound's design and constants were chosen with these in view."""
-HELD_OUT = {"wall": WALL, "spreader": SPREADER, "reactor": REACTOR, "river": RIVER}
+HELD_OUT = {"store": STORE, "roof": ROOF, "heater": HEATER}
 """These are only ever measured. Do not tune on them."""

@@ -1,5 +1,6 @@
 """What a detector of unfamiliar inputs reports, and how that raises a bound."""
 
+import functools
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
@@ -42,11 +43,21 @@ class Alarm(NamedTuple):
     """[samples, steps or 1], on a scale where 1 is the edge of the familiar."""
     reason: Callable[[int, int], Reason]
     """For a sample, and the first step at which it is past the edge."""
+    strain: Array | None = None
+    """Shaped as `novelty`: a factor for a bound that is inside the edge, but rarely tested."""
 
 
 def edge(distances: Array) -> Array:
     """Where the unfamiliar begins, from the distances of ordinary samples that were held out."""
     return HEADROOM * np.quantile(distances, 0.998, axis=0, method="higher")
+
+
+def strained(bounds: Array, alarms: Iterable[Alarm]) -> Array:
+    """Raised by the greatest strain so far."""
+    strains = [alarm.strain for alarm in alarms if alarm.strain is not None]
+    if not strains:
+        return bounds
+    return bounds * np.maximum.accumulate(functools.reduce(np.fmax, strains, 1.0), axis=1)
 
 
 def sounded(alarms: Iterable[Alarm], count: int, steps: int) -> tuple[Array | None, list[str]]:

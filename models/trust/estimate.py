@@ -13,6 +13,8 @@ from models.trust.observers import Observer
 from models.trust.trials import folds
 
 MIN_FITTING = 20
+MIN_TREND = 6
+"""The steps that it takes to see whether the growth of errors slows."""
 MISFIT_WEIGHT = 3.0
 """An unusual misfit is added to the bound this many times over, as it may understate the error."""
 SATURATION = 2.0
@@ -76,7 +78,8 @@ class Estimate:
     def __init__(self, observer: Observer, state: Arrays) -> None:
         self.energies = observer.energies
         self.floors, self.slopes, self.levels = state["floors"], state["slopes"], state["levels"]
-        self.lowest, self.growth = state["limits"].tolist()
+        # Format 1 always took the error to grow at least in proportion to time.
+        self.lowest, self.growth, self.power = [*state["limits"].tolist(), 1.0][:3]
         self.check = Check(*state["check"].tolist())
         self.horizon = len(self.levels)
         self.nearness_slopes = state.get("nearness_slopes", np.zeros(2))
@@ -112,7 +115,7 @@ class Estimate:
         if steps <= self.horizon:
             return bounds
         last, beyond = bounds[:, -1:], np.arange(1, steps - self.horizon + 1)
-        factor = np.maximum(np.exp(self.growth * beyond), 1 + beyond / self.horizon)
+        factor = np.maximum(np.exp(self.growth * beyond), (1 + beyond / self.horizon) ** self.power)
         ceiling = np.maximum(last, SATURATION) * (1 + beyond / self.horizon) ** CREEP
         return np.hstack([bounds, np.minimum(last * factor, ceiling)])
 
@@ -207,7 +210,6 @@ def fit_estimate(
     # A linear estimate is not to be believed below anything that it has been tested on.
     lowest = 0.0 if check.exact else np.exp((estimates + levels).min())
     changes = np.diff(logs, axis=1)
-    growth = np.nanquantile(changes[:, -1], 0.9) if changes.size else 0.3
     # The error of a run that starts from rest falls, as the answer grows faster than the miss.
     creep = CREEP * np.diff(np.log(1 + np.arange(logs.shape[1])))
     least_change = np.minimum(creep, np.nanquantile(changes, 0.05, 0)) if changes.size else creep
@@ -216,10 +218,26 @@ def fit_estimate(
         "slopes": slopes[:-3],
         "nearness_slopes": slopes[-3:-1],
         "levels": levels,
-        "limits": np.array([lowest, np.clip(growth, 0, 0.5)]),
+        "limits": np.array([lowest, *_growth(logs)]),
         "rise": np.exp(np.append(0.0, least_change).cumsum()),
         "check": np.array(check._replace(slope=slopes[-1])),
     }, own_help
+
+
+def _growth(logs: Array) -> tuple[float, float]:
+    """Past the horizon, the error is taken to grow at this rate or as this power, if that is more.
+
+    Errors whose growth has slowed are not compounding, and go on as a power of time.
+    """
+    steps = logs.shape[1]
+    if steps >= MIN_TREND:
+        marks = np.array([steps // 3, 2 * steps // 3, steps])
+        levels = np.nanquantile(logs[:, marks - 1], [0.5, 0.9], axis=0).mean(0)
+        earlier, later = np.diff(levels) / np.diff(marks)
+        if later <= max(0.7 * earlier, 0.02):
+            return 0.0, max(0.6, 1.25 * (levels[2] - levels[1]) / math.log(marks[2] / marks[1]))
+    rate = np.nanquantile(logs[:, -1] - logs[:, -2], 0.9) if steps > 1 else 0.3
+    return float(np.clip(rate, 0, 0.5)), 1.0
 
 
 def _logs(errors: Array) -> Array:

@@ -15,7 +15,7 @@ from models.engine import Engine
 from models.engine.pieces import Function
 from models.training.metrics import ErrorMeasure
 from models.trust import other_grids
-from models.trust.alarms import UNBOUNDED, raised, sounded
+from models.trust.alarms import UNBOUNDED, raised, sounded, strained
 from models.trust.estimate import KNOWN_ERROR
 from models.trust.neighbours import Neighbours
 from models.trust.normalisers import Normalisers
@@ -23,7 +23,7 @@ from models.trust.observers import OBSERVERS
 from models.trust.observers.base import Subject
 from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Profile
-from models.trust.ranges import Ranges, drawn
+from models.trust.ranges import MARGIN_STRAIN, Ranges, drawn
 from models.trust.state import under
 from models.trust.sweeps import Sweeps
 
@@ -65,7 +65,7 @@ class Guard:
         self.tolerance, self.measure = calibration.tolerance, calibration.measure
         self.ranges = Ranges.stated(signature, calibration.ranges)
         if "ranges" in state:
-            self.ranges = Ranges(signature, state["ranges"])
+            self.ranges = Ranges(signature, state["ranges"], MARGIN_STRAIN)
         subject = Subject(
             signature, bundle.equation, self.measure, self.ranges, calibration.ranges, engine.device
         )
@@ -137,10 +137,11 @@ class Guard:
             suspects = [index for index, x in enumerate(misfits.tolist()) if not x <= usual]
             bounds = estimate.exact_bounds(misfits)
         else:
-            rows = estimate.scaled(observer.rows(results, positions))
+            raw = observer.rows(results, positions)
+            rows = estimate.scaled(raw)
             nearness = profile.nearness.features(rows) if profile.nearness else None
             bounds = estimate.bounds(rows, misfits, nearness)
-            alarms += profile.alarms(batch.inputs, results, rows, misfits)
+            alarms += profile.alarms(batch.inputs, results, raw, rows, misfits)
         nearest = positions
         if self._sweeps.tables:
             added, nearest = self._sweeps.allowances(positions)
@@ -149,6 +150,7 @@ class Guard:
             doubted = (bounds > self.tolerance) & (allowance > 0.1 * bounds)
             alarms += self._sweeps.alarms(positions, added, doubted)
         alarms += self._neighbours.alarms(nearest)
+        bounds = strained(bounds, alarms)
         novelty, reasons = sounded(alarms, *positions.shape[:2])
         if novelty is not None:
             bounds = raised(bounds, novelty)

@@ -24,21 +24,22 @@ LEAST_EDGES = {False: 0.1, True: 0.35}
 
 class Neighbours:
     def __init__(self, ranges: Ranges, state: Arrays) -> None:
-        """`state` holds the trained `points.N` and the `edge.N` of each of `_groups`."""
+        """`state` holds the trained `points.N` and the `limits.N` of each of `_groups`."""
         self.ranges = ranges
         self.groups = [
-            (columns, scipy.spatial.KDTree(state[f"points.{index}"]), state[f"edge.{index}"])
+            (columns, scipy.spatial.KDTree(state[f"points.{index}"]), state[f"limits.{index}"])
             for index, columns in enumerate(_groups(ranges))
             if f"points.{index}" in state
         ]
 
     def alarms(self, positions: Array) -> Iterator[Alarm]:
-        for columns, tree, reach in self.groups:
+        for columns, tree, (usual, reach) in self.groups:
             points = _points(self.ranges, columns, positions.clip(-1e6, 1e6))
             distances, nearest = tree.query(points)
-            yield Alarm(
-                distances / reach, partial(self._reason, columns, points, tree.data, nearest)
-            )
+            reason = partial(self._reason, columns, points, tree.data, nearest)
+            # The estimate itself follows the distance of the constants.
+            strain = distances / usual if self.ranges.scheduled[columns[0]] else None
+            yield Alarm(distances / reach, reason, strain)
 
     def _reason(
         self,
@@ -80,7 +81,8 @@ def fit_neighbours(ranges: Ranges, known: Trials) -> Arrays:
             np.maximum.at(distances, owner[held], found)
         least = LEAST_EDGES[ranges.scheduled[columns[0]]]
         state[f"points.{index}"] = np.unique(points[kept], axis=0).astype(np.float32)
-        state[f"edge.{index}"] = np.array([max(edge(distances), least)])
+        usual = max(np.quantile(distances, 0.95), least / 5)
+        state[f"limits.{index}"] = np.array([usual, max(edge(distances), least)])
     return state
 
 

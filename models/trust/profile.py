@@ -38,13 +38,15 @@ class Profile:
         self.familiarity = None if observer.knows_error else Familiarity(groups, state)
         self.whole = Familiarity(_whole_inputs(observer), whole) if whole else None
         self.nearness = Nearness(observer, state) if "interpolant" in state else None
+        self.smallest = state.get("smallest")
+        """[steps, output summaries]: few ordinary answers are smaller."""
         self.envelopes = Envelopes(observer, grid, state) if "edges" in state else None
         self.observe: Function = observer.misfit_alone if self.exact else self.envelopes or observer
 
     def alarms(
-        self, inputs: Arrays, results: Arrays, rows: Array, misfits: Array | None
+        self, inputs: Arrays, results: Arrays, raw: Array, rows: Array, misfits: Array | None
     ) -> Iterator[Alarm]:
-        """For scaled rows. An answer that is known to be good raises none."""
+        """For rows before and after scaling. An answer that is known to be good raises none."""
         familiarity, observer, whole = self.familiarity, self.observer, self.whole
         assert familiarity is not None
 
@@ -55,7 +57,12 @@ class Profile:
         novelty = familiarity.novelty(rows.reshape(-1, rows.shape[2])).reshape(rows.shape[:2])
         if self.exact and misfits is not None:
             novelty[misfits <= self.estimate.check.usual] = 0
-        yield Alarm(novelty, reason)
+        strain = None
+        if self.smallest is not None:
+            # A network's miss does not shrink with its answer.
+            smallest = self.smallest.take(range(raw.shape[1]), 0, mode="clip")
+            strain = np.sqrt((smallest / observer.sizes(raw)).max(2, initial=1))
+        yield Alarm(novelty, reason, strain)
         if whole:
             given = np.ascontiguousarray(rows[:, 0, : whole.centres.shape[1]])
             yield Alarm(whole.novelty(given)[:, None], partial(mismatch, observer, whole, given))
@@ -98,6 +105,8 @@ def fit_profile(
         groups = [group.columns for group in observer.groups]
         state |= fit_familiarity(rows, seen.runs, groups, resolution.least, resolution.unsigned)
     if not check.exact:
+        if len(observer.owners) > len(_whole_inputs(observer)):
+            state["smallest"] = np.quantile(observer.sizes(seen.rows), 0.03, axis=0)
         state |= fit_whole_inputs(observer, resolution, seen.rows, seen.runs)
         state |= fit_envelopes(observer, samples.known, harmless)
     # Left unraised by novelty, or one odd sample in a small set would loosen the tolerance.

@@ -16,6 +16,8 @@ from models.trust.trials import Trials
 
 TAIL = 3
 """Fresh values may pass an end of a range by as much as this many values span at its ends."""
+MARGIN_STRAIN = 2.0
+"""At the far side of a margin, a bound has this many times itself added. Format 1 added none."""
 
 
 def drawn(low: float, high: float, samples: int) -> Range:
@@ -26,9 +28,9 @@ def drawn(low: float, high: float, samples: int) -> Range:
 class Ranges:
     """Each number has a column: a scalar, a vector's component, or a schedule's value at a step."""
 
-    def __init__(self, signature: Signature, table: Array) -> None:
+    def __init__(self, signature: Signature, table: Array, strain: float = 0.0) -> None:
         """`table` holds each column's lowest and highest value, margin, and whether in logs."""
-        self.signature, self.table = signature, table
+        self.signature, self.table, self._strain = signature, table, strain
         self.variables = numbers(signature)
         self.owners = [(v, index) for v in self.variables for index in _indices(signature, v)]
         self.count = len(self.owners)
@@ -38,7 +40,7 @@ class Ranges:
         self._low = low
         self._length = np.where(high > low, high - low, np.where(low == 0, 1.0, np.abs(low)))
         self._middle = np.where(high > low, 0.5, 0.0)
-        self._reach = self._middle + table[2] + 1e-7
+        self._margin = table[2] + 1e-7
 
     @classmethod
     def stated(cls, signature: Signature, ranges: Mapping[str, Range]) -> Self:
@@ -111,11 +113,13 @@ class Ranges:
         return f"{variable.name}{list(index) or ''}"
 
     def alarms(self, inputs: Arrays, positions: Array) -> Iterator[Alarm]:
-        if self.count and (excess := np.abs(positions - self._middle) - self._reach).max() > 0:
-            novelty = np.where(excess > 0, OUTSIDE + excess, 0.0).max(2)
-            yield Alarm(
-                novelty, partial(self._reason, self.values(inputs, excess.shape[1]), excess)
-            )
+        if not self.count or (beyond := np.abs(positions - self._middle) - self._middle).max() <= 0:
+            return
+        excess = beyond - self._margin
+        novelty = np.where(excess > 0, OUTSIDE + excess, 0.0).max(2)
+        strain = 1 + self._strain * (beyond / np.maximum(self._margin, 0.01)).max(2).clip(0, 1)
+        reason = partial(self._reason, self.values(inputs, excess.shape[1]), excess)
+        yield Alarm(novelty, reason, strain)
 
     def _reason(self, values: Array, excess: Array, sample: int, step: int) -> Reason:
         column = int(excess[sample, step].argmax())

@@ -4,6 +4,7 @@ This class is the whole observer for a table, which has no fields. One for anoth
 how a field is summarised, by `columns` and `summarise`.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
@@ -182,6 +183,30 @@ class Observer:
                 evidence = self._pooling @ evidence
             parts.insert(0, evidence.reshape(count, steps, -1))
         return parts[0] if self.width == self.field_width else np.concatenate(parts, 2)
+
+    def sizes(self, rows: Array) -> Array:
+        """[samples, steps, output summaries]: what the measure divides by, in each one's units.
+
+        They are mean squares over the frames so far, from rows that are not yet scaled.
+        """
+        starts, zeros, least = self._divisors
+        squares = rows[..., starts + self.where.total] + zeros * (2 * rows[..., starts] + zeros)
+        return np.maximum(squares.cumsum(1) / np.arange(1, rows.shape[1] + 1)[:, None], least)
+
+    @functools.cached_property
+    def _divisors(self) -> tuple[Array, Array, Array]:
+        """Each output summary's first column, its distance from the offset, and its least size."""
+        found = []
+        for channel, variable in enumerate(self.owners):
+            (mean, spread, _), scale = (
+                self.units[variable.name],
+                self.subject.measure.scale(variable.name),
+            )
+            if variable.name not in self.given:
+                zero = np.mean((mean - (scale.offset or 0.0)) / spread)
+                found.append((channel * self.where.size, zero, (scale.least / spread.mean()) ** 2))
+        starts, zeros, least = np.reshape(found, (-1, 3)).T
+        return starts.astype(int), zeros, least + 1e-6
 
     def each(self, columns: Iterable[int]) -> list[int]:
         """These columns of every field's summary."""
