@@ -22,7 +22,12 @@ SPEED = (
     "training",
 )
 """What runs when none is named."""
-OTHERS = ("runtimes", "xd", "pinns", "pinn_ranks", "trust", "overload", "soak")
+OTHERS = tuple(
+    path.stem
+    for path in sorted(HERE.glob("*.py"))
+    if path.stem not in SPEED and b"\nSECONDS = {" in path.read_bytes()
+)
+"""Every other module that states a time budget."""
 NAMES = SPEED + OTHERS
 
 Result = dict[str, Any]

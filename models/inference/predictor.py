@@ -24,7 +24,6 @@ from models.trust.guard import UNBOUNDED, Verdict, load_guard
 
 __all__ = ["Fallback", "Policy", "Prediction", "Predictor"]
 
-NOT_FINITE = "The prediction is not finite."
 _SURROGATE = np.array(["surrogate"], SOURCE)
 
 
@@ -144,7 +143,8 @@ class Predictor:
         for _ in range(1 + on_gpu):
             self.estimate(batch)
 
-    def _estimate(self, results: Arrays, verdict: Verdict) -> Prediction:
+    def _estimate(self, results: Arrays, verdict: Verdict, first: int = 0) -> Prediction:
+        """The results begin at frame `first`."""
         outputs = {name: results[name] for name in self._outputs}
         bounds = verdict.bounds[:, -1].astype(np.float32, copy=False)
         usual = [bound <= (self.tolerance or 0) for bound in bounds.tolist()]
@@ -152,10 +152,21 @@ class Predictor:
         if not all(usual):
             failed = _failed(outputs, bounds, self.signature.with_gaps)
             reasons = [
-                f"{reason} {NOT_FINITE}".lstrip() if bad else "" if fine else reason
-                for reason, bad, fine in zip(verdict.reasons, failed, usual, strict=True)
+                "" if fine else reason for reason, fine in zip(verdict.reasons, usual, strict=True)
             ]
+            for index in np.flatnonzero(failed).tolist():
+                sample = {name: value[index] for name, value in outputs.items()}
+                reasons[index] = f"{reasons[index]} {self._failure(sample, first)}".lstrip()
         return Prediction(outputs, _SURROGATE.repeat(len(usual)), bounds, reasons, verdict.bounds)
+
+    def _failure(self, sample: Arrays, first: int) -> str:
+        rollout = self.signature.rollout
+        if rollout is None or not self.signature.stepping:
+            return "The prediction is not finite."
+        step = first + 1 + int(finite_samples(sample, self.signature.with_gaps).argmin())
+        time = f" (t = {step * rollout.interval:g} {rollout.units}".rstrip() + ")"
+        known = rollout.timed and not rollout.durations
+        return f"The prediction is not finite from step {step}{time if known else ''}."
 
     def _estimated_frames(self, batch: Batch) -> Iterator[Prediction]:
         run, given = self.begin(batch), 0
@@ -169,7 +180,7 @@ class Predictor:
                 bounds, reasons = run.verdict()
             for step in range(given, run.done):
                 frame = {name: run.results[name][:, step : step + 1] for name in self._outputs}
-                yield self._estimate(frame, Verdict(bounds[:, step : step + 1], reasons))
+                yield self._estimate(frame, Verdict(bounds[:, step : step + 1], reasons), step)
             given = run.done
 
     def _fall_back(
