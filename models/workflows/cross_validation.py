@@ -12,65 +12,80 @@ No weights are selected on held-out samples: each fit ends with its last.
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from data_gen.datasets.splits import Folds
 from models.bundles.bundle import Bundle
 from models.bundles.manifest import Training
+from models.training.stage import Stage
 from models.training.trainer import Budget, Report
 from models.trust.calibration import Fold
 from models.workflows.fit import FitSpec, as_sized, fit, untrained
 
-HALF, FOLD, WHOLE = 0.35, 0.25, 0.4
-"""Each phase's share of the steps that lie behind the saved model."""
+
+class _Phase(NamedTuple):
+    share: float
+    """Of the steps that lie behind the saved model."""
+    slowdown: float
+    """Divides the learning rate. At the full rate each phase would undo much of the last."""
+    decays: bool = True
+
+    def adjust(self, stage: Stage) -> Stage:
+        groups = [group.slowed(self.slowdown) for group in stage.groups]
+        return replace(stage, groups=groups, schedule=stage.schedule if self.decays else "constant")
+
+
+HALF, FOLD, WHOLE = _Phase(0.35, 1.5, decays=False), _Phase(0.25, 2.0), _Phase(0.4, 5.0)
 
 
 def effort(folds: Folds) -> float:
     """All the steps that are taken, as a multiple of those behind the saved model."""
-    return 2 * HALF + len(folds) * FOLD + WHOLE
+    return 2 * HALF.share + len(folds) * FOLD.share + WHOLE.share
 
 
 def cross_validate(
     spec: FitSpec, folds: Folds, report: Report, name: str
 ) -> tuple[Bundle, list[Fold]]:
     """`spec.budget` gives the steps behind the saved model, and the seconds of all the fits."""
-    phases = _Phases(spec, folds, lambda fraction, note: report(fraction, note, name))
+    fits = _Fits(spec, folds, lambda fraction, note: report(fraction, note, name))
     start, held_out = untrained(spec), []
     for half in np.array_split(np.arange(len(folds)), 2):
-        shared = phases.go_on(start, HALF, half.tolist())
+        shared = fits.go_on(start, HALF, half.tolist())
         for fold in half.tolist():
-            model = phases.go_on(shared, FOLD, [fold])
+            model = fits.go_on(shared, FOLD, [fold])
             held_out.append(Fold(model.surrogate, folds.only(fold)))
-    bundle = phases.go_on(model, WHOLE, [])
+    bundle = fits.go_on(model, WHOLE, [])
     record = Training(
         steps=sum(each.manifest.training["steps"] for each in (shared, model, bundle)),
-        seconds=round(phases.seconds, 1),
+        seconds=round(fits.seconds, 1),
     )
     manifest = bundle.manifest.replace(training=bundle.manifest.training | record)
     return replace(bundle, manifest=manifest), held_out
 
 
-class _Phases:
+class _Fits:
     """Shares one budget and one progress bar among the fits."""
 
     def __init__(self, spec: FitSpec, folds: Folds, report: Callable[[float, str], None]) -> None:
         self.spec, self.folds, self.report = spec, folds, report
         self.done = self.seconds = 0.0
 
-    def go_on(self, start: Bundle, share: float, left_out: list[int]) -> Bundle:
+    def go_on(self, start: Bundle, phase: _Phase, left_out: list[int]) -> Bundle:
         """Train a copy of `start` on all but these folds."""
         steps, seconds = self.spec.budget.steps, self.spec.budget.seconds
-        part = share / effort(self.folds)
+        part = phase.share / effort(self.folds)
         if steps:
-            shared, own = round(HALF * steps), round(FOLD * steps)
-            steps = max(1, round(share * steps) if left_out else steps - shared - own)
+            shared, own = round(HALF.share * steps), round(FOLD.share * steps)
+            steps = max(1, round(phase.share * steps) if left_out else steps - shared - own)
         spec = replace(
             self.spec,
             architecture=as_sized(self.spec.architecture, start),
             task=replace(self.spec.task, training=self.folds.without(left_out), validation=None),
             budget=Budget(steps, seconds and seconds * part),
             surrogate=copy.deepcopy(start.surrogate),
+            adjust=phase.adjust,
         )
         bundle = fit(spec, lambda fraction, note, _: self.report(self.done + fraction * part, note))
         self.done += part

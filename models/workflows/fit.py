@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from models.architectures.base import Architecture
 from models.bundles.bundle import Bundle
 from models.bundles.manifest import Manifest, Named, Training
 from models.surrogates.base import Surrogate
-from models.training.stage import Task
+from models.training.stage import Stage, Task
 from models.training.trainer import Budget, Position, Report, Run, run_together
 from models.workflows.checkpoints import Checkpoints
 
@@ -39,6 +39,8 @@ class FitSpec:
     """The same spec resumes from what it left there. The caller removes them."""
     surrogate: Surrogate | None = None
     """Weights of `architecture` to start from, which are trained in place."""
+    adjust: Callable[[Stage], Stage] = lambda stage: stage
+    """Changes the architecture's stages, for a fit that is one part of a longer training."""
 
 
 class _Started(NamedTuple):
@@ -123,7 +125,7 @@ def _start(spec: FitSpec) -> _Started:
         return _Started(bundle, None, time.monotonic() - began)
     checkpoint = spec.checkpoints.path(digest.hexdigest()) if spec.checkpoints else None
     generator = torch.Generator(task.device).manual_seed(spec.seed)
-    run = Run(surrogate, stages, spec.budget, generator, checkpoint)
+    run = Run(surrogate, list(map(spec.adjust, stages)), spec.budget, generator, checkpoint)
     return _Started(bundle, run, time.monotonic() - began)
 
 
