@@ -1,7 +1,8 @@
 """Holds each input field on a grid against the training inputs, node by node.
 
-Two distances are taken: how far the field lies outside each node's own trained range, and how far
-it lies from the span of the training fields. Gaps that vary are treated in the same way.
+Three distances are taken: how far the field lies below each node's own trained range, how far above
+it, and how far from the span of the training fields. The sides are kept apart because one tail is
+often much the longer. Gaps that vary are treated in the same way.
 """
 
 import math
@@ -27,6 +28,7 @@ MAX_RANK = 48
 MAX_FIELDS = 600
 FRAMES = 3
 """Of a schedule, this many frames of each run are learned."""
+MAX_STRAIN = 3.0
 
 
 class Envelope(NamedTuple):
@@ -48,10 +50,10 @@ class Envelope(NamedTuple):
         return cls(fields.amin(0), fields.amax(0), centre, basis.float())
 
     def misses(self, fields: torch.Tensor) -> torch.Tensor:
-        """[fields, 2, values]: what lies outside the nodes' ranges, and outside the span."""
+        """[fields, 3, values]: what lies below the nodes' ranges, above them, and off the span."""
         centred = fields - self.centre
-        outside = torch.addmm(centred, centred @ self.basis.T, self.basis, alpha=-1)
-        return torch.stack([fields - fields.clamp(self.low, self.high), outside], 1)
+        off_span = torch.addmm(centred, centred @ self.basis.T, self.basis, alpha=-1)
+        return torch.stack([(self.low - fields).relu_(), (fields - self.high).relu_(), off_span], 1)
 
 
 class Watched(NamedTuple):
@@ -74,29 +76,30 @@ class Watched(NamedTuple):
 
 class Envelopes:
     def __init__(self, observer: Observer, grid: tuple[int, ...], state: Arrays) -> None:
-        """`state` holds each watched field's `Envelope`, as rows, and the `edges` of all."""
+        """`state` holds each watched field's `Envelope`, as rows, and `envelope_limits`."""
         self.observer = observer
         self.watched = _watched(observer, grid)
-        self.edges = state["edges"]
+        self.usual, self.edges = state["envelope_limits"].swapaxes(0, 1)
         tables = to_tensors({w.key: state[w.key] for w in self.watched}, observer.subject.device)
         self.envelopes = [Envelope(x[0], x[1], x[2], x[3:]) for x in tables.values()]
 
     def __call__(self, values: Tensors) -> Tensors:
-        """The observer's evidence, and distances as [samples, steps, watched, 2]."""
+        """The observer's evidence, and distances as [samples, steps, watched, 3]."""
         steps, distances = self.observer.signature.steps_of(values) or 1, []
         for watched, envelope in zip(self.watched, self.envelopes, strict=True):
             fields = watched.flat(self.observer, values)
             norms = torch.linalg.vector_norm(envelope.misses(fields.flatten(0, 1)), dim=2)
-            distances.append(norms.view(fields.shape[0], -1, 2).expand(-1, steps, -1))
+            distances.append(norms.view(fields.shape[0], -1, 3).expand(-1, steps, -1))
         return self.observer(values) | {DISTANCES: torch.stack(distances, 2)}
 
     def alarms(self, inputs: Arrays, results: Arrays) -> Iterator[Alarm]:
-        novelty = results[DISTANCES] / self.edges
         for index, watched in enumerate(self.watched):
             # A rollout that was taken in parts began each from a later state.
             steps = None if watched.variable.name in self.observer.signature.forcing else 1
-            own = novelty[:, :steps, index]
-            yield Alarm(own.max(2), partial(self._reason, index, inputs, own))
+            distances = results[DISTANCES][:, :steps, index]
+            novelty, strain = distances / self.edges[index], distances / self.usual[index]
+            reason = partial(self._reason, index, inputs, novelty)
+            yield Alarm(novelty.max(2), reason, strain.max(2).clip(max=MAX_STRAIN))
 
     def _reason(self, index: int, inputs: Arrays, novelty: Array, sample: int, step: int) -> Reason:
         observer, watched, envelope = self.observer, self.watched[index], self.envelopes[index]
@@ -104,13 +107,14 @@ class Envelopes:
         name, field = variable.name, inputs[variable.name][sample]
         if reason := beyond(observer.subject, variable, field):
             return reason
+        below, above, _ = novelty[sample, step]
+        by_span, more = not max(below, above) > 1, above > below
         with torch.inference_mode():
             flat = watched.flat(observer, to_tensors({name: field[None]}, observer.subject.device))
-            by_span = not novelty[sample, step, 0] > 1
-            misses = envelope.misses(flat[0])[:, int(by_span)].cpu().numpy()
+            misses = envelope.misses(flat[0])[:, 2 if by_span else int(more)].cpu().numpy()
         misses[np.arange(len(misses)) != step] = 0
         misses = misses.reshape(*field.shape[: -len(watched.grid)], *watched.grid)
-        there, more = place(signature, variable, np.abs(misses)), misses.max() > -misses.min()
+        there = place(signature, variable, np.abs(misses))
         if by_span:
             what = "gaps" if watched.gaps else "a pattern"
             text = f"has {what} unlike the training data's, most of all at {there}"
@@ -130,7 +134,7 @@ def fit_envelopes(observer: Observer, known: Trials, harmless: float) -> Arrays:
     scheduled = any(each.variable.name in observer.signature.forcing for each in watched)
     known = Trials(known.parts, MAX_FIELDS // FRAMES if scheduled else MAX_FIELDS)
     found: dict[Watched, list[torch.Tensor]] = {each: [] for each in watched}
-    rng, state, edges = np.random.default_rng(0), {}, []
+    rng, state, limits = np.random.default_rng(0), {}, []
     for chunk in known.chunks() if watched else ():
         values = to_tensors(chunk, observer.subject.device)
         for each, parts in found.items():
@@ -141,15 +145,16 @@ def fit_envelopes(observer: Observer, known: Trials, harmless: float) -> Arrays:
             parts.append(flat)
     for each, parts in found.items():
         fields = torch.cat(parts)
-        distances = np.empty((len(fields), 2))
+        distances = np.empty((len(fields), 3))
         for fold in folds(known.runs):
             misses = Envelope.of(fields[~fold].flatten(0, 1), harmless).misses(
                 fields[fold].flatten(0, 1)
             )
-            distances[fold] = misses.norm(dim=2).view(fold.sum(), -1, 2).amax(1).numpy()
-        edges.append(np.maximum(edge(distances), harmless * math.sqrt(fields.shape[2])))
+            distances[fold] = misses.norm(dim=2).view(fold.sum(), -1, 3).amax(1).numpy()
+        reach = np.maximum(edge(distances), harmless * math.sqrt(fields.shape[2]))
+        limits.append([np.maximum(np.quantile(distances, 0.97, axis=0), reach / MAX_STRAIN), reach])
         state[each.key] = torch.vstack(Envelope.of(fields.flatten(0, 1), harmless)).numpy()
-    return state | {"edges": np.array(edges)} if watched else {}
+    return state | {"envelope_limits": np.array(limits)} if watched else {}
 
 
 def _watched(observer: Observer, grid: tuple[int, ...]) -> list[Watched]:

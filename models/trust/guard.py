@@ -169,11 +169,15 @@ class Guard:
         home = other_grids.nearest(grid, self.profiles)
         profile, moved = self.profiles[home], other_grids.moved(self.signature, batch.inputs, home)
         bounds, reasons = self._judge(profile, Batch(moved, batch.steps), reference, profile.exact)
-        # Going down to `home` may have smoothed away what is odd about the input.
-        if any(np.greater(grid, home)):
+        finer = any(np.greater(grid, home))
+        if finer or any(reasons):
             posted, own = self._judge(profile, batch, results)
-            bounds = np.maximum(bounds, posted)
-            reasons = [first or other for first, other in zip(own, reasons, strict=True)]
+            # Going down to `home` may have smoothed away what is odd about the input.
+            bounds = np.maximum(bounds, posted) if finer else bounds
+            # A reason quotes what was posted, never values that resampling made.
+            vague = f"Once resampled to it, {', '.join(self._gridded)} is unlike the training data."
+            pairs = zip(own, reasons, strict=True)
+            reasons = [(first or vague) if other else first * finer for first, other in pairs]
         doubt = other_grids.doubt(
             self.signature, self.measure, (results, reference), (grid, home), batch.steps
         )

@@ -40,7 +40,7 @@ class Profile:
         self.nearness = Nearness(observer, state) if "interpolant" in state else None
         self.smallest = state.get("smallest")
         """[steps, output summaries]: few ordinary answers are smaller."""
-        self.envelopes = Envelopes(observer, grid, state) if "edges" in state else None
+        self.envelopes = Envelopes(observer, grid, state) if "envelope_limits" in state else None
         self.observe: Function = observer.misfit_alone if self.exact else self.envelopes or observer
 
     def alarms(

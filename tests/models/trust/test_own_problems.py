@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.own_problems import judge
-from benchmarks.own_problems_simulators import BEAM, FIN, WELL
+from benchmarks.own_problems_simulators import BEAM, FIN, ROOF, WALL, WELL
 from data_gen.datasets.dataset import Dataset, MemoryDataset, Subset
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
@@ -145,6 +145,12 @@ def test_a_field_that_leaves_the_span_of_the_training_fields_is_refused():
     assert np.mean(turned.source == "refused") > 0.85
 
 
+def test_a_field_below_the_short_tail_of_its_distribution_is_refused():
+    predictor, fresh = crossed(ROOF.dataset(120, 0), ROOF.solve, 1e-4), ROOF.dataset(40, 1)
+    reasons = refusals(predictor, batch_of(fresh, snow=0.1 * fresh.arrays["snow"]))
+    assert all(reason.startswith("snow") for reason in reasons)
+
+
 def test_runs_with_no_load_leave_the_bound_usable():
     data = BEAM.dataset(100, 0)
     data.arrays["load"][:5] = data.arrays["deflection"][:5] = 0
@@ -265,6 +271,13 @@ def test_runs_of_different_lengths_calibrate_every_step_of_a_scheduled_field():
     source[:, 3, 0] = 1
     reason = refusals(predictor, batch_of(chunks[0]))[0]
     assert reason.startswith("source is higher at step 4, x = 0 than")
+
+
+def test_a_schedule_may_be_longer_than_the_trained_ones_if_errors_have_levelled_off():
+    predictor = crossed(WALL.dataset(40, 0), WALL.solve, 0.02)
+    longer = WALL.dataset(20, 1, lambda run, *_: {"outside": np.tile(run["outside"], 2)})
+    errors, bounds, kept = judge(predictor, longer)
+    assert kept.mean() >= 0.8 and (errors <= bounds).all()
 
 
 def test_a_table_of_numbers_is_bounded_with_no_observer_of_its_own():

@@ -122,6 +122,14 @@ def test_a_constant_field_is_called_constant(name, inputs, reason):
     assert predictor.estimate(check_batch(predictor.signature, inputs)).reasons == [reason]
 
 
+def test_a_reason_quotes_the_posted_values_and_not_resampled_ones():
+    predictor = shipped("darcy-fno")
+    medium = np.where(np.random.default_rng(0).random((20, 20)) < 0.5, 3.0, 12.0)
+    [reason] = predictor.estimate(check_batch(predictor.signature, {"a": medium})).reasons
+    assert reason.startswith("The bound was calibrated on a grid of 85×85, not 20×20. ")
+    assert "outside the training data" not in reason
+
+
 @pytest.mark.parametrize("name", named("burgers-fno", "darcy-fno"))
 def test_a_model_whose_equation_is_not_installed_still_bounds_its_answers(name, monkeypatch):
     original = shipped(name)
