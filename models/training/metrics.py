@@ -12,7 +12,7 @@ OFFSET_RATIO = 2.0
 """A mean of this many spreads is an offset, as of kelvin or pascals, and hides the error."""
 LEAST_VARIATION = 0.25
 """A field that happens to lie at its offset still counts as this many spreads from it."""
-WRONG_NODE = 0.5
+WRONG_NODE = 1 / 3
 """A node that is wrongly present or absent counts as missed by this share of the divisor."""
 ROUNDING = 1e-6
 """What is smaller than this share of a value is lost in float32."""

@@ -63,7 +63,7 @@ def test_gaps_are_skipped_and_a_wrong_mask_counts():
     truth[:, :10] = np.nan
     predicted = 1.01 * truth
     predicted[1, 9], predicted[2, 10] = 0, np.nan
-    wrong = np.hypot(0.01, 0.5 * 40**-0.5)
+    wrong = np.hypot(0.01, 40**-0.5 / 3)
     assert errors(predicted, truth, gaps=True)[:3] == pytest.approx([0.01, wrong, wrong], rel=1e-3)
 
 

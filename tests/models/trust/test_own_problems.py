@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.own_problems import judge
-from benchmarks.own_problems_simulators import BEAM, FIN, ROOF, WALL, WELL
+from benchmarks.own_problems_designed import BEAM, FIN, ROOF, WALL, WELL
 from data_gen.datasets.dataset import Dataset, MemoryDataset, Subset
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
