@@ -17,7 +17,7 @@ from benchmarks.own_problems_parts import (
     solver,
     turned,
 )
-from data_gen.signature import Array, Arrays, Axis
+from data_gen.signature import Array, Arrays
 
 SPAN = cells("x", 48, 6.0)
 
@@ -65,13 +65,7 @@ def well(p0: Array, permeability: Array, rate: Array) -> Arrays:
 
 WELL = Problem(
     120,
-    described(
-        [Axis(name="t", kind="steps", size=8), *FIELD],
-        "p0:x,y permeability:x,y rate:t",
-        "p:t,x,y",
-        state=(("p0", "p"),),
-        forcing=("rate",),
-    ),
+    described(FIELD, "p0:x,y permeability:x,y rate:t", "p:t,x,y", steps=8),
     lambda rng: {
         "p0": np.full((12, 12), 2e6),
         "permeability": 1e-12 * np.exp(0.5 * noise(rng, (12, 12), 3)),
@@ -170,13 +164,7 @@ def wall(T0: Array, outside: Array, conductivity: float) -> Arrays:
 
 WALL = Problem(
     80,
-    described(
-        [Axis(name="t", kind="steps", size=12), DEPTH],
-        "T0:x outside:t conductivity",
-        "T:t,x",
-        state=(("T0", "T"),),
-        forcing=("outside",),
-    ),
+    described([DEPTH], "T0:x outside:t conductivity", "T:t,x", steps=12),
     lambda rng: {
         "T0": np.linspace(rng.uniform(275, 290), 292, 24),
         "outside": rng.uniform(272, 288)
@@ -311,13 +299,7 @@ def store(T0: Array, inlet: Array, speed: float) -> Arrays:
 
 STORE = Problem(
     100,
-    described(
-        [Axis(name="t", kind="steps", size=10), TANK],
-        "T0:x inlet:t speed",
-        "T:t,x",
-        state=(("T0", "T"),),
-        forcing=("inlet",),
-    ),
+    described([TANK], "T0:x inlet:t speed", "T:t,x", steps=10),
     lambda rng: {
         "T0": np.full(24, rng.uniform(300, 320)),
         "inlet": np.linspace(rng.uniform(320, 350), rng.uniform(320, 350), 10),

@@ -13,7 +13,7 @@ from benchmarks.own_problems_parts import (
     scaled,
     solver,
 )
-from data_gen.signature import Array, Arrays, Axis
+from data_gen.signature import Array, Arrays
 
 SECTION = [cells("x", 14, 70.0), cells("z", 8, 40.0)]
 
@@ -24,7 +24,7 @@ def dam(conductivity: Array, reservoir: float) -> Arrays:
     upstream[:4, -1], downstream[-4:, -1] = 2 * conductivity[:4, -1], 2 * conductivity[-4:, -1]
     solve = solver(conduction(conductivity), upstream + downstream)
     rise = solve((upstream * (reservoir - 410)).ravel()).reshape(14, 8)
-    return {"head": 410 + rise, "flow": np.sum(downstream * rise)}
+    return {"head": 410 + rise, "flow": np.asarray(np.sum(downstream * rise))}
 
 
 DAM = Problem(
@@ -65,13 +65,7 @@ def battery(T0: Array, current: Array, coolant: float) -> Arrays:
 
 BATTERY = Problem(
     70,
-    described(
-        [Axis(name="t", kind="steps", size=9), SLAB],
-        "T0:x current:t coolant",
-        "T:t,x",
-        state=(("T0", "T"),),
-        forcing=("current",),
-    ),
+    described([SLAB], "T0:x current:t coolant", "T:t,x", steps=9),
     lambda rng: {
         "T0": np.full(20, rng.uniform(290, 305)),
         "current": np.repeat(rng.uniform(20, 200, 3), 3),

@@ -38,16 +38,23 @@ class Problem:
         return MemoryDataset(self.signature, arrays)
 
 
-def described(axes: list[Axis], inputs: str, outputs: str, **rollout: Any) -> Signature:
-    """Variables are written as `name:axis,axis`, and end in `?` if they have gaps."""
+def described(axes: list[Axis], inputs: str, outputs: str, steps: int = 0) -> Signature:
+    """Variables are written as `name:axis,axis`, and end in `?` if they have gaps.
+
+    With `steps`, the axis `t` holds them, and the first output goes on from the first input.
+    """
 
     def variable(text: str) -> Variable:
         name, _, along = text.rstrip("?").partition(":")
         return Variable(name=name, axes=tuple(filter(None, along.split(","))), gaps="?" in text)
 
     given, wanted = (tuple(map(variable, names.split())) for names in (inputs, outputs))
-    stepping = Rollout(**rollout) if rollout else None
-    return Signature(axes=tuple(axes), inputs=given, outputs=wanted, rollout=stepping)
+    if not steps:
+        return Signature(axes=tuple(axes), inputs=given, outputs=wanted)
+    forcing = tuple(v.name for v in given if "t" in v.axes)
+    rollout = Rollout(state=((given[0].name, wanted[0].name),), forcing=forcing)
+    time = Axis(name="t", kind="steps", size=steps)
+    return Signature(axes=(time, *axes), inputs=given, outputs=wanted, rollout=rollout)
 
 
 def cells(name: str, size: int, length: float) -> Axis:

@@ -34,8 +34,8 @@ from data_gen.validation import Batch
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.inference.predictor import Policy, Predictor
 from models.inference.solving import solve_batch
-from models.training.metrics import relative_errors
-from models.trust.observers.points import point_errors
+from models.training.metrics import ErrorMeasure
+from models.trust.observers.points import FLOOR
 from models.trust.other_grids import grid_text
 
 SECONDS = {"cpu": 100, "cuda": 55}
@@ -104,8 +104,25 @@ def _point_rows(predictor: Predictor, count: int) -> Iterator[Row]:
         inputs = batch[samples].inputs | {name: points[samples[:, None], picks]}
         estimate = predictor.estimate(Batch(inputs))
         there = {key: value[samples[:, None], picks] for key, value in truth.items()}
-        errors = point_errors(estimate.outputs, there, {k: v[samples] for k, v in truth.items()})
+        everywhere = {key: value[samples] for key, value in truth.items()}
+        errors = point_errors(predictor.guard.measure, estimate.outputs, there, everywhere)
         yield _row(label, predictor, (errors, estimate.error_bound))
+
+
+def point_errors(
+    measure: ErrorMeasure, predicted: Arrays, truth: Arrays, everywhere: Arrays
+) -> Array:
+    """The error that is bounded, given the truth at the posted points and over the domain."""
+
+    def size(values: Array) -> Array:
+        return np.sqrt(np.square(values, dtype=np.float64).mean(1))
+
+    errors = []
+    for name, value in predicted.items():
+        offset = sum(measure.scale(name).offset)
+        divisor = np.maximum(size(truth[name] - offset), FLOOR * size(everywhere[name] - offset))
+        errors.append(size(value - truth[name]) / divisor)
+    return np.max(errors, axis=0)
 
 
 def _fields(predictor: Predictor) -> list[str]:
@@ -167,9 +184,7 @@ def _regridded(predictor: Predictor, batch: Batch, grid: Sequence[int]) -> Batch
 
 def _judge(predictor: Predictor, batch: Batch, truth: Arrays) -> Judged:
     estimate = predictor.estimate(batch)
-    with np.errstate(over="ignore", invalid="ignore"):
-        errors = relative_errors(estimate.outputs, truth)
-    return np.nan_to_num(errors, nan=np.inf), estimate.error_bound
+    return predictor.guard.measure.errors(estimate.outputs, truth), estimate.error_bound
 
 
 def _against_solver(predictor: Predictor, batch: Batch, costly: bool = False) -> Judged:

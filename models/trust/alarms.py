@@ -57,7 +57,7 @@ def strained(bounds: Array, alarms: Iterable[Alarm]) -> Array:
     strains = [alarm.strain for alarm in alarms if alarm.strain is not None]
     if not strains:
         return bounds
-    return bounds * np.maximum.accumulate(functools.reduce(np.fmax, strains, 1.0), axis=1)
+    return bounds * np.maximum.accumulate(np.fmax(functools.reduce(np.fmax, strains), 1), axis=1)
 
 
 def sounded(alarms: Iterable[Alarm], count: int, steps: int) -> tuple[Array | None, list[str]]:

@@ -98,19 +98,6 @@ class PointObserver(Observer):
         return np.fmin(np.where(np.isfinite(size), miss / divisor, np.nan).max(1), UNBOUNDED)
 
 
-def point_errors(predicted: Arrays, truth: Arrays, everywhere: Arrays) -> Array:
-    """The error that is bounded, given the truth at the posted points and over the domain."""
-
-    def size(values: Array) -> Array:
-        return np.sqrt(np.square(values, dtype=np.float64).mean(1))
-
-    errors = [
-        size(value - truth[name]) / np.maximum(size(truth[name]), FLOOR * size(everywhere[name]))
-        for name, value in predicted.items()
-    ]
-    return np.max(errors, axis=0)
-
-
 class Cells:
     """An even partition of the domain, about as fine as its default grid."""
 

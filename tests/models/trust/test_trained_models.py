@@ -6,6 +6,7 @@ import torch
 from typer.testing import CliRunner
 
 from app.cli.main import cli
+from benchmarks.trust import point_errors
 from data_gen.datasets.generation import generate_dataset
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.convection import Convection
@@ -19,7 +20,6 @@ from models.training.metrics import relative_errors
 from models.training.stage import Task
 from models.training.trainer import Budget
 from models.trust.calibration import calibrate
-from models.trust.observers.points import point_errors
 from models.workflows import precision
 from models.workflows.fit import FitSpec, fit
 
@@ -133,7 +133,9 @@ def test_a_pinns_bound_holds_at_any_number_of_points(pinn, points):
     x, t = inputs["points"].transpose(2, 0, 1)
     truth = 1 + np.sin(x - inputs["beta"][:, None] * t)
     estimate = pinn.estimate(Batch(inputs))
-    errors = point_errors(estimate.outputs, {"u": truth}, {"u": np.full((400, 1), 1.5**0.5)})
+    errors = point_errors(
+        pinn.guard.measure, estimate.outputs, {"u": truth}, {"u": np.full((400, 1), 1.5**0.5)}
+    )
     assert np.mean(errors <= estimate.error_bound) >= 0.95
     assert np.median(estimate.error_bound) <= (3 if points > 1 else 5) * np.median(errors)
 
