@@ -10,8 +10,7 @@ those that are kept, *Within* should be at least 90% and *Twice over* under 1%. 
 CPU time that the bound adds to a batch of 256 (at most 25%).
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from benchmarks.harness import Row, Run
 from benchmarks.own_problems_designed import DESIGNED
 from benchmarks.own_problems_held_out import HELD_OUT
 from benchmarks.own_problems_parts import Problem
+from benchmarks.trust import overhead
 from data_gen.datasets.dataset import MemoryDataset
 from data_gen.signature import Array
 from data_gen.validation import Batch
@@ -58,6 +58,7 @@ def assess(name: str, problem: Problem, predictor: Predictor) -> Row:
     shifts = enumerate(problem.shifts.values(), 2)
     parts = [judge(predictor, problem.dataset(SHIFTED, seed, shift)) for seed, shift in shifts]
     ratios = np.concatenate([(part.errors / part.bounds)[part.kept] for part in parts])
+    added, bare = overhead(predictor, _batch(data)[:BATCH])
     return {
         "Problem": name,
         "Use": "design" if name in DESIGNED else "held out",
@@ -69,7 +70,7 @@ def assess(name: str, problem: Problem, predictor: Predictor) -> Row:
         "Shifted and kept": f"{len(ratios)} of {SHIFTED * len(parts)}",
         "Within": int(np.sum(ratios <= 1)),
         "Twice over": int(np.sum(ratios > 2)),
-        "Overhead": f"{_overhead(predictor, _batch(data)[:BATCH]):.0%}",
+        "Overhead": f"{added:.0%} of {1e3 * bare:.3g} ms",
     }
 
 
@@ -82,17 +83,3 @@ def judge(predictor: Predictor, data: MemoryDataset) -> Judged:
 def _batch(data: MemoryDataset) -> Batch:
     inputs = {variable.name: data.arrays[variable.name] for variable in data.signature.inputs}
     return Batch(inputs, data.signature.steps_of(inputs))
-
-
-def _overhead(predictor: Predictor, batch: Batch) -> float:
-    def seconds(work: Callable[[], object]) -> float:
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-
-    sides = (
-        lambda: predictor.engine.predict(batch.inputs, batch.steps),
-        lambda: predictor.estimate(batch),
-    )
-    bare, bounded = np.median([list(map(seconds, sides)) for _ in range(21)], 0)
-    return float(bounded / bare - 1)

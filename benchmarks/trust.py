@@ -5,7 +5,7 @@ error is within the bound (target: 95% of ordinary inputs), and *Tightness* the 
 the median error (at most 3). *Answered* is the share that the surrogate keeps (99% of ordinary
 inputs). An answer is *Wrong* if its error is over twice the tolerance, and 99% of those should be
 *Caught*. *Worst kept* is the largest error among the answers kept. *Overhead* is the time that the
-bound adds to a prediction, for one sample and for a batch (at most 25%).
+bound adds to a prediction, for one sample and for a batch (at most 25%); on a CPU, processor time.
 
 The shifts are those of `benchmarks/shifts.py`, with the solver on the posted grid as the truth.
 For Darcy that truth is itself about 0.006 from the model's reference, which lowers *Covered* there.
@@ -16,8 +16,10 @@ solve for this table on a CPU.
 
 import argparse
 import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import torch
@@ -227,21 +229,37 @@ def _row(label: str, predictor: Predictor, judged: Judged) -> Row:
     }
 
 
+def overhead(predictor: Predictor, batch: Batch) -> tuple[float, float]:
+    """The share that the bound adds to a prediction, and the seconds of that prediction alone.
+
+    On a CPU these are processor times, which other work on the machine barely changes.
+    """
+    engine = predictor.engine
+    sides: dict[str, Callable[[], object]] = {
+        "bare": functools.partial(engine.predict, batch.inputs, batch.steps),
+        "bounded": functools.partial(predictor.estimate, batch),
+    }
+    # A GPU records its graphs on the second call.
+    for side in sides.values():
+        side()
+    if engine.device.type == "cuda":
+        bare, bounded = median_seconds(sides, 0.2, engine.device).values()
+    else:
+        turns: list[list[float]] = []
+        while len(turns) < 5 or np.sum(turns) < 0.3:
+            turns.append(
+                [timeit(side, timer=time.process_time, number=1) for side in sides.values()]
+            )
+        bare, bounded = np.median(turns, 0).tolist()
+    return bounded / bare - 1, bare
+
+
 def _overhead(predictor: Predictor, batch: Batch) -> Row:
-    engine, row = predictor.engine, Row()
-    many = 64 if engine.device.type == "cuda" or len(predictor.signature.space) == 1 else 4
+    on_gpu, row = predictor.engine.device.type == "cuda", Row()
+    many = 64 if on_gpu or len(predictor.signature.space) == 1 else 4
     for heading, count in {"Overhead, one": 1, "Overhead, batch": many}.items():
-        part = batch[np.arange(count) % len(batch)]
-        sides: dict[str, Callable[[], object]] = {
-            "bare": functools.partial(engine.predict, part.inputs, part.steps),
-            "bounded": functools.partial(predictor.estimate, part),
-        }
-        # A GPU records its graphs on the second call.
-        for side in sides.values():
-            side()
-        times = median_seconds(sides, 0.2, engine.device)
-        added = times["bounded"] - times["bare"]
-        row[heading] = f"{added / times['bare']:.0%} of {1e3 * times['bare']:.3g} ms"
+        share, bare = overhead(predictor, batch[np.arange(count) % len(batch)])
+        row[heading] = f"{share:.0%} of {1e3 * bare:.3g} ms"
     return row
 
 

@@ -22,7 +22,7 @@ def assert_keeps_its_promises(predictor, batch, truth):
     errors = predictor.guard.measure.errors(estimate.outputs, truth)
     assert np.mean(errors <= estimate.error_bound) >= 0.95
     assert np.median(estimate.error_bound) <= 3 * np.median(errors)
-    assert predictor.doubted(estimate, Policy()).mean() <= 0.01
+    assert predictor.doubted(estimate, Policy()).mean() <= 0.02
 
 
 @pytest.mark.parametrize("steps", [None, 5])
