@@ -37,6 +37,8 @@ _FLAGS = (
     _flag("value", list[str], "NAME=NUMBER", "A scalar input for all samples; may be repeated."),
     _flag("start", int, "N", "Begin this many frames into each trajectory."),
     _flag("table", Path, "FILE.csv", "Numbers for each run, whose name is in the first column."),
+    _flag("fill", str, "N,M", "Numbers that mark an absent value, such as -9999, or none."),
+    _flag("gaps", str, "A,B", "Arrays in which any NaN marks an absent value."),
 )
 
 
@@ -73,12 +75,14 @@ def _layout(flags: dict[str, Any]) -> "Layout":
         except ValueError:
             raise InputError("--value", repr(entry), "NAME=NUMBER") from None
     periodic = [name for name in split_names(flags["periodic"]) if name != "none"]
+    fill = [number for number in split_names(flags["fill"]) if number != "none"]
     return Layout.parse(
         {
-            **{name: split_names(flags[name]) for name in ("inputs", "outputs", "ignore")},
+            **{name: split_names(flags[name]) for name in ("inputs", "outputs", "ignore", "gaps")},
             "axes": flags["axes"] or (),
             "periodic": None if flags["periodic"] is None else periodic,
             "values": values,
+            "fill": None if flags["fill"] is None else fill,
             "table": flags["table"],
             "start": flags["start"],
             "steps": flags.get("steps", flags.get("frames")),

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.data_options import with_layout
+from app.cli.data_options import Data, with_layout
 from app.cli.loading import lasting_imports
-from app.cli.options import unused_picture
+from app.cli.options import Overwrite, picture_path
 from data_gen.errors import FormatError, InputError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @with_layout
 def command(
-    file: Annotated[Path, typer.Argument(help="A data file, or a model.")],
+    paths: Data,
     layout: "Layout",
     model: Annotated[
         str | None, typer.Option(help="Show the inputs that this model would find in the file.")
@@ -27,32 +27,36 @@ def command(
         typer.Option("-o", "--picture", dir_okay=False, help="By default FILE.png, here."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Show how a data file is understood. Checks every value and draws one sample.
+    """Show how data is understood. Checks every value and draws one sample.
 
     For a shipped model's name or a bundle folder, print the model card.
     """
     with lasting_imports():
         from data_gen.formats import Unnamed, open_dataset
         from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders, find_bundle
-        from models.bundles.card import model_card
+        from models.bundles.listing import card_with_versions
         from models.inference.batch_prediction import bundle_data
 
+    file = paths[0]
     if (file / MANIFEST).is_file() or (str(file) in bundle_folders(SHIPPED) and not file.exists()):
-        typer.echo(json.dumps(model_card(Bundle.load(find_bundle(file))), indent=1))
+        typer.echo(json.dumps(card_with_versions(find_bundle(file)), indent=1))
         return
-    picture = picture or unused_picture(file.stem)
+    picture = picture_path(
+        picture, file.resolve().stem, overwrite, [p for p in paths if p.is_file()]
+    )
     if model:
-        data = bundle_data(Bundle.load(find_bundle(model)), file, layout, with_outputs=False)
+        data = bundle_data(Bundle.load(find_bundle(model)), paths, layout, with_outputs=False)
     else:
         try:
-            data = open_dataset(file, layout)
+            data = open_dataset(paths, layout)
         except Unnamed as unnamed:
-            _list(file, unnamed.contents, layout, picture, as_json)
+            _list(paths, unnamed.contents, layout, picture, as_json)
             return
     with data:
         if not as_json:
-            typer.echo("\n".join(_description(file, data)))
+            typer.echo("\n".join(data.describe()))
         ranges = _ranges(data)
         _draw(data, picture)
     if as_json:
@@ -71,7 +75,9 @@ def _draw(data: "FileDataset", picture: Path) -> None:
     draw_sample(data.signature, {name: v[0] for name, v in data.read(0, 1).items()}, picture)
 
 
-def _list(file: Path, contents: "Contents", layout: "Layout", picture: Path, as_json: bool) -> None:
+def _list(
+    paths: list[Path], contents: "Contents", layout: "Layout", picture: Path, as_json: bool
+) -> None:
     """All that can be shown of a file before its inputs and outputs are named."""
     from data_gen.formats import open_dataset
 
@@ -79,44 +85,23 @@ def _list(file: Path, contents: "Contents", layout: "Layout", picture: Path, as_
     names = sorted(contents.candidates(), key=lambda name: -contents[name].size)[:8]
     # Any roles will do for a picture. Arrays that cannot be read together go without one.
     guess = layout.replace(inputs=names[1:], outputs=names[:1])
-    with contextlib.suppress(FormatError, InputError), open_dataset(file, guess) as data:
+    with contextlib.suppress(FormatError, InputError), open_dataset(paths, guess) as data:
         _draw(data, picture)
         drawn = str(picture)
     shapes = {name: list(stored.shape) for name, stored in contents.arrays.items()}
     if as_json:
         typer.echo(json.dumps(contents.provenance | {"arrays": shapes, "picture": drawn}))
         return
-    lines = [f"{file.name}: {contents.kind}"]
+    lines = [f"{paths[0].name}: {contents.kind}"]
     lines += [f"array    {name} {shape} {contents[name].dtype}" for name, shape in shapes.items()]
     lines += [f"not read {name}: {what}" for name, what in contents.unreadable.items()]
     lines += [f"picture  {drawn}"] if drawn else []
     typer.echo("\n".join([*lines, "Say which arrays to use with --inputs and --outputs."]))
 
 
-def _description(file: Path, data: "FileDataset") -> list[str]:
-    signature, provenance = data.signature, data.provenance
-    lines = [f"{file.name}: {provenance['format']}, {len(data):,} samples"]
-    if data.windows > 1:
-        lines[0] += f" (each trajectory is cut into {data.windows:,})"
-    if "equation" in provenance:
-        lines.append(f"equation {provenance['equation']}")
-    for role, variables in (("input", signature.inputs), ("output", signature.outputs)):
-        for variable in variables:
-            shape = f"[{', '.join(variable.axes)}]" if variable.axes else "(a number)"
-            lines.append(f"{role:8} {variable.name} {shape}, from {data.origins[variable.name]}")
-    for axis in signature.axes:
-        detail = ""
-        if axis.kind == "space":
-            detail = f" nodes on [{axis.start:g}, {axis.stop:g}], {axis.convention}"
-        elif axis.kind == "steps" and signature.rollout:
-            detail = f" frames, {signature.rollout.interval:g} apart"
-        lines.append(f"axis     {axis.name}: {axis.size}{detail}")
-    lines += [f"constant {name} = {v:g}" for name, v in provenance.get("constants", {}).items()]
-    unused = [name for name in provenance["unused"] if name not in provenance.get("constants", {})]
-    return lines + ([f"not used {', '.join(unused)}"] if unused else [])
-
-
 def _ranges(data: "FileDataset") -> dict[str, tuple[float, float]]:
+    import numpy as np
+
     from app.cli.progress import progress_bar
 
     ranges: dict[str, tuple[float, float]] = {}
@@ -124,7 +109,7 @@ def _ranges(data: "FileDataset") -> dict[str, tuple[float, float]]:
     with progress_bar("checking") as report:
         for chunk in data.chunks():
             for name, values in chunk.items():
-                ends = (*ranges.get(name, ()), float(values.min()), float(values.max()))
+                ends = (*ranges.get(name, ()), float(np.nanmin(values)), float(np.nanmax(values)))
                 ranges[name] = (min(ends), max(ends))
             done += len(values)
             report(done / len(data))

@@ -1,27 +1,28 @@
-"""Derives a signature from a file alone, for training a new model on it."""
+"""Derives a signature from the data alone, for training a new model on it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from data_gen.errors import FormatError, InputError
-from data_gen.formats.layout.axes import label_arrays, leads_to, wraps
-from data_gen.formats.layout.meaning import constants, frame_interval
-from data_gen.formats.layout.options import Layout, renames
+from data_gen.formats.layout import evidence
+from data_gen.formats.layout.arrangement import Arrangement, StoredAxis
+from data_gen.formats.layout.axes import ambiguous, off_grid
+from data_gen.formats.layout.choice import chosen_arrays
+from data_gen.formats.layout.clock import Clock, Spacing
+from data_gen.formats.layout.dataset import FileDataset
+from data_gen.formats.layout.grids import new_axis, pass_over, stored_axis
+from data_gen.formats.layout.meaning import constants
+from data_gen.formats.layout.plan import Course, Plan, Selection
 from data_gen.formats.layout.published import starts
-from data_gen.formats.layout.views import (
-    FileDataset,
-    Source,
-    Timeline,
-    View,
-    Viewer,
-    sample_count,
-    shared,
-)
-from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Contents, spacing
-from data_gen.signature import Axis, Convention, Rollout, Signature, Variable
+from data_gen.formats.layout.roles import is_initial, label_arrays
+from data_gen.formats.layout.units import MAX_LENGTH, step_units
+from data_gen.formats.layout.views import Timeline, View, Viewer, shared
+from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, coordinate_label
+from data_gen.masks import encode_mask
+from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.validation import MAX_STEPS, MIN_AXIS
 
 FEW_TRAJECTORIES = 16
@@ -31,184 +32,234 @@ WINDOW_CELLS = 2**23
 _RESERVED = ("source", "error_bound", "reason")
 
 
-class Unnamed(FormatError):
-    """Nothing shows which arrays are the inputs and which the outputs."""
-
-    def __init__(self, contents: Contents) -> None:
-        super().__init__(
-            "Say which arrays to use with --inputs and --outputs."
-            f" The file holds {contents.listing()}."
-        )
-        self.contents = contents
-
-
 def infer(viewer: Viewer) -> FileDataset:
-    contents, layout = viewer.contents, viewer.layout
-    inputs, outputs = _chosen(contents, layout)
+    inputs, outputs = chosen_arrays(viewer)
     views = _timed(label_arrays(viewer, [*inputs.values()], [*outputs.values()]), inputs, outputs)
-    count = sample_count([*views.values()], [views[array] for array in outputs.values()])
+    _check_grid(viewer, views)
+    views = _without_repeated_ends(viewer, views)
     given = {name: shared(views[a]) for name, a in inputs.items() if a not in outputs.values()}
-    wanted = {name: views[array] for name, array in outputs.items()}
-    builder = _Builder(viewer, [view for view in views.values() if view.space])
-    stepping = all(view.frames for view in wanted.values())
-    windows = builder.add_trajectories(given, wanted, count or 1) if stepping else 1
-    if not stepping and (layout.start or layout.steps):
-        raise InputError("--start, --steps", "data with no time axis", "trajectories")
-    for name, view in given.items():
-        builder.add(builder.inputs, name, view, view.source())
-    for name, view in ({} if stepping else wanted).items():
-        builder.add(builder.outputs, name, view, view.source())
-    dataset = FileDataset(viewer, builder.signature(), builder.sources, count)
-    dataset.windows, dataset.origins, dataset.equation = windows, builder.origins, None
+    plan = _plan(viewer, given, {name: views[array] for name, array in outputs.items()})
+    selection = Selection(plan)
+    fields = [view for view in views.values() if view.space]
+    sizes = zip(fields[0].space, fields[0].grid, strict=True) if fields else ()
+    stored = tuple(stored_axis(viewer, label, label, size) for label, size in sizes)
+    builder = _Builder(selection, [new_axis(viewer, a, fields, i) for i, a in enumerate(stored)])
+    signature = builder.signature([*given], [*outputs])
+    arrangement = Arrangement(stored, plan.clock.units if plan.clock else "")
+    unused = [name for name in viewer.contents.candidates() if name not in views]
+    dataset = FileDataset(selection, signature, arrangement, unused)
+    dataset.equation = None
     dataset.provenance |= {
-        "samples": len(dataset),
-        "constants": constants(contents, set(views)),
-        "unused": [name for name in contents.candidates() if name not in views][:100],
-        "named_axes": any(viewer.given(name) for name, view in views.items() if view.space),
+        "constants": constants(viewer.contents, unused, selection.kept),
+        "named_axes": any(viewer.given(view.name) for view in fields),
+        **_conventions(plan, stored, builder.spacing),
     }
     return dataset
 
 
-def _chosen(contents: Contents, layout: Layout) -> tuple[dict[str, str], dict[str, str]]:
-    if layout.values:
-        raise InputError("--value", "a number for every sample", "one only for a trained model")
-    inputs, outputs = renames(layout.inputs), renames(layout.outputs)
-    if outputs:
-        return inputs, outputs
-    # A lone number is a setting of the whole file.
-    names = [name for name in contents.candidates() if contents[name].size > 1]
-    known = [n for n in contents.inputs if n in names], [n for n in contents.outputs if n in names]
-    if not known[1]:
-        pairs = [(a, b) for a in names[:8] for b in names[:8] if starts(a, b) or a + b == "au"]
-        known = ([pairs[0][0]], [pairs[0][1]]) if len(pairs) == 1 else ([], names[:1])
-    others = [name for name in names if name not in (*known[0], *known[1], *inputs.values())]
-    count = contents[known[1][0]].shape[0] if known[1] else 0
-    # Leaving out an array that has one entry per sample could leave out an input.
-    if not known[1] or any(count in contents[name].shape[:2] for name in others):
-        raise Unnamed(contents)
-    return inputs or renames(known[0]), renames(known[1])
+def _conventions(plan: Plan, axes: Sequence[StoredAxis], spacing: Spacing | None) -> dict[str, Any]:
+    """What later data for the model is read by, beside its signature."""
+    noted = {
+        "fill": list(plan.viewer.fill),
+        "descending": [axis.name for axis in axes if axis.descending],
+        "delays": {
+            name: timeline.skip for name, timeline in plan.schedules.items() if timeline.skip
+        },
+        "durations": [spacing.shortest, spacing.longest] if spacing and not spacing.even else [],
+    }
+    found = {key: value for key, value in noted.items() if value}
+    return found | ({"fill": []} if plan.viewer.layout.fill == () else {})
 
 
 def _timed(
     views: dict[str, View], inputs: dict[str, str], outputs: dict[str, str]
 ) -> dict[str, View]:
     """Keep time axes only if a model can step along them, from one state to the next."""
-    forced = any(views[a].frames for a in inputs.values() if a not in outputs.values())
-    if all(views[array].frames for array in outputs.values()) and not forced:
+    frames = min(views[array].frames or 0 for array in outputs.values())
+    given = [views[array] for array in inputs.values() if array not in outputs.values()]
+    # An input with fewer frames than there are steps is no schedule. It may hold past frames.
+    if frames and all((view.frames or frames) >= frames - 1 for view in given):
         return views
     both = set(inputs.values()) & set(outputs.values())
     if both:
         raise FormatError(
-            f"{min(both)} is an input and an output, so every output needs a time axis and no other"
-            " input may have one. List each array that changes in time under --outputs."
+            f"{min(both)} is an input and an output, so every output needs a time axis, and any"
+            " other input that has one needs a value for each step."
         )
     # Snapshots with no sample axis are themselves the samples.
     role = COMPONENT if any(view.samples for view in views.values()) else SAMPLE
-    return {
-        name: replace(view, labels=tuple(role if la == TIME else la for la in view.labels))
-        for name, view in views.items()
-    }
+    return {name: view.relabelled(TIME, role) for name, view in views.items()}
 
 
-class _Builder:
-    def __init__(self, viewer: Viewer, fields: Sequence[View]) -> None:
-        self.viewer = viewer
-        self.axes = _space_axes(viewer, fields)
-        self.inputs: list[Variable] = []
-        self.outputs: list[Variable] = []
-        self.sources: dict[str, Source] = {}
-        self.origins: dict[str, str] = {}
-        self.rollout: Rollout | None = None
-
-    def add(
-        self, group: list[Variable], name: str, view: View, source: Source, like: str = ""
-    ) -> None:
-        """`like` names the trajectory whose component axes an initial state shares."""
-        reserved = group is self.outputs and name in _RESERVED
-        if name in self.sources or reserved or not name or "/" in name or name[0] in ".~":
-            remedy = f"Rename it, as in NAME={view.name}."
-            raise InputError(name, "a name that is taken", "another", remedy)
-        names = [f"{like or name}_component{i or ''}" for i in range(len(view.components))]
-        for axis, size in zip(names, view.components, strict=True):
-            if all(axis != known.name for known in self.axes):
-                self.axes.append(Axis(name=axis, kind="component", size=size))
-        steps = ("steps",) if self.rollout and group is self.outputs else ()
-        axes = (*steps, *names, *view.space)
-        group.append(Variable(name=name, axes=axes, units=view.stored.units[:40]))
-        self.sources[name], self.origins[name] = source, view.describe()
-
-    def add_trajectories(self, given: dict[str, View], wanted: dict[str, View], count: int) -> int:
-        """Takes the initial states out of `given`. Returns the number of windows per trajectory."""
-        layout, state, timelines = self.viewer.layout, {}, {}
-        for name, view in wanted.items():
-            stated = self.viewer.contents.initial.get(view.name)
-            leading = [n for n, v in given.items() if v.name == stated or leads_to(v, view)]
-            leading.sort(key=lambda other: not starts(other, name))
-            state[name] = leading[0] if leading else f"{name}0"
-            timelines[name] = Timeline.joining(view, given.pop(state[name], None))
-        if len({len(timeline) for timeline in timelines.values()}) > 1:
-            found = ", ".join(f"{len(timeline)} of {name}" for name, timeline in timelines.items())
-            raise InputError("--outputs", f"states in time: {found}", "the same number of each")
-        start = layout.start or 0
-        total = next(iter(timelines.values())).steps(start, layout.steps)
-        cells = sum(math.prod(view.frame_shape) for view in wanted.values())
-        steps = _window(total, count, cells)
-        self.axes.insert(0, Axis(name="steps", kind="steps", size=steps))
-        pairs = tuple((initial, name) for name, initial in state.items())
-        self.rollout = Rollout(state=pairs, interval=frame_interval(self.viewer.contents) or 1.0)
-        for name, timeline in timelines.items():
-            first = timeline.initial or timeline.later
-            self.add(self.inputs, state[name], first, timeline.state(start), like=name)
-            self.add(self.outputs, name, timeline.later, timeline.span(start + 1, steps))
-            if timeline.initial is None or start:
-                frame = start - (timeline.initial is not None)
-                self.origins[state[name]] = f"frame {frame} of {timeline.later.name}"
-        return total // steps
-
-    def signature(self) -> Signature:
-        return Signature(
-            axes=tuple(self.axes),
-            inputs=tuple(self.inputs),
-            outputs=tuple(self.outputs),
-            rollout=self.rollout,
-        )
-
-
-def _window(frames: int, count: int, cells: int) -> int:
-    longest = min(frames, MAX_STEPS, WINDOW_CELLS // cells)
-    if count < FEW_TRAJECTORIES:
-        longest = min(longest, count * frames // ENOUGH_SAMPLES)
-    if longest >= frames:
-        return frames
-    # Frames after the last whole window are left out, so take the length that leaves fewest.
-    return max(range(max(1, longest // 2), max(1, longest) + 1), key=lambda n: (-(frames % n), n))
-
-
-def _space_axes(viewer: Viewer, fields: Sequence[View]) -> list[Axis]:
-    contents, periodic = viewer.contents, viewer.layout.periodic
+def _check_grid(viewer: Viewer, views: dict[str, View]) -> None:
+    fields = [view for view in views.values() if view.space]
     space, grid = (fields[0].space, fields[0].grid) if fields else ((), ())
     if len(space) > 3 or min(grid, default=MIN_AXIS) < MIN_AXIS:
         expected = f"1 to 3 space axes of at least {MIN_AXIS} nodes"
         raise InputError(fields[0].name, fields[0].describe(), expected, "Name them with --axes.")
-    for name in set(periodic or ()) - set(space):
+    for name in set(viewer.layout.periodic or ()) - set(space):
         raise InputError("--periodic", repr(name), f"none, or some of {', '.join(space)}")
-    axes = []
-    for index, (name, size) in enumerate(zip(space, grid, strict=True)):
-        stated = contents.conventions.get(name)
-        if periodic is not None:
-            wrapping = name in periodic
+    if len(space) != 1 or space[0] in viewer.coordinates.nodes:
+        return
+    if any(viewer.layout.axes and viewer.given(view.name) for view in fields):
+        return
+    others = (name for name in viewer.contents.candidates() if name not in views)
+    places = [n for n in others if coordinate_label(n) in ("x", "y", "points", "nodes", "coords")]
+    placed = any(grid[0] in viewer.contents[name].shape for name in places)
+    for view in fields:
+        if placed or evidence.scattered(view):
+            why = (
+                "seems to hold values at nodes in no order, such as a mesh's, and only grids are"
+                " read. They may be learned as a plain list of values, or as a line"
+            )
+            raise ambiguous(why, [replace(view, labels=off_grid(view.labels)), view])
+
+
+def _without_repeated_ends(viewer: Viewer, views: dict[str, View]) -> dict[str, View]:
+    """Along an axis that is said to be periodic, drop a last node that is the first again."""
+    fields, nodes = [view for view in views.values() if view.space], viewer.coordinates.nodes
+    for label in viewer.layout.periodic or ():
+        index = fields[0].space.index(label)
+        if len(nodes.get(label, ())) == fields[0].grid[index] and evidence.ends_coincide(
+            fields, index
+        ):
+            nodes[label] = nodes[label][:-1]
+            for name, view in views.items():
+                sizes = zip(view.stored.shape, view.labels, strict=True)
+                shape = tuple(size - (other == label) for size, other in sizes)
+                views[name] = replace(view, stored=replace(view.stored, shape=shape))
+    return views
+
+
+def _plan(viewer: Viewer, given: dict[str, View], wanted: dict[str, View]) -> Plan:
+    layout = viewer.layout
+    for name, view in (*given.items(), *wanted.items()):
+        taken = (name in given and name in wanted) or (name in wanted and name in _RESERVED)
+        if taken or not name or "/" in name or name[0] in ".~":
+            remedy = f"Rename it, as in NAME={view.name}."
+            raise InputError(name, "a name that is taken", "another", remedy)
+    declared = {name for name, view in (given | wanted).items() if view.name in layout.gaps}
+    plan = Plan(viewer, outputs=set(wanted), steps=layout.steps, with_gaps=declared)
+    if not all(view.frames for view in wanted.values()):
+        if layout.start or layout.steps:
+            raise InputError("--start, --steps", "data with no time axis", "trajectories")
+        plan.steady = given | wanted
+        return plan
+    plan.courses = _courses(viewer, given, wanted)
+    timeline = plan.courses[0].timeline
+    if any(len(course.timeline) != len(timeline) for course in plan.courses):
+        found = ", ".join(f"{len(course.timeline)} of {course.output}" for course in plan.courses)
+        raise InputError("--outputs", f"states in time: {found}", "the same number of each")
+    for name, view in given.items():
+        if view.frames:
+            spare = min(2, view.frames - len(timeline) + 1)
+            delay = evidence.schedule_delay(view, timeline, spare) if spare > 0 else 0
+            plan.schedules[name] = Timeline(view, skip=delay)
+        elif all(name != course.state for course in plan.courses):
+            plan.steady[name] = view
+    plan.clock = Clock.of(viewer, timeline.later.frames, len(timeline))
+    unused = set(viewer.contents.candidates()) - {view.name for view in plan.views}
+    for name in unused if plan.clock is None else ():
+        if coordinate_label(name) == TIME and timeline.later.frames in viewer.contents[name].shape:
+            expected = "each to be later than the last"
+            raise InputError(name, "times that repeat or go back", expected, pass_over(name))
+    return plan
+
+
+def _courses(viewer: Viewer, given: dict[str, View], wanted: dict[str, View]) -> list[Course]:
+    """Each output starts from the input that is its initial state, or else from its frame 0."""
+    courses, free = [], dict(given)
+    for name, view in wanted.items():
+        spoken_for = [n for n in free for other in wanted if other != name and starts(n, other)]
+        leading = [
+            n for n, v in free.items() if n not in spoken_for and is_initial(viewer, v, view)
+        ]
+        leading.sort(key=lambda other: not starts(other, name))
+        if leading:
+            initial = free.pop(leading[0])
+            timeline = Timeline(view, initial, skip=int(evidence.repeats(initial, view)))
+            courses.append(Course(leading[0], name, timeline))
         else:
-            wrapping = stated == "periodic" or (stated != "endpoints" and wraps(fields, index))
-        nodes = contents.coordinates.get(name, np.empty(0))
-        step = spacing(nodes) if len(nodes) == size else None
-        # Nodes at odd multiples of half a cell, the first of them next to zero, are cell centres.
-        centred = stated == "centres" or (step is not None and abs(nodes[0] / step - 0.5) < 0.01)
-        convention: Convention = "periodic" if wrapping else "centres" if centred else "endpoints"
-        axis = Axis(name=name, size=size, convention=convention)
-        if step is not None:
-            start = nodes[0] - (step / 2 if convention == "centres" else 0)
-            stop = start + step * (size - (convention == "endpoints"))
-            start, stop = (round(end / (step * size), 6) * step * size for end in (start, stop))
-            axis = axis.replace(start=float(f"{start:.7g}"), stop=float(f"{stop:.7g}"))
-        axes.append(axis)
-    return axes
+            state = f"{name}_initial" if f"{name}0" in given | wanted else f"{name}0"
+            courses.append(Course(state, name, Timeline(view)))
+    return courses
+
+
+class _Builder:
+    def __init__(self, selection: Selection, space: list[Axis]) -> None:
+        self.selection, self.plan, self.axes = selection, selection.plan, space
+        plan = self.plan
+        last = plan.steps and plan.start + plan.steps
+        self.spacing = plan.clock.spacing(selection.kept, plan.start, last) if plan.clock else None
+
+    def signature(self, given: list[str], wanted: list[str]) -> Signature:
+        plan = self.plan
+        rollout = self._rollout({*given, *wanted}) if plan.courses else None
+        inputs, outputs = [], []
+        for course in plan.courses:
+            first = course.timeline.initial or course.timeline.later
+            inputs.append(self._variable(course.state, first, like=course.output))
+            outputs.append(self._variable(course.output, course.timeline.later, timed=True))
+        for name in dict.fromkeys([*given, *plan.schedules, *wanted]):
+            if name in plan.schedules:
+                inputs.append(self._variable(name, plan.schedules[name].later, timed=True))
+            elif name in plan.steady:
+                (outputs if name in wanted else inputs).append(
+                    self._variable(name, plan.steady[name])
+                )
+        return Signature(
+            axes=tuple(self.axes), inputs=tuple(inputs), outputs=tuple(outputs), rollout=rollout
+        )
+
+    def _rollout(self, taken: set[str]) -> Rollout:
+        plan, spacing, durations = self.plan, self.spacing, None
+        steps = self.selection.steps[self.selection.kept]
+        self.axes.insert(0, Axis(name="steps", kind="steps", size=_window(steps, plan.step_cells)))
+        units = step_units(plan.clock.units) if plan.clock else ""
+        if plan.clock and spacing and not spacing.even:
+            durations = next(
+                name for name in ("dt", "duration", "step_length") if name not in taken
+            )
+            view = plan.clock.durations(1.0)
+            plan.schedules[durations] = Timeline(
+                replace(view, stored=replace(view.stored, units=units))
+            )
+        return Rollout(
+            state=tuple((course.state, course.output) for course in plan.courses),
+            forcing=tuple(plan.schedules),
+            interval=spacing.mean if spacing else 1.0,
+            units=units,
+            timed=spacing is not None,
+            durations=durations,
+        )
+
+    def _variable(self, name: str, view: View, timed: bool = False, like: str = "") -> Variable:
+        """`like` names the trajectory whose component axes an initial state shares."""
+        names = [f"{like or name}_component{i or ''}" for i in range(len(view.components))]
+        for axis, size in zip(names, view.components, strict=True):
+            if all(axis != known.name for known in self.axes):
+                self.axes.append(Axis(name=axis, kind="component", size=size))
+        gaps = self.selection.gaps.get(name)
+        mask = gaps.mask if gaps else None
+        # A uniform state cannot say where gaps that vary are.
+        level = self.selection.levels.get(name) if not gaps or mask is not None else None
+        return Variable(
+            name=name,
+            axes=(*("steps",) * timed, *names, *view.space),
+            units=view.stored.units[:MAX_LENGTH],
+            default=level,
+            gaps=gaps is not None,
+            mask=None if mask is None else encode_mask(mask),
+        )
+
+
+def _window(steps: np.ndarray, cells: int) -> int:
+    """The most steps in one sample."""
+    frames = int(steps.max())
+    longest = min(frames, MAX_STEPS, WINDOW_CELLS // cells)
+    if len(steps) < FEW_TRAJECTORIES:
+        longest = min(longest, int(steps.sum()) // ENOUGH_SAMPLES)
+    if longest >= frames:
+        return frames
+    # Frames after the last whole window make a shorter one, so prefer a length that leaves none.
+    return max(range(max(1, longest // 2), max(1, longest) + 1), key=lambda n: (not frames % n, n))

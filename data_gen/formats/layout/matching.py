@@ -1,151 +1,255 @@
-"""Finds a trained model's variables in a file."""
+"""Finds a trained model's variables in the data."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from data_gen.errors import InputError
-from data_gen.formats.layout.axes import likeliest_in_time, off_grid
-from data_gen.formats.layout.meaning import (
-    Model,
-    check_domain,
-    check_interval,
-    check_meaning,
-    plain,
-)
-from data_gen.formats.layout.options import renames
-from data_gen.formats.layout.points import gather_points
-from data_gen.formats.layout.views import (
-    FileDataset,
-    Source,
-    Timeline,
-    View,
-    Viewer,
-    sample_count,
-    shared,
-)
-from data_gen.formats.readers.contents import (
-    COMPONENT,
-    SAMPLE,
-    SINGLE,
-    TIME,
-    Contents,
-    Labels,
-    in_memory,
-    is_space,
-)
-from data_gen.formats.readers.numpy_files import LONE
-from data_gen.signature import Signature, Variable
-from data_gen.validation import MAX_STEPS, MIN_AXIS
+import numpy as np
 
-_HISTORY = "_history"
-"""An input named like an output with this suffix holds that output's earlier frames."""
+from data_gen.errors import FormatError, InputError
+from data_gen.formats.layout import evidence
+from data_gen.formats.layout.arrangement import Arrangement, StoredAxis
+from data_gen.formats.layout.axes import narrowed, off_grid, on_coordinates, readings, time_tests
+from data_gen.formats.layout.clock import Clock
+from data_gen.formats.layout.dataset import FileDataset
+from data_gen.formats.layout.grids import file_axis, stored_axis
+from data_gen.formats.layout.meaning import UNITS, Model, check_meaning, check_spacing
+from data_gen.formats.layout.pairing import paired_arrays
+from data_gen.formats.layout.plan import Course, Plan, Selection
+from data_gen.formats.layout.units import conversion
+from data_gen.formats.layout.views import Timeline, View, Viewer, shared
+from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Labels, in_memory, is_space
+from data_gen.signature import Axis, Signature, Variable
+from data_gen.validation import MAX_CELLS, MAX_STEPS, MIN_AXIS
+
+_SHORT_NAMES = {"latitude": "lat", "longitude": "lon"}
 
 
 def match(viewer: Viewer, model: Model, with_outputs: bool) -> FileDataset:
-    named = renames(viewer.layout.inputs)
-    if not any(variable.domain and variable.name in named for variable in model.signature.inputs):
-        gather_points(viewer.contents, model.signature)
     matcher = _Matcher(viewer, model, with_outputs)
-    matcher.find()
-    views = list(matcher.views.values())
-    outputs = [matcher.views[v.name] for v in matcher.signature.outputs if v.name in matcher.views]
-    count = sample_count(views, outputs)
-    signature = matcher.signature.resized(matcher.sizes)
+    plan = matcher.find()
+    selection = Selection(
+        plan, sound=viewer.contents.signature is not None and not viewer.data.faults
+    )
+    if plan.clock and model.signature.rollout:
+        last = plan.steps and plan.start + plan.history + plan.steps - 1
+        check_spacing(model, plan.clock.spacing(selection.kept, plan.start, last), plan.clock.units)
+    stored, axes = matcher.space()
+    signature = model.signature.resized(matcher.sizes | _steps(selection, model.signature))
+    signature = model.signature.on_axes([*signature.axes, *axes])
     used = set(matcher.arrays.values())
-    unused = check_meaning(viewer.contents, model, used, count or 1, matcher.defaults)
+    unused = check_meaning(selection, model, used, matcher.defaults)
     if not with_outputs:
         signature = signature.replace(outputs=())
-    dataset = FileDataset(viewer, signature, matcher.sources, count)
-    dataset.origins = matcher.origins
-    dataset.provenance |= {"samples": len(dataset), "unused": unused[:100]}
-    field = next((view for view in views if view.space), None)
-    if field:
-        labels = dict(zip((axis.name for axis in signature.space), field.space, strict=False))
-        check_domain(viewer.contents, Model(signature, model.equation), labels)
-        stored = tuple(field.space.index(label) for label in field.labels if is_space(label))
-        dataset.file_order = None if stored == tuple(sorted(stored)) else stored
-    return dataset
+    arrangement = Arrangement(stored, plan.clock.units if plan.clock else "")
+    return FileDataset(selection, signature, arrangement, unused)
+
+
+def _steps(selection: Selection, signature: Signature) -> dict[str, int]:
+    """The steps of the longest run, or as many of them as one batch can hold."""
+    plan = selection.plan
+    scheduled = any(timeline.later.frames for timeline in plan.schedules.values())
+    if not (plan.steps or scheduled or (plan.courses and plan.with_outputs)):
+        return {}
+    steps = int(selection.steps[selection.kept].max())
+    if plan.with_outputs:
+        steps = min(steps, MAX_STEPS, max(1, MAX_CELLS // 4 // plan.step_cells))
+    return {axis.name: steps for axis in signature.axes if axis.kind == "steps"}
 
 
 class _Matcher:
     def __init__(self, viewer: Viewer, model: Model, with_outputs: bool) -> None:
         self.viewer, self.contents, self.layout = viewer, viewer.contents, viewer.layout
-        self.model, self.signature, self.with_outputs = model, model.signature, with_outputs
-        self.arrays = _paired(viewer, self.signature)
-        self.views: dict[str, View] = {}
-        self.sources: dict[str, Source] = {}
-        self.origins: dict[str, str] = {}
+        self.model, self.signature = model, model.signature
+        self.arrays = paired_arrays(viewer, self.signature)
         self.sizes: dict[str, int] = {}
         self.defaults: list[str] = []
+        self.field: View | None = None
+        """The first that is found, which shows how the file's space axes lie."""
+        self.names = tuple(self._label(axis) for axis in self.signature.space)
+        for axis, label in zip(self.signature.space, self.names, strict=True):
+            if axis.start > axis.stop and label in viewer.coordinates.nodes:
+                viewer.turned ^= {label}  # Format 1 kept a descending axis as it was.
+        outputs = {variable.name for variable in self.signature.outputs}
+        self.plan = Plan(viewer, with_outputs, outputs=outputs, steps=self.layout.steps)
+        self.plan.with_gaps = {v.name for v in self.signature.variables if v.gaps and not v.mask}
 
-    def find(self) -> None:
-        signature = self.signature
-        variables = {v.name: v for v in signature.inputs + signature.outputs}
-        for initial, name in signature.state.items():
-            self._rollout(variables[initial], variables[name])
-        for output in signature.outputs:
-            past = variables.get(output.name + _HISTORY)
-            if past and past.name not in self.arrays and output.name in self.arrays:
-                self._history(past, output)
-        if self.layout.start and not self.sources:
-            raise InputError("--start", str(self.layout.start), "none, as no trajectory is read")
+    def _label(self, axis: Axis) -> str:
+        """The file's name for one of the model's space axes."""
+        short = _SHORT_NAMES.get(axis.name, axis.name)
+        listed = self.viewer.coordinates.nodes
+        return next((la for la in listed if _SHORT_NAMES.get(la, la) == short), axis.name)
+
+    def find(self) -> Plan:
+        signature, plan, rollout = self.signature, self.plan, self.signature.rollout
         if self.layout.steps and not signature.stepping:
             expected = "none, as this model does not step in time"
             raise InputError("--steps", str(self.layout.steps), expected)
-        for variable in signature.inputs + (signature.outputs if self.with_outputs else ()):
-            if variable.name in self.sources:
-                continue
-            if variable.name not in self.arrays and not variable.required:
-                self.defaults.append(variable.name)
-                self.arrays[variable.name] = f"the default {variable.name}"
-                default = in_memory(variable.default_value())
-                self.contents.supplied[self.arrays[variable.name]] = default
-            view = self._view(variable, self._is_timed(variable))
-            self.sources[variable.name] = view.source()
-            if view.frames:
-                timeline = Timeline(view)
-                count = self.sizes[variable.axes[0]]
-                self.sources[variable.name] = timeline.span(self.layout.start or 0, count)
+        variables = {variable.name: variable for variable in signature.variables}
+        plan.history = rollout.history if rollout else 1
+        for state, output in rollout.state if rollout else ():
+            self._course(variables[state], variables[output])
+        durations = rollout.durations if rollout else None
+        for name in signature.forcing:
+            if name != durations:
+                self._schedule(variables[name])
+        if rollout:
+            self._clock(variables[durations] if durations else None)
+        if plan.start and not plan.courses:
+            raise InputError("--start", str(plan.start), "none, as no trajectory is read")
+        found = {*plan.schedules, *(n for c in plan.courses for n in (c.state, c.output))}
+        rest = signature.variables if plan.with_outputs else signature.inputs
+        # A default takes the size that the others set.
+        for variable in sorted(rest, key=lambda variable: variable.name not in self.arrays):
+            if variable.name not in found:
+                plan.steady[variable.name] = self._steady(variable)
+        return plan
 
-    def _is_timed(self, variable: Variable) -> bool:
-        return any(self.signature.axis(axis).kind == "steps" for axis in variable.axes)
-
-    def _rollout(self, state: Variable, output: Variable) -> None:
-        start = self.layout.start or 0
-        if state.name in self.arrays and not (self.with_outputs or start):
+    def _course(self, state: Variable, output: Variable) -> None:
+        """Cut a state and what follows from a trajectory, unless each is an array of its own."""
+        plan, signature = self.plan, self.signature
+        given = state.name in self.arrays
+        if given and not (signature.stepping and (plan.with_outputs or plan.start)):
             return
-        if output.name not in self.arrays and not self.with_outputs and not start:
-            raise self._missing(state)
-        initial = self._view(state, timed=False) if state.name in self.arrays else None
+        if output.name not in self.arrays and not (plan.with_outputs or plan.start):
+            return
+        initial = None
+        if given:
+            initial = self._view(state, timed=False)
+            initial = initial.relabelled(COMPONENT, TIME) if plan.history > 1 else initial
+        if not signature.stepping:
+            plan.steps = signature.axis(output.axes[0]).size
+            output = output.replace(axes=output.axes[1:])
+        if plan.history > 1 and not given:
+            # The trajectory's own initial state comes before every frame that is used.
+            self.contents.auxiliary.update(
+                (f"{self.arrays.get(output.name)}0", *self.contents.initial.values())
+            )
         later = self._view(output, timed=True)
-        sample_count([later, *([initial] if initial else [])], [later])
-        timeline = Timeline.joining(later, initial)
-        self.sources[state.name] = timeline.state(start)
-        if initial is None or start:
-            frame = start - (timeline.initial is not None)
-            self.origins[state.name] = f"frame {frame} of {later.name}"
-        if self.with_outputs or start:
-            check_interval(self.contents, self.model)
-        if self.with_outputs:
-            wanted = self.layout.steps or self.sizes.get(output.axes[0])
-            steps = self.sizes[output.axes[0]] = min(timeline.steps(start, wanted), MAX_STEPS)
-            self.sources[output.name] = timeline.span(start + 1, steps)
-        elif start >= len(timeline):
-            raise InputError("--start", str(start), f"under {len(timeline)}, the file's states")
+        repeated = initial is not None and evidence.repeats(initial, later)
+        timeline = Timeline(later, initial, skip=plan.history if repeated else 0)
+        plan.courses.append(Course(state.name, output.name, timeline))
 
-    def _history(self, past: Variable, future: Variable) -> None:
-        """Cut a run of frames, and the run that follows it, from one trajectory."""
-        frames = self._view(future.replace(axes=future.axes[1:]), timed=True)
-        start = self.layout.start or 0
-        before, after = (self.signature.axis(v.axes[0]).size for v in (past, future))
-        needed = start + before + (after if self.with_outputs else 0)
-        if (frames.frames or 0) < needed:
-            raise InputError(frames.name, f"{frames.frames} frames", f"at least {needed}")
-        self.sources[past.name] = Timeline(frames).span(start, before)
-        self.sources[future.name] = Timeline(frames).span(start + before, after)
-        self.origins[past.name] = f"frames {start} to {start + before - 1} of {frames.name}"
-        # The trajectory's own initial state comes before every frame that is used.
-        self.contents.auxiliary.update((f"{frames.name}0", *self.contents.inputs))
+    def _schedule(self, variable: Variable) -> None:
+        plan, name = self.plan, self.arrays.get(variable.name, "")
+        if name in self.contents.supplied or (not name and not variable.required):
+            plan.schedules[variable.name] = Timeline(self._steady(variable))
+            return
+        view, skip = self._view(variable, timed=True), 0
+        if plan.courses:
+            timeline = plan.courses[0].timeline
+            spare = (view.frames or 0) - (len(timeline) - plan.history)
+            delay = self.model.trained_on.get("delays", {}).get(variable.name, 0)
+            # A schedule beside a whole trajectory also covers the steps within its history.
+            skip = min(max(0, spare), delay + (0 if timeline.initial else plan.history - 1))
+            if not plan.with_outputs and spare - skip == 1 and not self.viewer.is_ragged(view):
+                # Its value at the last frame's time drives no step.
+                plan.steps = plan.steps or len(timeline) - plan.history - plan.start or None
+        plan.schedules[variable.name] = Timeline(view, skip=skip)
+
+    def _clock(self, durations: Variable | None) -> None:
+        plan = self.plan
+        if plan.courses:
+            timeline = plan.courses[0].timeline
+            plan.clock = Clock.of(self.viewer, timeline.later.frames, len(timeline))
+        else:
+            steps = max(
+                (timeline.later.frames or 0 for timeline in plan.schedules.values()), default=0
+            )
+            plan.clock = Clock.of(self.viewer, None, self._stored_frames() or steps + 1)
+        if durations is None:
+            return
+        if durations.name in self.arrays or plan.clock is None or len(plan.clock) < 2:
+            self._schedule(durations)
+            return
+        view = plan.clock.durations(conversion(plan.clock.units, durations.units) or 1.0)
+        plan.schedules[durations.name] = Timeline(view, skip=plan.history - 1)
+
+    def _stored_frames(self) -> int | None:
+        """The states of a trajectory that lies, unread, beside its initial state."""
+        variables = {variable.name: variable for variable in self.signature.variables}
+        for state, output in self.signature.state.items():
+            with suppress(InputError, FormatError):
+                later = self._reading(variables[output], timed=True)
+                repeated = evidence.repeats(self._reading(variables[state], timed=False), later)
+                return (later.frames or 0) + (not repeated)
+        return None
+
+    def _steady(self, variable: Variable) -> View:
+        name = self.arrays.get(variable.name)
+        if name is None and not variable.required:
+            self.defaults.append(variable.name)
+            name = self.arrays[variable.name] = f"the default {variable.name}"
+            self.contents.supplied[name] = in_memory(variable.default_value())
+        if name in self.contents.supplied and variable.axes and not variable.domain:
+            # One number stands for every node, component and step.
+            self.space()
+            axes = [
+                axis for axis in map(self.signature.axis, variable.axes) if axis.kind != "steps"
+            ]
+            shape = [self.sizes.get(axis.name, axis.size) for axis in axes]
+            labels = tuple(axis.name if axis.kind == "space" else COMPONENT for axis in axes)
+            stored = in_memory(np.broadcast_to(self.contents[name].whole(), shape))
+            return View(name, stored, labels, tuple(filter(is_space, labels)))
+        return self._view(variable, timed=False)
+
+    def _view(self, variable: Variable, timed: bool) -> View:
+        view = self._reading(variable, timed)
+        axes = [axis for axis in map(self.signature.axis, variable.axes) if axis.kind != "steps"]
+        for axis, size in zip(axes, view.frame_shape, strict=True):
+            if self.sizes.setdefault(axis.name, size) != size:
+                expected = f"{self.sizes[axis.name]} along {axis.name}, like the other arrays"
+                raise InputError(variable.name, f"shape {list(view.stored.shape)}", expected)
+        if view.space and self.field is None:
+            self.field = view
+        scale = (
+            1.0 if UNITS in self.layout.ignore else conversion(view.stored.units, variable.units)
+        )
+        if scale is None:
+            remedy = f"Convert it or, if these are the same, give --ignore {UNITS}."
+            raise InputError(variable.name, f"units of {view.stored.units}", variable.units, remedy)
+        return replace(shared(view), scale=scale)
+
+    def _reading(self, variable: Variable, timed: bool) -> View:
+        if variable.name not in self.arrays:
+            raise self._missing(variable)
+        viewer, name = self.viewer, self.arrays[variable.name]
+        stored, given = self.contents[name], viewer.given(name)
+        axes = [axis for axis in map(self.signature.axis, variable.axes) if axis.kind != "steps"]
+        space = [axis for axis in axes if axis.kind == "space"]
+        if stored.dtype.kind == "c" and not any(axis.kind == "component" for axis in axes):
+            raise InputError(variable.name, "complex numbers", "real numbers")
+        if given:
+            options = [self._given(name, given if space else off_grid(given), timed)]
+        else:
+            plain = readings(viewer, name, len(space), self.names)
+            options = [self._oriented(name, view.labels) for view in plain]
+        options = [view for view in options if _fits(view, axes, timed)]
+        if not options:
+            wanted = [str(axis.size) if axis.kind == "component" else axis.name for axis in axes]
+            expected = f"[{', '.join(['samples', *['steps'] * timed, *wanted])}], or one sample"
+            got = f"shape {list(stored.shape)}" + (f" as [{', '.join(given)}]" if given else "")
+            raise InputError(variable.name, got, expected, "--axes names a file's axes.")
+        options = [view for view in options if bool(view.samples) == bool(options[0].samples)]
+        grid = tuple(self.sizes.get(axis.name, axis.size) for axis in space)
+        tests = time_tests(viewer, grid) if timed else [lambda view: on_coordinates(viewer, view)]
+        # Short of other evidence, an array lies as the model's signature does.
+        return narrowed(options, tests)[0]
+
+    def _given(self, name: str, labels: Labels, timed: bool) -> View:
+        view = self._oriented(name, labels)
+        if timed or not view.frames:
+            return view
+        # Frames are a stack of channels to a model that does not step, or else its samples.
+        past = self.plan.history > 1 and view.frames == self.plan.history
+        return view.relabelled(TIME, COMPONENT if view.samples or past else SAMPLE)
+
+    def _oriented(self, name: str, labels: Labels) -> View:
+        # Plain arrays' axes were only called x, y, z in turn, which says nothing of which is which.
+        located = any(axis.located for axis in self.signature.space)
+        named = located or self.model.trained_on.get("named_axes") or self.layout.axes
+        matching = named and set(filter(is_space, labels)) == set(self.names)
+        return self.viewer(name, labels, self.names if matching else None)
 
     def _missing(self, variable: Variable) -> InputError:
         flag = "--inputs" if variable in self.signature.inputs else "--outputs"
@@ -155,134 +259,45 @@ class _Matcher:
         got = f"a file with {self.contents.listing()}"
         return InputError(variable.name, got, "an array of that name", remedy)
 
-    def _view(self, variable: Variable, timed: bool) -> View:
-        if variable.name not in self.arrays:
-            raise self._missing(variable)
-        name, signature = self.arrays[variable.name], self.signature
-        stored, given = self.contents[name], self.viewer.given(name)
-        axes = [axis for axis in map(signature.axis, variable.axes) if axis.kind != "steps"]
-        space = tuple(axis.name for axis in axes if axis.kind == "space")
-        if stored.dtype.kind == "c" and not any(a.kind == "component" for a in axes):
-            raise InputError(variable.name, "complex numbers", "real numbers")
-        if given:
-            options = [self._given(name, given, space, timed)]
-        else:
-            components = len(axes) - len(space) - (stored.dtype.kind == "c")
-            readings = _readings(stored.shape, (TIME,) * timed, (COMPONENT,) * components, space)
-            options = [self.viewer(name, labels) for labels in readings]
-        options = [view for view in options if _fits(view, variable, signature, timed)]
-        if not options:
-            wanted = [str(a.size) if a.kind == "component" else a.name for a in axes]
-            expected = f"[{', '.join(['samples', *['steps'] * timed, *wanted])}], or one sample"
-            got = f"shape {list(stored.shape)}" + (f" as [{', '.join(given)}]" if given else "")
-            raise InputError(variable.name, got, expected, "--axes names a file's axes.")
-        options = [view for view in options if bool(view.samples) == bool(options[0].samples)]
-        if timed:
-            grid = tuple(self.sizes.get(axis, signature.axis(axis).size) for axis in space)
-            options = likeliest_in_time(self.viewer, options, grid)
-        view = options[0]
-        for axis, size in zip(axes, view.frame_shape, strict=True):
-            if self.sizes.setdefault(axis.name, size) != size:
-                expected = f"{self.sizes[axis.name]} along {axis.name}, like the other arrays"
-                raise InputError(variable.name, f"shape {list(stored.shape)}", expected)
-        self.views[variable.name], self.origins[variable.name] = view, view.describe()
-        return shared(view)
+    def space(self) -> tuple[tuple[StoredAxis, ...], list[Axis]]:
+        """The file's space axes in its own order, and the model's with the file's nodes."""
+        viewer, field = self.viewer, self.field
+        if field is None and any(label in viewer.coordinates.nodes for label in self.names):
+            # With numbers alone for inputs, only an output shows how the file's grid lies.
+            for output in filter(self.signature.is_field, self.signature.outputs):
+                with suppress(InputError, FormatError):
+                    field = field or self._reading(output, self.signature.stepping)
+        labels = field.space if field else self.names
+        stored, axes = [], []
+        for index, (axis, label) in enumerate(zip(self.signature.space, labels, strict=True)):
+            size = field.grid[index] if field else viewer.coordinates.length(label) or axis.size
+            self.sizes[axis.name] = size
+            stored.append(stored_axis(viewer, axis.name, label, size))
+            axes.append(file_axis(axis, stored[-1], size))
+            if self.field:
+                self._check_direction(axis, stored[-1])
+        if field:
+            stored.sort(key=lambda axis: field.labels.index(axis.label))
+        return tuple(stored), axes
 
-    def _given(self, name: str, labels: Labels, space: Labels, timed: bool) -> View:
-        labels = labels if space else off_grid(labels)
-        if TIME in labels and not timed:
-            # Frames are a stack of channels to a model that does not step, or else its samples.
-            role = COMPONENT if SAMPLE in labels else SAMPLE
-            labels = tuple(role if label == TIME else label for label in labels)
-        # Plain arrays' axes were only called x, y, z in turn, which says nothing of which is which.
-        named = self.model.equation or self.model.trained_on.get("named_axes") or self.layout.axes
-        matching = named and set(filter(is_space, labels)) == set(space)
-        return self.viewer(name, labels, space if matching else None)
+    def _check_direction(self, axis: Axis, stored: StoredAxis) -> None:
+        label = stored.label
+        if label in self.layout.ignore:
+            return
+        if stored.descending and not axis.located:
+            expected = "rising ones, as the model was trained with none to show its direction"
+            remedy = f"Turn the arrays round, or give --ignore {label} to take them as they lie."
+            raise InputError(label, "coordinates that fall", expected, remedy)
+        if stored.nodes is None and axis.name in self.model.trained_on.get("descending", ()):
+            expected = "some to show its direction, as it fell in the training data"
+            remedy = f"Add them as {label} or, if it rises in these arrays, give --ignore {label}."
+            raise InputError(label, "no coordinates", expected, remedy)
 
 
-def _fits(view: View, variable: Variable, signature: Signature, timed: bool) -> bool:
-    axes = [axis for axis in map(signature.axis, variable.axes) if axis.kind != "steps"]
+def _fits(view: View, axes: Sequence[Axis], timed: bool) -> bool:
     dimensions = sum(axis.kind == "space" for axis in axes)
     if (len(view.frame_shape), len(view.grid), bool(view.frames)) != (len(axes), dimensions, timed):
         return False
     sizes = zip(axes, view.frame_shape, strict=True)
     fixed = all(size == axis.size for axis, size in sizes if axis.kind == "component")
     return fixed and min(view.grid, default=MIN_AXIS) >= MIN_AXIS
-
-
-def _readings(
-    shape: Sequence[int], time: Labels, components: Labels, space: Labels
-) -> Iterator[Labels]:
-    """Ways to label a plain array, the signature's own first."""
-    orders = dict.fromkeys(
-        (
-            time + components + space,
-            time + space + components,
-            components + space + time,
-            space + time + components,
-            components + time + space,
-        )
-    )
-    everything = list(range(len(shape)))
-    inner = [axis for axis in everything if axis == 0 or shape[axis] > 1]
-    longer = [axis for axis in everything if shape[axis] > 1]
-    for axes, lead, order in itertools.product(
-        (everything, inner, longer), ((SAMPLE,), ()), orders
-    ):
-        # Dropping axes of 1 must not turn a batch of lines into one plane.
-        if len(axes) == len(lead + order) and (lead or axes is everything or len(shape) <= 2):
-            named = dict(zip(axes, lead + order, strict=True))
-            yield tuple(named.get(axis, SINGLE) for axis in everything)
-
-
-def _paired(viewer: Viewer, signature: Signature) -> dict[str, str]:
-    """The array that holds each variable, as far as the file has them."""
-    contents, layout = viewer.contents, viewer.layout
-    arrays = _requested(signature.inputs, layout.inputs, contents, "--inputs")
-    arrays |= _requested(signature.outputs, layout.outputs, contents, "--outputs")
-    inputs = {plain(variable.name): variable.name for variable in signature.inputs}
-    for name, value in layout.values:
-        if plain(name) not in inputs:
-            expected = ", ".join(inputs.values())
-            raise InputError(name, "an input that this model does not take", expected)
-        arrays[inputs[plain(name)]] = f"--value {name}"
-        contents.supplied[f"--value {name}"] = in_memory(value)
-        contents.auxiliary.add(name)
-    held = {plain(name): name for name in (*contents.attributes, *contents.arrays)}
-    for variable in signature.inputs + signature.outputs:
-        name = variable.name
-        if name in contents.arrays or name in contents.unreadable:
-            arrays.setdefault(name, name)
-        elif not variable.axes and plain(name) in held and name not in arrays:
-            arrays[name] = held[plain(name)]
-            if arrays[name] not in contents.arrays:
-                contents.supplied[arrays[name]] = in_memory(contents.attributes[arrays[name]])
-    nameless = [n for n in (*contents.candidates(), *contents.unreadable) if n in (LONE, "arr_0")]
-    if contents.kind == "CSV" and len(contents.candidates()) == 1 and signature.space:
-        nameless = contents.candidates()
-    required = [variable for variable in signature.inputs if variable.required] or signature.inputs
-    for variables, known in ((required, contents.inputs), (signature.outputs, contents.outputs)):
-        missing = [variable.name for variable in variables if variable.name not in arrays]
-        if len(missing) > 1:  # A field is told from numbers, whose absence is then reported.
-            missing = [v.name for v in variables if v.name in missing and v.axes]
-        spare = [n for n in (*known, *nameless) if n not in arrays.values()]
-        # A history is cut from the trajectory, and is not the state that comes before it.
-        cut = any(name.endswith(_HISTORY) for name in missing) and contents.outputs
-        if len(missing) == len(spare) == 1 and not cut:
-            arrays[missing[0]] = spare[0]
-    return arrays
-
-
-def _requested(
-    variables: Sequence[Variable], entries: Sequence[str], contents: Contents, flag: str
-) -> dict[str, str]:
-    """Arrays that are not named like a variable go to the required ones that are left, in turn."""
-    names, requested = [variable.name for variable in variables], renames(entries)
-    left = [v.name for v in variables if v.required and v.name not in requested]
-    left.sort(key=lambda name: name in contents.arrays)
-    arrays = {}
-    for name, array in requested.items():
-        if name not in names and (name != array or not left):
-            raise InputError(flag, repr(name), f"the model's {', '.join(names)}, as in NAME=ARRAY")
-        arrays[name if name in names else left.pop(0)] = array
-    return arrays

@@ -1,7 +1,8 @@
 """Refuses a file that poses another problem than the one that a model has learned."""
 
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,14 +10,28 @@ import numpy as np
 
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
-from data_gen.formats.readers.contents import TIME, Contents, Stored, spacing
+from data_gen.formats.layout.clock import SAME_INTERVAL, Spacing
+from data_gen.formats.layout.grids import pass_over
+from data_gen.formats.layout.plan import Selection
+from data_gen.formats.layout.published import physical_settings, plain
+from data_gen.formats.layout.units import conversion, step_units
+from data_gen.formats.readers.contents import TIME, Contents, Stored
 from data_gen.formats.readers.storage import PIECE_BYTES
-from data_gen.signature import Signature
+from data_gen.signature import Array, Signature
 
-_SYNONYMS = {"viscosity": "nu", "visc": "nu"}
-# Arrays that only count or annotate samples.
-_BOOKKEEPING = {"id", "ids", "index", "seed", "seeds", "sample", "samples", "run", "case"}
-_BOOKKEEPING |= {"error_bound"}
+UNITS = "units"
+"""What `--ignore` calls the units of the inputs and outputs."""
+_DURATION_MARGIN = 1.5
+"""The factor by which an uneven step may be shorter or longer than any in training."""
+_MAX_CONSTANTS = 100
+# What counts, dates or annotates runs, and is no part of their physics.
+_BOOKKEEPING = re.compile(
+    r"(.*[_ .-])?(ids?|seeds?|version|date|timestamp|status|converged|iterations|residual)"
+    r"|(latest|(run|case|sample|sim)_?)?(index|idx|number)|samples?|run|case|error_bound|created"
+    r"|exit_?code|(run|wall|cpu|solve|elapsed)_?(time|seconds|clock)|elapsed|(geospatial|_nc).*",
+    re.IGNORECASE,
+)
+_COUNTS = re.compile(r"(?-i:N)|n[xyzt]|n(um)?_.*|n(um)?(samples|runs|steps|frames)|count", re.I)
 
 
 @dataclass(frozen=True)
@@ -30,7 +45,7 @@ class Model:
 
     def fixed(self) -> dict[str, float]:
         """The numbers that the model takes for granted."""
-        values = dict(self.trained_on.get("constants", {}))
+        values = {n: v for n, v in self.trained_on.get("constants", {}).items() if v is not None}
         if self.equation:
             values |= physical_settings(self.equation)
             inputs = self.equation.signature.inputs
@@ -39,61 +54,87 @@ class Model:
         return {name: value for name, value in values.items() if name not in taken}
 
 
-def plain(name: str) -> str:
-    return _SYNONYMS.get(name.lower(), name)
+def is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(name))
 
 
-def physical_settings(equation: Equation) -> dict[str, float]:
-    return {plain(name): getattr(equation, name) for name in equation.physical}
+def _is_count(name: str, value: float) -> bool:
+    return value % 1 == 0 and bool(_COUNTS.fullmatch(name))
 
 
-def constants(contents: Contents, used: Collection[str]) -> dict[str, float]:
-    """The numbers that hold for the whole file, and that another file should share."""
-    names = [name for name in contents.candidates() if name not in used]
-    # A plain file's attributes are as likely to be a seed or a date as a coefficient.
-    published = contents.kind in ("PDEBench", "The Well")
-    values = {n: v for n, v in contents.attributes.items() if published or plain(n) == "nu"}
-    for name, stored in ((name, contents[name]) for name in names[:100]):
-        if _real(stored) and stored.size == max(stored.shape, default=1) <= PIECE_BYTES // 8:
-            distinct = np.unique(stored.whole())
+def _per_run(stored: Stored, kept: Array) -> Array:
+    """An array's values, less those of runs that are left out or lack it."""
+    values = stored.whole()
+    if stored.shape and stored.size == stored.shape[0] > kept[-1]:
+        values = values[kept]
+    return values[np.isfinite(values)]
+
+
+def constants(contents: Contents, unused: Sequence[str], kept: Array) -> dict[str, float]:
+    """The numbers that hold for all of the runs, and that other data should share."""
+    values = dict(contents.attributes)
+    for name, stored in ((name, contents[name]) for name in unused[:_MAX_CONSTANTS]):
+        vector = stored.size == max(stored.shape, default=1) <= PIECE_BYTES // 8
+        if stored.dtype.kind != "c" and vector:
+            distinct = np.unique(_per_run(stored, kept))
             values |= {name: float(distinct[0])} if len(distinct) == 1 else {}
-    kept = [name for name, value in values.items() if math.isfinite(value)][:100]
-    return {plain(name): values[name] for name in kept if name.lower() not in _BOOKKEEPING}
-
-
-def _real(stored: Stored) -> bool:
-    return stored.dtype.kind == "f"
+    physical = [
+        (plain(name), value)
+        for name, value in values.items()
+        if math.isfinite(value) and not is_bookkeeping(name) and not _is_count(name, value)
+    ]
+    return dict(physical[:_MAX_CONSTANTS])
 
 
 def check_meaning(
-    contents: Contents, model: Model, used: Collection[str], count: int, defaults: Collection[str]
+    selection: Selection, model: Model, used: Collection[str], defaults: Collection[str]
 ) -> list[str]:
     """Returns the arrays that are left unused. `defaults` are the inputs that the file lacks."""
+    contents, kept, count = selection.viewer.contents, selection.kept, selection.count
     if contents.equation and model.equation and not _related(contents.equation, model.equation):
         got, expected = f"a dataset of {contents.equation.name}", f"one of {model.equation.name}"
         raise InputError("equation", got, expected)
     fixed = model.fixed()
+
+    def known_as(name: str) -> str | None:
+        return next((n for n in (plain(name), contents.synonyms.get(name)) if n in fixed), None)
+
     unused = [name for name in contents.candidates() if name not in used]
     stated = {plain(name) for name in unused}
     for name, value in contents.attributes.items():
-        if plain(name) in fixed and plain(name) not in stated and name not in used:
-            _check_value(name, np.asarray(value), fixed[plain(name)])
-    inputs = ", ".join(variable.name for variable in model.signature.inputs)
-    shapes = {contents.arrays[name].shape for name in used if name in contents.arrays}
-    default_grid = any(v.domain and v.name in defaults for v in model.signature.inputs)
+        if (known := known_as(name)) and plain(name) not in stated and name not in used:
+            _check_value(name, np.asarray(value), fixed[known])
     for name in unused:
         stored = contents[name]
-        if plain(name) in fixed and stored.nbytes <= 4 * PIECE_BYTES:
-            _check_value(name, stored.whole(), fixed[plain(name)])
-        elif name.lower() not in _BOOKKEEPING and name not in model.trained_on.get("unused", ()):
-            # It may be a mistyped input, or one that the model would answer without.
-            varies = count > 1 and count in stored.shape[:2] and stored.shape[0] in (1, count)
-            alike = stored.size > 1 and stored.shape in shapes
-            lone = stored.size == 1 and (defaults or _real(stored))
-            if varies or alike or lone or default_grid:
-                got = "an input that this model does not take"
-                raise InputError(name, got, inputs, _pass_over(name))
-    return [name for name in unused if plain(name) not in fixed]
+        if (known := known_as(name)) and stored.nbytes <= 4 * PIECE_BYTES:
+            _check_value(name, _per_run(stored, kept), fixed[known])
+        elif is_bookkeeping(name) or name in model.trained_on.get("unused", ()):
+            continue
+        elif _may_be_input(contents, name, model.signature, used, count, defaults):
+            inputs = ", ".join(variable.name for variable in model.signature.inputs)
+            raise InputError(
+                name, "an input that this model does not take", inputs, pass_over(name)
+            )
+    return [name for name in unused if not known_as(name)]
+
+
+def _may_be_input(
+    contents: Contents,
+    name: str,
+    signature: Signature,
+    used: Collection[str],
+    count: int,
+    defaults: Collection[str],
+) -> bool:
+    """Whether an array may be a mistyped input, or one that the model would answer without."""
+    stored = contents[name]
+    shapes = {contents.arrays[other].shape for other in used if other in contents.arrays}
+    defaulted = [variable for variable in signature.inputs if variable.name in defaults]
+    shapes |= {signature.frame_shape(variable) for variable in defaulted}
+    if stored.size == 1:
+        return stored.dtype.kind == "c" or not _is_count(name, float(stored.whole().item()))
+    varies = count > 1 and count in stored.shape[:2] and stored.shape[0] in (1, count)
+    return varies or stored.shape in shapes or any(variable.domain for variable in defaulted)
 
 
 def _related(first: Equation, second: Equation) -> bool:
@@ -104,48 +145,29 @@ def _check_value(name: str, values: np.ndarray, expected: float) -> None:
     wrong = ~np.isclose(values, expected, rtol=1e-4, atol=0)
     if wrong.any():
         got = f"{values[wrong].flat[0]:g}"
-        raise InputError(
-            name, got, f"{expected:g}, the only one this model knows", _pass_over(name)
-        )
+        raise InputError(name, got, f"{expected:g}, the only one this model knows", pass_over(name))
 
 
-def _pass_over(name: str) -> str:
-    return f"If it does not matter, remove it or give --ignore {name[:40]}."
-
-
-def check_domain(contents: Contents, model: Model, labels: Mapping[str, str]) -> None:
-    """`labels` gives the file's name for each of the model's space axes."""
-    signature = model.signature
-    for axis in signature.space:
-        nodes = contents.coordinates.get(labels.get(axis.name, ""), np.empty(0))
-        # A model that was trained without coordinates has the unit interval for want of another.
-        if len(nodes) != axis.size or not (model.equation or (axis.start, axis.stop) != (0, 1)):
-            continue
-        step, length = spacing(nodes), axis.stop - axis.start
-        if step is None or abs(step * len(nodes) - length) > 1.5 * abs(step):
-            got = f"{'' if step else 'uneven '}nodes from {nodes[0]:g} to {nodes[-1]:g}"
-            expected = f"even ones from {axis.start:g} to {axis.stop:g}"
-            raise InputError(labels[axis.name], got, expected, _pass_over(labels[axis.name]))
-
-
-def check_interval(contents: Contents, model: Model) -> None:
+def check_spacing(model: Model, spacing: Spacing | None, units: str) -> None:
     rollout = model.signature.rollout
-    interval = frame_interval(contents)
-    known = model.equation or (rollout and rollout.interval != 1)
-    if rollout and interval and known and abs(interval / rollout.interval - 1) > 1e-3:
-        got, expected = f"frames {interval:g} apart", f"{rollout.interval:g}, as in training"
-        raise InputError("time", got, expected, _pass_over("time"))
-
-
-def frame_interval(contents: Contents) -> float | None:
-    if contents.signature and contents.signature.rollout:
-        return contents.signature.rollout.interval
-    times = contents.coordinates.get(TIME)
-    if times is None or len(times) < 2:
-        return None
-    interval = spacing(times)
-    if interval is None or interval < 0:
-        got = "the times " + ", ".join(f"{time:g}" for time in times[:6])
-        remedy = "Read the frames as components with --axes."
-        raise InputError("time", got, "equal steps forward for a model that steps in time", remedy)
-    return float(f"{interval:.6g}")
+    if spacing is None or rollout is None or not (rollout.timed or not spacing.even):
+        return
+    factor = conversion(units, rollout.units)
+    if factor is None:
+        raise InputError(TIME, f"units of {step_units(units)}", rollout.units, pass_over(TIME))
+    low, high = model.trained_on.get("durations") or (rollout.interval, rollout.interval)
+    if rollout.durations:
+        expected = f"{low:g} to {high:g}"
+        margin = _DURATION_MARGIN
+        wrong = spacing.shortest * factor < low / margin or spacing.longest * factor > high * margin
+    else:
+        expected = f"{rollout.interval:g}" if rollout.timed else "even steps"
+        slack = SAME_INTERVAL * rollout.interval + spacing.slack * factor
+        wrong = not spacing.even or abs(spacing.mean * factor - rollout.interval) > slack
+    if wrong:
+        span = (
+            f"{spacing.mean:g}" if spacing.even else f"{spacing.shortest:g} to {spacing.longest:g}"
+        )
+        got = f"frames {span} {step_units(units)}".rstrip() + " apart"
+        expected = f"{expected} {rollout.units}".rstrip() + ", as in training"
+        raise InputError(TIME, got, expected, pass_over(TIME))

@@ -1,4 +1,4 @@
-"""What a user may say about a file whose layout is not known."""
+"""What a user may say about data whose layout is not known."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +7,11 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from data_gen.errors import InputError
 from data_gen.formats.readers.contents import (
+    COORDINATES,
     SAMPLE,
     SINGLE,
     TIME,
     Labels,
-    Stored,
     is_space,
     label_of,
 )
@@ -31,28 +31,47 @@ class Layout(Settings):
     ignore: tuple[str, ...] = ()
     """Arrays and attributes to pass over."""
     values: tuple[tuple[str, float], ...] = ()
-    """Scalar inputs that every sample shares and the file does not hold."""
+    """Inputs that every sample shares and the file does not hold."""
     start: NonNegativeInt | None = None
     steps: PositiveInt | None = None
     """How many frames of a trajectory to skip, and how many to take after that."""
     table: Path | None = None
     """A CSV file of numbers for each run, whose first column names the run."""
-    fill: tuple[float, ...] = ()
-    """Numbers that stand for an absent value."""
+    fill: tuple[float, ...] | None = None
+    """Numbers that stand for an absent value. None refuses data that seems to have one."""
+    gaps: tuple[str, ...] = ()
+    """Arrays in which NaN marks an absent value, however few runs have one."""
 
-    def named_axes(self) -> dict[str, Labels]:
-        entries = (entry.rpartition("=") for entry in self.axes)
-        return {name.strip(): _labels(text) for name, _, text in entries if name}
+    @property
+    def named(self) -> set[str]:
+        """The arrays that are to be inputs or outputs."""
+        return {*renames(self.inputs).values(), *renames(self.outputs).values()}
 
-    def labels(self, name: str, stored: Stored) -> Labels | None:
-        labels = self.named_axes().get(name)
+
+class NamedAxes:
+    """What `--axes` says."""
+
+    def __init__(self, layout: Layout) -> None:
+        entries = [entry.rpartition("=") for entry in layout.axes]
+        self.by_array = {name.strip(): _labels(text) for name, _, text in entries if name}
+        self.by_rank = [_labels(text) for name, _, text in entries if not name]
+
+    def of(self, name: str, shape: Sequence[int]) -> Labels | None:
+        labels = self.by_array.get(name)
         if labels is None:
-            general = (_labels(entry) for entry in self.axes if "=" not in entry)
-            return next((labels for labels in general if len(labels) == len(stored.shape)), None)
-        if len(labels) != len(stored.shape):
-            expected = f"one for each axis of {list(stored.shape)}"
+            return next((labels for labels in self.by_rank if len(labels) == len(shape)), None)
+        if len(labels) != len(shape):
+            expected = f"one for each axis of {list(shape)}"
             raise InputError("--axes", f"{len(labels)} names for {name}", expected)
         return labels
+
+    def in_run(self, name: str, shape: Sequence[int], highest_rank: int) -> Labels | None:
+        """For one of several files, where a leading `sample` may stand for the files themselves."""
+        general = [labels for labels in self.by_rank if len(labels) > highest_rank]
+        for labels in [self.by_array[name]] if name in self.by_array else general:
+            if labels[0] == SAMPLE and len(labels) == len(shape) + 1:
+                return labels[1:]
+        return self.of(name, shape)
 
 
 def renames(entries: Sequence[str]) -> dict[str, str]:
@@ -64,7 +83,7 @@ def renames(entries: Sequence[str]) -> dict[str, str]:
 def _labels(text: str) -> Labels:
     labels = tuple(label_of(word.strip()) for word in text.split(","))
     unique = [label for label in labels if label in (SAMPLE, TIME) or is_space(label)]
-    known = all(not is_space(label) or label in ("x", "y", "z") for label in labels)
+    known = all(not is_space(label) or label in COORDINATES for label in labels)
     if not known or len(set(unique)) < len(unique):
         expected = f"names from sample, time, component, x, y, z and {SINGLE}, as in sample,x,y"
         raise InputError("--axes", repr(text), expected)

@@ -1,37 +1,33 @@
-"""Stored arrays seen in one order of axes, and the dataset that is assembled from them."""
+"""Stored arrays seen in one order and direction of axes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from data_gen.arrays import join
-from data_gen.datasets.dataset import Dataset
 from data_gen.errors import InputError, LimitError
-from data_gen.formats.layout.arrangement import Arrangement, StoredAxis
-from data_gen.formats.layout.options import Layout
+from data_gen.formats.layout.coordinates import Coordinates
+from data_gen.formats.layout.gathering import Gathered
+from data_gen.formats.layout.options import Layout, NamedAxes
 from data_gen.formats.readers.contents import (
     COMPONENT,
     SAMPLE,
     SINGLE,
     TIME,
-    Contents,
     Labels,
     Stored,
     is_space,
 )
-from data_gen.formats.readers.storage import PIECE_BYTES, Opened, by_sample, reading
-from data_gen.signature import Array, Arrays, Signature
-from data_gen.validation import MAX_CELLS, check_values
+from data_gen.formats.readers.storage import by_sample
+from data_gen.signature import Array
+from data_gen.validation import MAX_CELLS
 
-Source = Callable[[int, int, int], Array]
-"""Reads one variable for samples [start, stop), a number of frames later than usual."""
+PEEKED_SAMPLES = 64
+_PEEKED_CELLS = 2**17
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
     """An array as [sample, time, *components, *grid]. Complex numbers are two components."""
 
@@ -40,6 +36,12 @@ class View:
     labels: Labels
     space: Labels
     """The space axes, in the order in which they are given out."""
+    turned: frozenset[str] = frozenset()
+    """The axes that are given out backwards."""
+    fill: tuple[float, ...] = ()
+    """Numbers that are given out as NaN."""
+    scale: float = 1.0
+    """The factor to the model's units."""
 
     def _size(self, label: str) -> int | None:
         return self.stored.shape[self.labels.index(label)] if label in self.labels else None
@@ -66,114 +68,137 @@ class View:
     def frame_shape(self) -> tuple[int, ...]:
         return self.components + self.grid
 
+    def relabelled(self, old: str, new: str) -> "View":
+        """With the first axis of one role in another."""
+        labels = list(self.labels)
+        if old in labels:
+            labels[labels.index(old)] = new
+        return replace(self, labels=tuple(labels))
+
     def read(self, start: int, stop: int, first: int = 0, count: int = 1) -> Array:
         """An array with no sample or time axis is repeated along it."""
-        cells = count * math.prod(self.frame_shape)
+        frame_shape, frames = self.frame_shape, self.frames
+        cells = count * math.prod(frame_shape)
         if cells > MAX_CELLS:
             raise LimitError(self.name, f"{cells:,} numbers a sample", f"at most {MAX_CELLS:,}")
+        if frames and TIME in self.turned:
+            first = frames - first - count
         wanted = {SAMPLE: slice(start, stop), TIME: slice(first, first + count)}
         pairs = zip(self.labels, self.stored.everything, strict=True)
         values = self.stored.read(tuple(wanted.get(label, whole) for label, whole in pairs))
+        if self.turned:
+            values = np.flip(values, [i for i, la in enumerate(self.labels) if la in self.turned])
         rank = {label: i for i, label in enumerate((SINGLE, SAMPLE, TIME, COMPONENT, *self.space))}
         values = values.transpose(np.argsort([rank[label] for label in self.labels], kind="stable"))
         if self.stored.dtype.kind == "c":
             values = np.stack([values.real, values.imag], values.ndim - len(self.space))
+        for fill in self.fill:
+            # The number may have been rounded to float32 on its way into the file.
+            values = np.where(values.astype(np.float32) == np.float32(fill), np.nan, values)
+        if self.scale != 1:
+            values = values * np.float64(self.scale)
         values = values.reshape(
-            stop - start if self.samples else 1, count if self.frames else 1, *self.frame_shape
+            stop - start if self.samples else 1, count if frames else 1, *frame_shape
         )
-        shape = (stop - start, count, *self.frame_shape)
+        shape = (stop - start, count, *frame_shape)
         return values if values.shape == shape else np.broadcast_to(values, shape)
 
     def peek(self, frame: int = 0) -> Array:
         """One frame of the first few samples, from which to tell what the array is."""
-        fitting = max(1, PIECE_BYTES // (8 * math.prod(self.frame_shape)))
-        count = min(self.samples or 1, 64, fitting)
-        values = self.read(0, count, frame)[:, 0].astype(np.float64)
-        # Bad values are reported when they are read in earnest.
-        return np.where(np.abs(values) < 1e38, values, 0.0)
-
-    def source(self) -> Source:
-        return lambda start, stop, _: self.read(start, stop)[:, 0]
+        cells = math.prod(self.frame_shape)
+        fitting = max(1, _PEEKED_CELLS // cells, min(4, 16 * _PEEKED_CELLS // cells))
+        values = self.read(0, min(self.samples or 1, PEEKED_SAMPLES, fitting), frame)[:, 0]
+        return usable(values)
 
     def describe(self) -> str:
         return f"{self.name} {list(self.stored.shape)} as [{', '.join(self.labels)}]"
 
 
-class Viewer:
-    """Makes views of one file's arrays."""
+def usable(values: Array) -> Array:
+    """In float64, with NaN for what is reported when the values are read in earnest."""
+    return np.where(np.abs(values) < 1e38, values.astype(np.float64), np.nan)
 
-    def __init__(self, contents: Contents, layout: Layout, opened: Opened) -> None:
-        self.contents = contents
-        self.layout = layout
-        self.opened = opened
+
+class Viewer:
+    """Makes views of the data's arrays."""
+
+    def __init__(
+        self, data: Gathered, coordinates: Coordinates, layout: Layout, fill: tuple[float, ...]
+    ) -> None:
+        self.data, self.contents, self.coordinates = data, data.contents, coordinates
+        self.layout, self.fill = layout, fill
+        self.turned = frozenset(n for n, nodes in coordinates.nodes.items() if nodes[0] > nodes[-1])
+        self._axes = NamedAxes(layout)
         self._rearranged: dict[tuple[str, int], Stored] = {}
 
     def given(self, name: str) -> Labels | None:
         """The labels that the user or the file gives to an array's axes."""
         stored = self.contents[name]
-        return self.layout.labels(name, stored) or stored.labels
+        # The flags were applied to each of several files before they were joined.
+        flagged = self.data.opened and name in self.contents.arrays and name not in self.data.table
+        return (self._axes.of(name, stored.shape) if flagged else None) or stored.labels
 
     def __call__(self, name: str, labels: Labels, space: Sequence[str] | None = None) -> View:
         stored = self.contents[name]
         if any(size > 1 for size, la in zip(stored.shape, labels, strict=True) if la == SINGLE):
             got = f"{SINGLE} for a longer axis of {name} {list(stored.shape)}"
             raise InputError("--axes", got, "sample, time, component, x, y or z")
-        if SAMPLE in labels:
+        if SAMPLE in labels and self.data.opened:
             key = (name, labels.index(SAMPLE))
             if key not in self._rearranged:
-                self._rearranged[key] = by_sample(stored, key[1], self.opened)
+                self._rearranged[key] = by_sample(stored, key[1], self.data.opened)
             stored = self._rearranged[key]
-        return View(name, stored, labels, tuple(space or filter(is_space, labels)))
+        space = tuple(space or filter(is_space, labels))
+        return View(name, stored, labels, space, self.turned & {*space, TIME}, self.fill)
 
+    def is_ragged(self, view: View) -> bool:
+        """Whether the runs differ in length along the axis that a view takes for time."""
+        joined = self.data.joined.get(view.name)
+        return bool(joined and joined.ragged_axis and view.labels[joined.ragged_axis] == TIME)
 
-def repeats(state: View, trajectory: View) -> bool:
-    """Whether a trajectory's first frame is this state, up to rounding."""
-    if state.frames or state.frame_shape != trajectory.frame_shape or (trajectory.frames or 0) < 2:
-        return False
-    if state.samples not in (None, trajectory.samples):
-        return False
-    before, first, second = state.peek(), trajectory.peek(), trajectory.peek(1)
-    return bool(np.abs(first - before).max() < 1e-3 * np.abs(second - first).max())
+    def lengths(self, view: View, count: int) -> Array:
+        """The frames that each sample has."""
+        if self.is_ragged(view):
+            return self.data.joined[view.name].lengths()
+        lengths = np.full(count, view.frames or 1)
+        times = self.coordinates.times
+        if view.frames and self.data.opened and times and SAMPLE in (times.labels or ()):
+            # Runs of different lengths share an array by padding it, and their times, with NaN.
+            for start in range(0, min(count, times.shape[0]), 2**10):
+                part = slice(start, min(start + 2**10, count, times.shape[0]))
+                rows = times.read((part, *times.everything[1:]))
+                lengths[part] -= np.isnan(rows).reshape(len(rows), -1).sum(1)
+        return lengths
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """The states of a trajectory in turn: the initial one, if it is stored apart, then the rest."""
+    """Frames in turn: those of an initial state that is stored apart, and then the rest."""
 
     later: View
     initial: View | None = None
+    skip: int = 0
+    """The leading frames of `later` that are passed over."""
 
-    @classmethod
-    def joining(cls, later: View, initial: View | None) -> "Timeline":
-        """Many files repeat the initial state as the trajectory's first frame."""
-        return cls(later, None if initial and repeats(initial, later) else initial)
+    @property
+    def apart(self) -> int:
+        """How many frames come from `initial`."""
+        return (self.initial.frames or 1) if self.initial else 0
+
+    @property
+    def lead(self) -> int:
+        """Where the first frame of `later` falls."""
+        return self.apart - self.skip
 
     def __len__(self) -> int:
-        return (self.later.frames or 1) + (self.initial is not None)
+        return self.lead + (self.later.frames or 1)
 
     def read(self, start: int, stop: int, first: int, count: int) -> Array:
-        if self.initial is None:
-            return self.later.read(start, stop, first, count)
-        if first:
-            return self.later.read(start, stop, first - 1, count)
-        state = self.initial.read(start, stop)
-        if count == 1:
-            return state
-        return np.concatenate([state, self.later.read(start, stop, 0, count - 1)], 1)
-
-    def state(self, frame: int) -> Source:
-        return lambda start, stop, shift: self.read(start, stop, frame + shift, 1)[:, 0]
-
-    def span(self, first: int, count: int) -> Source:
-        return lambda start, stop, shift: self.read(start, stop, first + shift, count)
-
-    def steps(self, start: int, wanted: int | None) -> int:
-        """How many frames to take after the state at `start`."""
-        left = len(self) - 1 - start
-        if left < (wanted or 1):
-            expected = f"at least {start + (wanted or 1) + 1} for this --start and --steps"
-            raise InputError(self.later.name, f"{len(self)} states in time", expected)
-        return wanted or left
+        early = min(count, max(0, self.apart - first))
+        parts = [self.initial.read(start, stop, first, early)] if self.initial and early else []
+        if early < count:
+            parts.append(self.later.read(start, stop, first + early - self.lead, count - early))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
 
 
 def sample_count(views: Sequence[View], outputs: Sequence[View]) -> int | None:
@@ -191,71 +216,4 @@ def sample_count(views: Sequence[View], outputs: Sequence[View]) -> int | None:
 
 def shared(view: View) -> View:
     """A lone number belongs to every sample."""
-    if view.stored.size > 1 or view.space:
-        return view
-    return replace(view, labels=tuple(SINGLE if la == SAMPLE else la for la in view.labels))
-
-
-class FileDataset(Dataset):
-    batched = True
-    """False when the file holds one sample with no sample axis."""
-    windows = 1
-    """The number of consecutive samples that each stored trajectory is cut into."""
-    file_order: tuple[int, ...] | None = None
-    """The signature's space axes in the order in which the file has them, where that differs."""
-
-    def __init__(
-        self, viewer: Viewer, signature: Signature, sources: Mapping[str, Source], count: int | None
-    ) -> None:
-        self.opened = viewer.opened
-        self.signature = signature
-        self.sources = sources
-        self.count = count or 1
-        self.batched = count is not None
-        self.equation = viewer.contents.equation
-        self.provenance: dict[str, Any] = dict(viewer.contents.provenance)
-        self.origins: dict[str, str] = {}
-        """How each variable is read, in words."""
-        self.files: Sequence[Path] = (viewer.opened.path,)
-        """Every file that is read."""
-        self.left_out: dict[str, str] = {}
-        """Why each failed run is not among the samples, by its name."""
-        self.unused: list[str] = []
-        """The arrays that are passed over."""
-
-    @property
-    def arrangement(self) -> Arrangement:
-        space = self.signature.space
-        order = self.file_order or range(len(space))
-        return Arrangement(tuple(StoredAxis(space[i].name, space[i].name) for i in order))
-
-    def times(self, index: int, steps: int) -> Array | None:
-        """When a sample's next frames fall, in `arrangement.time_units`, if the file has times."""
-        return None
-
-    def describe(self) -> list[str]:
-        """How the data was understood, as lines to print."""
-        return [f"{name} from {origin}" for name, origin in self.origins.items()]
-
-    def __len__(self) -> int:
-        return self.count * self.windows
-
-    def read(self, start: int, stop: int) -> Arrays:
-        stop = min(stop, len(self))
-        if self.windows == 1:
-            return self._read(start, stop, 0)
-        places = (divmod(sample, self.windows) for sample in range(start, stop))
-        steps = self.signature.default_steps or 0
-        parts = [self._read(run, run + 1, window * steps) for run, window in places]
-        return join(parts)
-
-    def _read(self, start: int, stop: int, shift: int) -> Arrays:
-        arrays = {}
-        for variable in self.signature.inputs + self.signature.outputs:
-            with reading(variable.name):
-                values = self.sources[variable.name](start, stop, shift)
-            arrays[variable.name] = check_values(variable, values, start)
-        return arrays
-
-    def close(self) -> None:
-        self.opened.close()
+    return view if view.stored.size > 1 or view.space else view.relabelled(SAMPLE, SINGLE)

@@ -25,11 +25,14 @@ _ALIASES = {
     TIME: "t time times step steps frame frames valid_time",
     COMPONENT: "c component components channel channels species",
 }
-_COORDINATES = {
+COORDINATES = {
     TIME: ("t", "time", "times", "tt", "t-coordinate"),
-    **{name: (name, f"{name}-coordinate") for name in SPACE_NAMES},
+    **{name: (name, name.upper(), f"{name}-coordinate") for name in SPACE_NAMES},
+    **{name: (name,) for name in ("lat", "latitude", "lon", "longitude")},
 }
-_MAX_COORDINATE = 2**20
+"""The names of the arrays that list each axis's nodes."""
+MAX_COMPONENTS = 4
+"""An axis this short holds components, unless something says otherwise."""
 
 
 def label_of(name: str) -> str:
@@ -39,7 +42,7 @@ def label_of(name: str) -> str:
 
 def coordinate_label(name: str) -> str:
     """The axis whose nodes an array of this name would list."""
-    return next((label for label, names in _COORDINATES.items() if name in names), name)
+    return next((label for label, names in COORDINATES.items() if name in names), name)
 
 
 def is_space(label: str) -> bool:
@@ -102,6 +105,10 @@ class Contents:
     conventions: dict[str, Convention] = field(default_factory=dict)
     attributes: dict[str, float] = field(default_factory=dict)
     """Numbers that describe the whole file."""
+    synonyms: dict[str, str] = field(default_factory=dict)
+    """What fieldcast's equations call an attribute, where the layout has another name."""
+    published: bool = False
+    """Whether the layout is a known one, whose attributes are all physical."""
     auxiliary: set[str] = field(default_factory=set)
     """Arrays that are known to be neither inputs nor outputs."""
     signature: Signature | None = None
@@ -137,19 +144,6 @@ class Contents:
         entries += [f"{name[:40]} ({what})" for name, what in self.unreadable.items()]
         more = f" and {len(entries) - 12} more" if len(entries) > 12 else ""
         return (", ".join(entries[:12]) or "no arrays") + more
-
-    def find_coordinates(self, taken: set[str]) -> None:
-        """Note the monotonic vectors that are named like an axis."""
-        for label, names in _COORDINATES.items():
-            for name in names:
-                stored = self.arrays.get(name)
-                if stored is None or name in taken or stored.dtype.kind == "c":
-                    continue
-                if 1 < stored.size == max(stored.shape) <= _MAX_COORDINATE:
-                    nodes = stored.whole().astype(np.float64).ravel()
-                    if (nodes[1:] > nodes[:-1]).all() or (nodes[1:] < nodes[:-1]).all():
-                        self.coordinates.setdefault(label, nodes)
-                        self.auxiliary.add(name)
 
     def candidates(self) -> list[str]:
         """The arrays that could be inputs or outputs."""

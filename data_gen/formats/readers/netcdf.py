@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 
 from data_gen.formats.readers import cf
-from data_gen.formats.readers.cf import text
 from data_gen.formats.readers.contents import Contents, Index, Stored
 from data_gen.formats.readers.storage import Opened, check_count
 from data_gen.signature import Array
-
-__all__ = ["read_netcdf", "text"]
 
 _LIBRARY = threading.RLock()
 """The NetCDF library is not thread-safe, and xarray locks only its reads of values."""

@@ -6,9 +6,9 @@ import h5py
 import numpy as np
 
 from data_gen.errors import FormatError
+from data_gen.formats.readers.cf import text
 from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Contents, Index, Stored
 from data_gen.formats.readers.hdf5 import child, stored_array
-from data_gen.formats.readers.netcdf import text
 from data_gen.formats.readers.storage import Opened, check_count
 from data_gen.signature import Array
 from data_gen.validation import MAX_AXIS
@@ -17,29 +17,35 @@ _GROUPS = ("t0_fields", "t1_fields", "t2_fields", "scalars")
 
 
 def is_well(file: h5py.File) -> bool:
-    return {"dimensions", "t0_fields"} <= set(file.keys())
+    return "dimensions" in file and "t0_fields" in file
 
 
 def read_well(opened: Opened, file: h5py.File) -> Contents:
-    contents = Contents("The Well")
+    contents = Contents("The Well", published=True)
     dimensions = child(file, "dimensions", opened.untrusted)
     space = _names(dimensions, "spatial_dims")
     if not 1 <= len(space) <= 3:
         raise FormatError(f"dimensions: got {len(space)} space axes; expected 1 to 3.")
+    sizes = {}
     for name in (*space, TIME):
         stored = stored_array(child(dimensions, name, opened.untrusted), opened.untrusted)
         if stored.shape[-1] > 16 * MAX_AXIS:
             raise FormatError(f"dimensions/{name}: {stored.shape[-1]:,} nodes are too many.")
-        # Coordinates that vary by sample or time are taken from the first.
-        first = (*(slice(0, 1) for _ in stored.shape[:-1]), stored.everything[-1])
-        contents.coordinates[name] = stored.read(first).astype(np.float64).ravel()
-    grid = {name: len(contents.coordinates[name]) for name in space}
+        sizes[name] = stored.shape[-1]
+        if len(stored.shape) == 1:
+            contents.coordinates[name] = stored.whole().astype(np.float64)
+        else:
+            # Each run has its own, which must be compared with the others'.
+            leading = (SAMPLE, TIME)[: len(stored.shape) - 1]
+            contents.add(name, replace(stored, labels=(*leading, name)))
+    grid = {name: sizes[name] for name in space}
     for title in (title for title in _GROUPS if title in set(file.keys())):
         group = child(file, title, opened.untrusted)
         for name in _names(group, "field_names"):
             dataset = child(group, name, opened.untrusted)
             stored = stored_array(dataset, opened.untrusted)
             _add(contents, name, stored, dataset.attrs, {} if title == "scalars" else grid)
+    _find_schedules(contents)
     if "boundary_conditions" in set(file.keys()):
         boundaries = child(file, "boundary_conditions", opened.untrusted)
         for name in boundaries:
@@ -49,6 +55,14 @@ def read_well(opened: Opened, file: h5py.File) -> Contents:
                 if contents.conventions.get(axis) != "periodic":
                     contents.conventions[axis] = "periodic" if periodic else "endpoints"
     return contents
+
+
+def _find_schedules(contents: Contents) -> None:
+    """What varies in time, but is the same for every run, drives the runs."""
+    own = tuple(name for name in contents.outputs if SAMPLE in (contents[name].labels or ()))
+    if own:
+        contents.inputs += tuple(name for name in contents.outputs if name not in own)
+        contents.outputs = own
 
 
 def _names(node: h5py.HLObject, attribute: str) -> list[str]:

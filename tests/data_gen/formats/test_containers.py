@@ -66,14 +66,15 @@ def test_rearranging_by_sample_keeps_every_value(tmp_path_factory, shape, random
 
 
 def test_bad_values_are_reported_with_their_field_and_sample(write, load, noise):
-    for bad in (np.nan, np.inf, 1e39):
-        p = noise(70, 8, 8).astype(np.float64)
+    k, p = noise(70, 8, 8), noise(70, 8, 8).astype(np.float64)
+    for bad in (np.inf, 1e39):
         p[66, 2, 3] = bad
-        with (
-            open_dataset(write(k=noise(70, 8, 8), rate=noise(70), p=p), Layout(**NAMED)) as data,
-            pytest.raises(InputError, match=r"^p: got \S+ in sample 66 at \[2, 3\]"),
-        ):
-            list(data.chunks(16))
+        assert load(write(k=k, rate=noise(70), p=p), **NAMED)[0].left_out == {
+            "sample 66": "p is infinite"
+        }
+    p[66, 2, 3] = np.nan
+    with pytest.raises(InputError, match=r"^p: got nan in sample 66 at \[2, 3\]"):
+        load(write(k=k, rate=noise(70), p=p), **NAMED)
 
 
 @pytest.mark.parametrize("kind", ["hdf5", "npz", "pt", "mat", "mat compressed"])

@@ -166,8 +166,10 @@ def test_ambiguous_axes_name_a_flag_that_settles_them(stored, write, load, noise
     path, flags = write(**arrays), {"inputs": list(stored)[:-1], "outputs": ["p"]}
     with pytest.raises(FormatError, match=r"^p \[20, .*--axes") as caught:
         load(path, **flags)
-    _, found = load(path, axes=re.findall(r"--axes (\S+)", str(caught.value)), **flags)
-    assert_array_equal(found["p"], arrays["p"][:, 1:])
+    offered = re.findall(r"--axes (\S+)", str(caught.value))
+    readings = [load(path, axes=[axes], **flags)[1]["p"] for axes in offered]
+    assert_array_equal(readings[0], arrays["p"][:, 1:])
+    assert len({reading.tobytes() for reading in readings}) == len(offered) > 1
 
 
 def test_samples_may_lie_along_any_axis_and_arrays_take_new_names(write, load, noise):

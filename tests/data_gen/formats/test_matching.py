@@ -43,7 +43,7 @@ def test_a_generated_file_describes_itself(flow, load):
 
 @pytest.mark.parametrize(
     ("attribute", "value", "cause"),
-    [("format_version", 2, "Upgrade"), ("complete", False, "unfin")],
+    [("format_version", 99, "Upgrade"), ("complete", False, "unfin")],
 )
 def test_a_later_or_unfinished_dataset_is_refused(attribute, value, cause, flow, load, tmp_path):
     (tmp_path / "copy").write_bytes(flow[0].read_bytes())

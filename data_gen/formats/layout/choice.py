@@ -1,0 +1,94 @@
+"""Chooses the inputs and outputs that the user has not named."""
+
+import numpy as np
+
+from data_gen.errors import FormatError, InputError
+from data_gen.formats.layout.meaning import is_bookkeeping
+from data_gen.formats.layout.options import renames
+from data_gen.formats.layout.published import starts
+from data_gen.formats.layout.views import Viewer
+from data_gen.formats.readers.contents import Contents
+
+
+class Unnamed(FormatError):
+    """Nothing shows which arrays are the inputs and which the outputs."""
+
+    def __init__(self, contents: Contents) -> None:
+        super().__init__(
+            "Say which arrays to use with --inputs and --outputs."
+            f" The file holds {contents.listing()}."
+        )
+        self.contents = contents
+
+
+def chosen_arrays(viewer: Viewer) -> tuple[dict[str, str], dict[str, str]]:
+    """The inputs' and the outputs' arrays, by the names that they are to have."""
+    layout, contents = viewer.layout, viewer.contents
+    if layout.values:
+        raise InputError("--value", "a number for every sample", "one only for a trained model")
+    inputs, outputs = renames(layout.inputs), renames(layout.outputs)
+    if inputs and outputs:
+        return inputs, outputs
+    numbers = _run_numbers(viewer)
+    # A lone number is a setting of the whole file.
+    names = [n for n in contents.candidates() if contents[n].size > 1 and n not in numbers]
+    known = [name for name in contents.inputs if name in names or name in numbers]
+    if not outputs:
+        implied, outputs = _implied(viewer, names, {*inputs.values(), *known})
+        known += implied
+    elif not set(outputs.values()) <= set(contents.outputs):
+        known = [name for name in names for output in outputs.values() if starts(name, output)]
+        if not viewer.data.table:
+            _check_left_over(contents, [n for n in names if n not in known], [*outputs.values()])
+    parameters = [name for name, drives in numbers.items() if drives]
+    chosen = [name for name in dict.fromkeys([*known, *parameters]) if name not in outputs.values()]
+    return inputs or {name: name for name in chosen}, outputs
+
+
+def _check_left_over(contents: Contents, names: list[str], outputs: list[str]) -> None:
+    """With no --inputs, a smaller array that differs from run to run may well drive the outputs."""
+    shape = max((contents[name].shape for name in outputs), key=len)
+    for name in names:
+        stored = contents[name]
+        smaller = len(stored.shape) < len(shape) and stored.shape[:1] == shape[:1]
+        if smaller and name not in outputs and not is_bookkeeping(name):
+            count = min(shape[0], 2 + 2**16 * shape[0] // stored.size)
+            head = stored.read((slice(0, count), *stored.everything[1:]))
+            if (head != head[0]).any():
+                raise FormatError(
+                    f"{name} {list(stored.shape)} differs from run to run, and may be an input."
+                    f" Give --inputs {name} to use it, or --ignore {name} to leave it out."
+                )
+
+
+def _run_numbers(viewer: Viewer) -> dict[str, bool]:
+    """The numbers that each run has of its own, and whether each is taken for a parameter.
+
+    A table's columns are, if they vary. So are the numbers that differ between files, unless a
+    table lists the parameters already, as they may then be results.
+    """
+    data, contents, found = viewer.data, viewer.contents, {}
+    for name in contents.candidates():
+        stored = contents[name]
+        if name in data.table or (data.runs and stored.size == stored.shape[0]):
+            values = stored.whole()
+            varies = len(np.unique(values[np.isfinite(values)])) > 1
+            listed = name in data.table or not data.table or contents.published
+            if name in data.table or name in data.shared_by_file or not varies:
+                found[name] = varies and listed and not is_bookkeeping(name)
+    return found
+
+
+def _implied(viewer: Viewer, names: list[str], given: set[str]) -> tuple[list[str], dict[str, str]]:
+    contents = viewer.contents
+    inputs, outputs = [], [name for name in contents.outputs if name in names]
+    if not outputs:
+        pairs = [(a, b) for a in names[:8] for b in names[:8] if starts(a, b) or a + b == "au"]
+        free = [name for name in names if name not in given]
+        inputs, outputs = ([pairs[0][0]], [pairs[0][1]]) if len(pairs) == 1 else ([], free[:1])
+    others = [name for name in names if name not in (*inputs, *outputs, *given)]
+    count = contents[outputs[0]].shape[0] if outputs else 0
+    # Leaving out an array that has one entry per sample could leave out an input.
+    if not outputs or any(count in contents[name].shape[:2] for name in others):
+        raise Unnamed(contents)
+    return inputs, {name: name for name in outputs}

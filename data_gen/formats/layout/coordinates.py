@@ -1,0 +1,144 @@
+"""Finds the arrays that only say where and when the others' values lie."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from data_gen.errors import InputError
+from data_gen.formats.layout.gathering import Gathered
+from data_gen.formats.readers.contents import (
+    COORDINATES,
+    SAMPLE,
+    SPACE_NAMES,
+    TIME,
+    Labels,
+    Stored,
+    coordinate_label,
+    in_memory,
+)
+from data_gen.signature import Array
+
+MAX_NODES = 2**20
+_CHUNK = 2**15
+
+
+@dataclass
+class Coordinates:
+    nodes: dict[str, Array] = field(default_factory=dict)
+    """By axis label, in float64, as the file has them. For time, those of the longest run."""
+    units: dict[str, str] = field(default_factory=dict)
+    times: Stored | None = None
+    """Labelled as [time], or [sample, time] with NaN after the end of a shorter run."""
+    order: Labels = ()
+    """The order of the space axes, if arrays such as meshgrid's show it."""
+
+    def length(self, label: str) -> int:
+        return len(self.nodes.get(label, ()))
+
+
+def find_coordinates(
+    data: Gathered, taken: Collection[str], ignored: Collection[str], more: Collection[str]
+) -> Coordinates:
+    """`taken` arrays are inputs or outputs. `more` are a model's own names for its axes."""
+    contents = data.contents
+    found = Coordinates(dict(contents.coordinates), dict(contents.units))
+    places = {}
+    for name, stored in contents.arrays.items():
+        label = name if name in data.axes else coordinate_label(name)
+        plausible = label in COORDINATES or label in more or name in data.axes
+        if not plausible or stored.dtype.kind == "c" or (name in taken and name not in data.axes):
+            continue
+        if label in found.nodes or label in ignored:
+            contents.auxiliary.update([name] if label in ignored or data.runs else [])
+            continue
+        if line := _line(data, name, label):
+            axis, found.nodes[label], shared = line
+            found.units[label] = stored.units
+            contents.auxiliary.add(name)
+            places[label] = axis if sum(size > 1 for size in stored.shape) > 1 else 0
+            if not shared:
+                found.times = replace(stored, labels=_per_sample(stored, axis))
+        elif name in data.axes:
+            contents.auxiliary.add(name)
+    for label in ignored:
+        found.nodes.pop(label, None)
+    if TIME in found.nodes and found.times is None:
+        found.times = in_memory(found.nodes[TIME], (TIME,))
+    places.pop(TIME, None)
+    if len(set(places.values())) == len(places) > 1:
+        found.order = tuple(sorted(places, key=places.__getitem__))
+    return found
+
+
+def monotonic(nodes: Array) -> bool:
+    return bool((nodes[1:] > nodes[:-1]).all() or (nodes[1:] < nodes[:-1]).all())
+
+
+def _per_sample(stored: Stored, axis: int) -> Labels:
+    return (SAMPLE, *(TIME if other == axis else "1" for other in range(1, len(stored.shape))))
+
+
+def _line(data: Gathered, name: str, label: str) -> tuple[int, Array, bool] | None:
+    """The one axis along which an array runs, its nodes, and whether all samples share them."""
+    stored = data.contents[name]
+    declared = name in data.axes or stored.labels == (SAMPLE, TIME)
+    first = int(bool(data.runs))
+    long = [axis for axis in range(first, len(stored.shape)) if stored.shape[axis] > 1]
+    # A lone time is when the run starts.
+    axes = long or (list(range(first, len(stored.shape)))[-1:] if declared else [])
+    for axis in reversed(axes):
+        nodes = _longest(stored, axis) if stored.shape[axis] <= MAX_NODES else None
+        if nodes is None or not (declared or (len(nodes) > 1 and monotonic(nodes))):
+            continue
+        by_sample = axis > 0 and stored.size == stored.shape[0] * stored.shape[axis]
+        odd = _first_odd(stored, axis, nodes, ragged=label == TIME)
+        if odd is None:
+            return axis, nodes, True
+        if by_sample and label == TIME:
+            return axis, nodes, False
+        # A bare pair of arrays x and y is a model's input and output.
+        placing = name in SPACE_NAMES and (data.runs or len(data.contents.arrays) > 2)
+        if by_sample and (declared or (placing and _rows_are_monotonic(stored))):
+            got = f"other nodes in {data.name(odd) or f'sample {odd}'}"
+            remedy = f"To take the values node by node wherever they lie, give --ignore {name}."
+            raise InputError(name, got, "the same in every run", remedy)
+    return None
+
+
+def _longest(stored: Stored, axis: int) -> Array | None:
+    """The values along an axis, in the first sample that has them all."""
+    index = [slice(0, 1)] * len(stored.shape)
+    index[axis] = slice(0, stored.shape[axis])
+    step = max(1, _CHUNK // stored.shape[axis])
+    for start in range(0, stored.shape[0], step) if axis else [0]:
+        if axis:
+            index[0] = slice(start, min(start + step, stored.shape[0]))
+        rows = stored.read(tuple(index)).astype(np.float64).reshape(-1, stored.shape[axis])
+        whole = np.isfinite(rows).all(1)
+        if whole.any():
+            return rows[whole.argmax()].copy()
+    return None
+
+
+def _first_odd(stored: Stored, axis: int, nodes: Array, ragged: bool) -> int | None:
+    """Where along the first axis the array first differs from these nodes."""
+    shape = [-1 if other == axis else 1 for other in range(len(stored.shape))]
+    expected = nodes.reshape(shape)
+    slack = 1e-3 * np.abs(np.diff(nodes)).min() if len(nodes) > 1 else 0.0
+    step = max(1, _CHUNK // math.prod(stored.shape[1:]))
+    for start in range(0, stored.shape[0], step):
+        part = slice(start, min(start + step, stored.shape[0]))
+        values = stored.read((part, *stored.everything[1:])).astype(np.float64)
+        wrong = np.abs(values - (expected if axis else expected[part])) > slack
+        wrong |= ragged and np.isnan(values)
+        if wrong.any():
+            return start + int(wrong.reshape(len(wrong), -1).any(1).argmax())
+    return None
+
+
+def _rows_are_monotonic(stored: Stored) -> bool:
+    count = min(stored.shape[0], 8)
+    rows = stored.read((slice(0, count), *stored.everything[1:])).reshape(count, -1)
+    return all(monotonic(row[np.isfinite(row)]) for row in rows)

@@ -1,0 +1,156 @@
+"""The samples that a plan cuts from the user's files."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_gen.arrays import join
+from data_gen.datasets.dataset import Dataset, Shapes
+from data_gen.errors import InputError
+from data_gen.formats.layout.arrangement import Arrangement
+from data_gen.formats.layout.description import describe, origins
+from data_gen.formats.layout.plan import Plan, Selection
+from data_gen.formats.layout.units import conversion
+from data_gen.formats.readers.storage import reading
+from data_gen.signature import Array, Arrays, Signature, Variable
+from data_gen.validation import check_values
+
+MAX_LISTED = 100
+"""The most names of one kind that a model's provenance keeps."""
+
+
+class FileDataset(Dataset):
+    """Runs of more steps than the signature has are cut into windows, which share a `group`."""
+
+    def __init__(
+        self,
+        selection: Selection,
+        signature: Signature,
+        arrangement: Arrangement,
+        unused: list[str],
+    ) -> None:
+        plan = self._plan = selection.plan
+        self._data = plan.viewer.data
+        self.resources = ExitStack()
+        self.signature, self.arrangement = signature, arrangement
+        self.batched = plan.count is not None
+        """False when the file holds one sample with no sample axis."""
+        self.left_out = selection.left_out
+        """Why each failed run is not among the samples, by its name."""
+        self.unused = unused
+        """The arrays that are passed over."""
+        self.origins = origins(plan)
+        """How each variable is read, in words."""
+        self._window = signature.default_steps or plan.steps or 1
+        self._runs, self._shifts, self._steps = _cuts(plan, selection, signature.default_steps)
+        self.ragged = signature.stepping and bool((self._steps != self._window).any())
+        self.runs = len(selection.kept)
+        self.equation = self._data.contents.equation
+        self.provenance: dict[str, Any] = self._data.contents.provenance | {
+            "samples": len(self),
+            "unused": unused[:MAX_LISTED],
+        }
+        if self.left_out:
+            self.provenance["left_out"] = dict(list(self.left_out.items())[:MAX_LISTED])
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that is read. A zip stands for what it holds."""
+        return list(self._data.files())
+
+    def describe(self) -> list[str]:
+        """How the data was understood, as lines to print."""
+        return describe(self, self._data)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def group(self, index: int) -> int:
+        return int(self._runs[index])
+
+    def name(self, index: int) -> str | None:
+        return self._data.name(self.group(index))
+
+    def shapes(self, index: int) -> Shapes:
+        shapes = super().shapes(index)
+        for variable in self.signature.variables if self.ragged else ():
+            if variable.axes and self.signature.axis(variable.axes[0]).kind == "steps":
+                shapes[variable.name] = (int(self._steps[index]), *shapes[variable.name][1:])
+        return shapes
+
+    def times(self, index: int, steps: int) -> Array | None:
+        """When a sample's next frames fall, in `arrangement.time_units`, if the file has times."""
+        plan, rollout, run = self._plan, self.signature.rollout, self.group(index)
+        if plan.clock is None or rollout is None:
+            return None
+        now = plan.start + int(self._shifts[index]) + plan.history - 1
+        listed = plan.clock.read(run, run + 1)[0, now : now + steps + 1]
+        listed = listed[np.isfinite(listed)]
+        if len(listed) == steps + 1:
+            return listed[1:]
+        if not len(listed) or rollout.durations or not rollout.timed:
+            return None
+        interval = rollout.interval * (conversion(rollout.units, plan.clock.units) or 1.0)
+        return listed[0] + interval * np.arange(1, steps + 1)
+
+    def read(self, start: int, stop: int) -> Arrays:
+        return join(self._read(*span) for span in self._stretches(start, min(stop, len(self))))
+
+    def _stretches(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Samples that lie next to each other in the file."""
+        apart = (np.diff(self._runs[start:stop]) != 1) | (np.diff(self._shifts[start:stop]) != 0)
+        edges = [start, *(start + 1 + np.flatnonzero(apart)).tolist(), stop]
+        return pairwise(edges)
+
+    def _read(self, start: int, stop: int) -> Arrays:
+        run, arrays = self.group(start), {}
+        frame, steps = self._plan.start + int(self._shifts[start]), int(self._steps[start])
+        for variable in self.signature.variables:
+            with reading(variable.name):
+                values = _values(self._plan, variable.name, (run, run + stop - start), frame, steps)
+            arrays[variable.name] = self._checked(variable, values, run)
+        return arrays
+
+    def _checked(self, variable: Variable, values: Array, first: int) -> Array:
+        absent = self.signature.absent(variable)
+        try:
+            return check_values(variable, values, first, absent)
+        except InputError:
+            # Find the sample again, to name its run.
+            for run, sample in enumerate(values, first) if self._data.name(first) else ():
+                try:
+                    check_values(variable, sample, absent=absent)
+                except InputError as error:
+                    got = f"{error.got} in {self._data.name(run)}"
+                    raise InputError(error.field, got, error.expected, error.remedy) from None
+            raise
+
+    def close(self) -> None:
+        self.resources.close()
+
+
+def _values(plan: Plan, name: str, runs: tuple[int, int], frame: int, steps: int) -> Array:
+    if name in plan.steady:
+        return plan.steady[name].read(*runs)[:, 0]
+    if name in plan.schedules:
+        return plan.schedules[name].read(*runs, frame, steps)
+    course = next(course for course in plan.courses if name in (course.state, course.output))
+    if name == course.output:
+        return course.timeline.read(*runs, frame + plan.history, steps)
+    past = course.timeline.read(*runs, frame, plan.history)
+    return past if plan.history > 1 else past[:, 0]
+
+
+def _cuts(plan: Plan, selection: Selection, window: int | None) -> tuple[Array, Array, Array]:
+    """Each sample's run, how many frames into it the sample begins, and its steps."""
+    kept = selection.kept
+    steps = selection.steps[kept]
+    if not (window and plan.with_outputs and steps.max() > window):
+        return kept, np.broadcast_to(0, len(kept)), np.minimum(steps, window or steps)
+    counts = -(-steps // window)
+    shifts = (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)) * window
+    return np.repeat(kept, counts), shifts, np.minimum(np.repeat(steps, counts) - shifts, window)

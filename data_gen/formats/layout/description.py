@@ -1,0 +1,107 @@
+"""How the data was understood, in words."""
+
+from typing import TYPE_CHECKING
+
+from data_gen.formats.layout.gathering import Gathered
+from data_gen.formats.layout.plan import Plan
+from data_gen.formats.layout.run_tables import some
+from data_gen.formats.layout.views import View
+from data_gen.signature import Axis, Signature, Variable
+
+if TYPE_CHECKING:
+    from data_gen.formats.layout.dataset import FileDataset
+
+_MAX_RUNS = 20
+
+
+def origins(plan: Plan) -> dict[str, str]:
+    """Where each variable comes from."""
+
+    def of(view: View) -> str:
+        if view.name in plan.viewer.data.table:
+            return f"the table's column {view.name}"
+        return view.name if view.name in plan.viewer.contents.supplied else view.describe()
+
+    found = {name: of(view) for name, view in plan.steady.items()}
+    for name, timeline in plan.schedules.items():
+        delay = f" + {timeline.skip}" if timeline.skip else ""
+        which = f"; value k{delay} drives the step from frame k" if timeline.later.frames else ""
+        found[name] = of(timeline.later) + which
+    for course in plan.courses:
+        timeline = course.timeline
+        found[course.output] = of(timeline.later)
+        first = plan.start - timeline.lead
+        frames = (
+            f"frames {first} to {first + plan.history - 1}"
+            if plan.history > 1
+            else f"frame {first}"
+        )
+        apart = timeline.initial if plan.start < timeline.apart else None
+        found[course.state] = of(apart) if apart else f"{frames} of {timeline.later.name}"
+    return found
+
+
+def describe(dataset: "FileDataset", data: Gathered) -> list[str]:
+    signature, provenance = dataset.signature, dataset.provenance
+    lines = [f"{data.title}: {provenance['format']}, {len(dataset):,} samples"]
+    if len(dataset) > dataset.runs:
+        lines[0] += f" (windows of {dataset.runs:,} {'runs' if dataset.runs > 1 else 'run'})"
+    if "equation" in provenance:
+        lines.append(f"equation {provenance['equation']}")
+    for role, variables in (("input", signature.inputs), ("output", signature.outputs)):
+        for v in variables:
+            lines.append(f"{role:8} {_variable(signature, v)}, from {dataset.origins[v.name]}")
+    turned = {axis.name for axis in dataset.arrangement.space if axis.descending}
+    for axis in signature.axes:
+        if axis.kind == "steps":
+            detail = f"{'up to ' * dataset.ragged}{axis.size} frames{_interval(signature)}"
+        else:
+            detail = _nodes(axis, axis.name in turned) if axis.kind == "space" else str(axis.size)
+        lines.append(f"axis     {axis.name}: {detail}")
+    lines += filter(None, (_gaps(signature, variable) for variable in signature.variables))
+    constants = provenance.get("constants", {})
+    lines += [f"constant {name} = {value:g}" for name, value in constants.items()]
+    unused = [name for name in dataset.unused if name not in constants]
+    if unused := [*unused, *data.contents.unreadable, *data.passed_over]:
+        lines.append(f"not used {some(unused, _MAX_RUNS)}")
+    left_out = list(dataset.left_out.items())
+    lines += [f"left out {name}: {why}" for name, why in left_out[:_MAX_RUNS]]
+    if left_out[_MAX_RUNS:]:
+        lines.append(f"left out {', '.join(name for name, _ in left_out[_MAX_RUNS:])}")
+    return lines
+
+
+def _variable(signature: Signature, variable: Variable) -> str:
+    shape = f"[{', '.join(variable.axes)}]" if variable.axes else "(a number)"
+    units = f" in {variable.units}" if variable.units else ""
+    optional = variable.default is not None and variable.name in signature.state
+    return f"{variable.name} {shape}{units}" + (
+        f" ({variable.default:g} by default)" if optional else ""
+    )
+
+
+def _interval(signature: Signature) -> str:
+    rollout = signature.rollout
+    if rollout is None or not rollout.timed:
+        return ", with no times"
+    if rollout.durations:
+        return f", unevenly spaced: {rollout.durations} gives each step's length"
+    return f", {rollout.interval:.9g} {rollout.units}".rstrip() + " apart"
+
+
+def _nodes(axis: Axis, turned: bool) -> str:
+    domain = f"[{axis.start:.9g}, {axis.stop:.9g}] {axis.units}".rstrip()
+    notes = ["uneven" if axis.positions else axis.convention]
+    notes += ["turned to ascend"] * turned + ["as the file has no coordinates"] * (not axis.located)
+    return f"{axis.size} nodes on {domain}, {', '.join(notes)}"
+
+
+def _gaps(signature: Signature, variable: Variable) -> str | None:
+    if not variable.gaps:
+        return None
+    absent = signature.absent(variable)
+    if absent is None:
+        return f"gaps     {variable.name} is absent in places that vary"
+    return (
+        f"gaps     {variable.name} is absent at the same {absent.sum():,} of {absent.size:,} places"
+    )

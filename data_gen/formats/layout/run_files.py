@@ -1,0 +1,206 @@
+"""Reads the files of one run as if they were a single file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from data_gen.errors import FormatError
+from data_gen.formats.layout.folders import Run, family, stem
+from data_gen.formats.layout.options import Layout, NamedAxes
+from data_gen.formats.layout.published import recognise
+from data_gen.formats.layout.stack import SPOOLED_BYTES, Joined, Stack
+from data_gen.formats.readers.contents import (
+    COORDINATES,
+    SAMPLE,
+    SINGLE,
+    TIME,
+    Contents,
+    Stored,
+    coordinate_label,
+    in_memory,
+)
+from data_gen.formats.readers.numpy_files import LONE
+from data_gen.formats.readers.opening import read_contents
+from data_gen.formats.readers.storage import Opened, by_sample, check_count, reading
+
+MAX_OTHER_FILES = 200
+"""In one run, beside its numbered frames. They are open together."""
+_LAST_NUMBER = re.compile(r"[\W_]*(\d+(?:\.\d+)?)\D*$")
+
+
+def read_file(opened: Opened, listed: bool = False) -> Contents:
+    contents = read_contents(opened, listed)
+    recognise(contents)
+    opened.check_unpacked(sum(stored.nbytes for stored in contents.arrays.values()))
+    return contents
+
+
+class _Member(Opened):
+    """A file of an uploaded zip. All of them together get the zip's allowance."""
+
+    def __init__(self, path: Path, reader: "RunReader") -> None:
+        super().__init__(path, untrusted=True)
+        self.reader = reader
+
+    def check_unpacked(self, size: int) -> None:
+        self.reader.charge(self.path, size)
+
+
+class RunReader:
+    def __init__(self, layout: Layout, listed: bool, upload: Opened | None) -> None:
+        self.layout, self.listed, self.upload = layout, listed, upload
+        self.axes = NamedAxes(layout)
+        self._charged: dict[int, int] = {}
+        self._total = 0
+
+    def open(self, path: Path) -> Opened:
+        return _Member(path, self) if self.upload else Opened(path)
+
+    def charge(self, path: Path, size: int) -> None:
+        before = self._charged.get(hash(path), 0)
+        if self.upload and size > before:
+            self._charged[hash(path)] = size
+            self._total += size - before
+            self.upload.check_unpacked(self._total)
+
+    def read(self, run: Run, files: ExitStack) -> tuple[Contents, str]:
+        """The run's arrays, and why any file of it could not be read."""
+        found: dict[str, Contents] = {}
+        fault = ""
+        for title, paths in _grouped(run.paths()).items():
+            try:
+                many = len(paths) > 1
+                found[title] = self._frames(paths, files) if many else self._file(paths[0], files)
+            except FormatError as error:
+                fault = fault or _about(paths[0], error)
+                continue
+            if run.files and LONE in found[title].arrays:
+                found[title].arrays[title] = found[title].arrays.pop(LONE)
+        contents = _merged(found)
+        if self.layout.axes:
+            rank = max((len(stored.shape) for stored in contents.arrays.values()), default=0)
+            for name, stored in contents.arrays.items():
+                if labels := self.axes.in_run(name, stored.shape, rank):
+                    contents.arrays[name] = replace(stored, labels=labels)
+        return contents, fault
+
+    def _file(self, path: Path, files: ExitStack) -> Contents:
+        with reading(path.name):
+            opened = files.enter_context(self.open(path))
+            contents = read_file(opened, self.listed)
+            for name, stored in contents.arrays.items():
+                if contents.kind.startswith("MATLAB") and _is_matlab_vector(stored):
+                    contents.arrays[name] = _vector(stored)
+                elif stored.order and stored.nbytes > SPOOLED_BYTES:
+                    contents.arrays[name] = by_sample(stored, 0, opened)
+        return contents
+
+    def _frames(self, paths: Sequence[Path], files: ExitStack) -> Contents:
+        """Numbered files, each with one frame. Their numbers are the times if they state none."""
+        stack = files.enter_context(Stack(lambda i, more: entries(self._file(paths[i], more))))
+        for index, path in enumerate(paths):
+            with ExitStack() as more, reading(path.name):
+                contents = self._file(path, more)
+                stack.add(index, entries(contents))
+        largest = max(contents.arrays, key=lambda name: contents.arrays[name].size, default="")
+        frames = replace(contents, arrays={}, coordinates={}, attributes={})
+        for name, column in stack.columns.items():
+            joined = Joined(stack, name, np.arange(len(paths) + 1), plain_is_sampled=False)
+            if {SAMPLE, TIME} & set(column.usual.labels or ()) and name != TIME:
+                raise FormatError("is one of several files of whole runs. Give their own folder.")
+            for part, fault in joined.misfits(may_be_ragged=False).items():
+                raise FormatError(f"{paths[part].name}: {fault}.")
+            stored = joined.stored
+            if coordinate_label(name) == TIME and stored.size == len(paths):
+                frames.coordinates[TIME], frames.units[TIME] = stored.whole().ravel(), stored.units
+            elif column.uniform and name != largest:
+                once = stored.read((slice(0, 1), *stored.everything[1:]))[0]
+                frames.arrays[name] = replace(
+                    in_memory(once, column.usual.labels), units=stored.units
+                )
+            else:
+                labels = stored.labels and (TIME, *stored.labels[1:])
+                frames.arrays[name] = replace(stored, labels=labels)
+        numbers = [float(match[1]) for p in paths if (match := _LAST_NUMBER.search(stem(p.name)))]
+        frames.coordinates.setdefault(TIME, np.array(numbers))
+        return frames
+
+
+def entries(contents: Contents) -> dict[str, Stored]:
+    """Everything that may differ between files, as arrays."""
+    arrays = {name: in_memory(value) for name, value in contents.attributes.items()}
+    arrays |= contents.arrays
+    for label, nodes in contents.coordinates.items():
+        stored = in_memory(nodes, (label if len(nodes) > 1 or label == TIME else SINGLE,))
+        arrays[label] = replace(stored, units=contents.units.get(label, ""))
+    return arrays
+
+
+def _grouped(paths: Sequence[Path]) -> Mapping[str, list[Path]]:
+    """Each file by its name, but for frames such as u_000, u_001, which go together as u."""
+    if len(paths) == 1:
+        return {stem(paths[0].name): list(paths)}
+    families = defaultdict(list)
+    for path in paths:
+        families[family(f"{path.parent.name}/{path.name}")].append(path)
+    groups: dict[str, list[Path]] = {}
+    for members in families.values():
+        title = stem(members[0].name)
+        number = _LAST_NUMBER.search(title)
+        # u1, u2 and u3 are more likely to be components.
+        if number and (len(members) > 3 or (len(members) > 1 and len(number[1]) > 1)):
+            series = [(title[: number.start()] or LONE, members)]
+        else:
+            series = [(stem(path.name), [path]) for path in members]
+        for name, files in series:
+            groups[f"{files[0].parent.name}_{name}" if name in groups else name] = files
+    check_count(len(groups), MAX_OTHER_FILES)
+    return groups
+
+
+def _merged(files: Mapping[str, Contents]) -> Contents:
+    """An array that two files hold differently goes by both names, as in `before_u`."""
+    if len(files) < 2:
+        return next(iter(files.values()), None) or Contents("no data")
+    ranked = sorted(files, key=lambda title: -sum(s.nbytes for s in files[title].arrays.values()))
+    merged = replace(files[ranked[0]], arrays={})
+    holders = defaultdict(list)
+    for title in ranked:
+        contents = files[title]
+        for name, stored in contents.arrays.items():
+            holders[name].append((title, stored))
+        merged.attributes = contents.attributes | merged.attributes
+        merged.unreadable = contents.unreadable | merged.unreadable
+        merged.coordinates = contents.coordinates | merged.coordinates
+        merged.units = contents.units | merged.units
+        merged.auxiliary = contents.auxiliary | merged.auxiliary
+    for name, ((_, first), *others) in holders.items():
+        # A log has times of its own. The coordinates that matter are those of the largest file.
+        if coordinate_label(name) in COORDINATES or all(_same(first, s) for _, s in others):
+            merged.arrays[name] = first
+        else:
+            merged.arrays |= {f"{title}_{name}": stored for title, stored in holders[name]}
+    return merged
+
+
+def _same(first: Stored, second: Stored) -> bool:
+    small = first.shape == second.shape and first.nbytes <= SPOOLED_BYTES
+    return small and np.array_equal(first.whole(), second.whole(), equal_nan=True)
+
+
+def _is_matlab_vector(stored: Stored) -> bool:
+    return stored.labels is None and len(stored.shape) == 2 and 1 in stored.shape
+
+
+def _vector(stored: Stored) -> Stored:
+    return replace(in_memory(stored.whole().squeeze()), units=stored.units)
+
+
+def _about(path: Path, error: FormatError) -> str:
+    message = str(error).rstrip(".")
+    return message if message.startswith(path.name) else f"{path.name}: {message}"
