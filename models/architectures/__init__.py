@@ -7,11 +7,13 @@ ARCHITECTURES: Registry[type[Architecture]] = Registry(
     "architecture",
     {
         "fno": "models.architectures.fno:FNO",
+        "pod": "models.architectures.pod.model:POD",
         "hybrid": "models.architectures.hybrid:Hybrid",
         "xd": "models.architectures.xd.network:XD",
         "cnn": "models.architectures.xd.cnn:CNN",
         "hyper-lr-pinn": "models.architectures.pinn.hyper_lr:HyperLRPINN",
         "pinn": "models.architectures.pinn.plain:PINN",
+        "terms": "models.architectures.terms:Terms",
         "neuraloperator": "models.architectures.neuraloperator:NeuralOperator",
     },
 )

@@ -25,6 +25,11 @@ class Architecture(Settings):
     name: ClassVar[str]
     needs_data: ClassVar[bool] = True
     """False for an architecture that learns from the equation alone."""
+    closed_form: ClassVar[bool] = False
+    """True for one that has no stages: it fits in seconds, and needs no budget."""
+
+    def check(self, signature: Signature, ragged: bool = False) -> None:
+        """Raises `InputError` for data that it cannot fit. `ragged` samples differ in shape."""
 
     def sized(self, signature: Signature, samples: int) -> Self:
         """Fill in what was left to suit the data. The result is what a bundle stores."""

@@ -1,0 +1,1 @@
+"""Proper orthogonal decomposition with Gaussian processes, fitted in closed form."""
