@@ -159,7 +159,7 @@ class Recorder:
                     if variable.domain and variable.axes[0] == axis.name:
                         self._add_points(variable, dimension.name)
             if axis.name in varying:
-                dimension = dimension.replace(count=self._add_count(axis, dimension.name))
+                dimension = dimension.replace(count=self._add_count(axis, dimension))
             self._dimensions[axis.name] = dimension
 
     def _frame_axes(self) -> set[str]:
@@ -168,8 +168,9 @@ class Recorder:
         continued = {output for _, output in rollout.state} if rollout else ()
         return {v.axes[0] for v in self.signature.outputs if v.name in continued}
 
-    def _add_count(self, axis: Axis, dimension: str) -> str:
-        name = self._name(f"{dimension}_count", "axis")
+    def _add_count(self, axis: Axis, dimension: Dimension) -> str:
+        counted = "time" if dimension.kind == "time" else dimension.name
+        name = self._name(f"{counted}_count", "axis")
         self._add(
             Entry(name=name, role="count", dtype="<i8"),
             lambda samples, _: np.full(len(samples), self._sizes(samples[0])[axis.name]),

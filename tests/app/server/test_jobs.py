@@ -144,6 +144,19 @@ def test_a_job_is_listed_with_its_file_and_options_and_comes_in_any_type(api, tm
     assert not files(api, job["id"])
 
 
+def test_a_job_takes_a_folder_as_a_zip(api):
+    u0 = fields(api, 2)
+    with zipfile.ZipFile(body := io.BytesIO(), "w") as archive:
+        for name, values in zip(("calm", "gusty"), u0, strict=True):
+            archive.writestr(f"runs/{name}/start.npz", api.npz({"u0": values}))
+        archive.writestr("runs/params.csv", "run,nu\ngusty,0.1\ncalm,0.125\n")
+    job = api.post("/v1/jobs?model=wave", content=body.getvalue()).json()
+    answer = result(api, api.finished(job["id"])["id"])
+    assert answer["run"].tolist() == [b"calm", b"gusty"]
+    expected = api.ask("wave", {"u0": u0, "nu": np.array([0.125, 0.1])}).json()["outputs"]["u"]
+    np.testing.assert_allclose(answer["u"], expected, rtol=1e-4, atol=1e-6)
+
+
 def test_a_job_gives_quantities_as_a_table(api):
     u0 = fields(api, 3)
     whole = result(api, api.finished(submit(api, u0))["id"])["u"]

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
@@ -63,6 +64,18 @@ def test_the_answer_keeps_the_file_s_order_of_axes(model, fields):
     np.save("in.npy", fields.swapaxes(1, 2))
     fieldcast("predict", folder, "in.npy", "-o", "out.npy", "--axes", "sample,y,x")
     assert_allclose(np.load("out.npy"), expected(fields).swapaxes(1, 2), atol=1e-5)
+
+
+@pytest.mark.parametrize("sources", [["runs"], ["runs/a.npz", "runs/b.npz"]])
+def test_runs_come_back_by_name_on_their_own_nodes(sources, model, fields):
+    x, y = np.linspace(0, 1, 8), np.linspace(1, 0, 6)
+    Path("runs").mkdir()
+    for name, k in zip("ab", fields, strict=False):
+        np.savez(f"runs/{name}.npz", k=k[:, ::-1], x=x, y=y)
+    fieldcast("predict", model[0], *sources, "-o", "out.nc")
+    with xr.open_dataset("out.nc") as data:
+        assert data.run.values.tolist() == ["a", "b"] and (data.y == y).all()
+        assert_allclose(data.p.sortby("y"), model[1](fields[:2]), atol=1e-5)
 
 
 def test_refused_samples_are_marked_and_reported_and_the_rest_kept(model, fields):

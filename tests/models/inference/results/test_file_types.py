@@ -214,10 +214,11 @@ def test_numbers_that_vary_in_time_have_a_row_for_each_frame():
 @pytest.mark.parametrize("starts", [[24, 24], [0, 24]])
 def test_a_files_own_dates_come_back(starts):
     arrangement = Arrangement((StoredAxis("x", "x"),), "hours since 2020-01-01")
-    write(*heated([[1, 2], [3, 4]], starts=starts, arrangement=arrangement), "o.nc")
+    write(*heated([[1], [3, 4]], starts=starts, arrangement=arrangement), "o.nc")
     with xr.open_dataset("o.nc") as data:
         assert data["T"].isel(sample=1).time[-1] == np.datetime64("2020-01-02T12")
         assert data.time.ndim == len(set(starts))
+        assert_array_equal(data.time_count, [1, 2])
 
 
 @pytest.mark.parametrize("counts", [(6, 6), (6, 4)])
