@@ -80,6 +80,8 @@ class FileTask:
         self.dataset, self.steps = dataset, steps
         self._own = OwnNodes(bundle, dataset.signature, policy)
         self.policy = self._own.policy
+        # Under any other fallback, each answer has been judged already.
+        self.tolerance = self._own.acceptance.tolerance if policy.fallback == "none" else None
         self._recorder = Recorder(dataset, self._own.signature, self._batches(0, 1)[1], steps)
         self.description = self._recorder.describe(name, bundle.version)
 
@@ -160,7 +162,7 @@ def predict_file(
         if not file.written:
             path.unlink(missing_ok=True)
     with Result(path) as result:
-        return summarise(result)
+        return summarise(result, task.tolerance)
 
 
 def _read_ahead(

@@ -19,20 +19,25 @@ class Summary:
     worst_bound: float | None
 
 
-def summarise(result: Result) -> Summary:
+def summarise(result: Result, tolerance: float | None) -> Summary:
+    """An answer from the surrogate is doubted if it has a reason, or a bound over `tolerance`."""
     counts = {b"refused": 0, b"surrogate": 0, b"solver": 0}
     firsts: dict[bytes, str] = {}
     worst = np.nan
     for block in result.blocks(*result.description.having("mark")):
         sources, reasons = result.raw("source", block), result.raw("reason", block)
-        worst = np.fmax.reduce(result.raw("error_bound", block), initial=worst)
+        bounds = result.raw("error_bound", block)
+        worst = np.fmax.reduce(bounds, initial=worst)
         marked = (sources != b"surrogate") | (reasons != b"")
+        marked |= bounds > (np.inf if tolerance is None else tolerance)
         for source in counts:
             places = np.flatnonzero(marked & (sources == source))
             counts[source] += len(places)
             if len(places) and source not in firsts:
                 first = int(places[0])
-                firsts[source] = _label(result, block.start + first) + reasons[first].decode()
+                over = f"The error bound, {bounds[first]:.2g}, is over the tolerance."
+                reason = reasons[first].decode() or over
+                firsts[source] = _label(result, block.start + first) + reason
     return Summary(
         samples=len(result),
         solver=counts[b"solver"],

@@ -132,6 +132,8 @@ def test_a_job_is_listed_with_its_file_and_options_and_comes_in_any_type(api, tm
     job = api.finished(submit(api, u0, "model=wave&filename=my runs.npy&nu=0.1&fallback=none"))
     assert (job["filename"], job["options"]) == ("my runs.npy", {"fallback": "none", "nu": 0.1})
     assert job["doubted"] and job["reason"].startswith("sample ")
+    strict = api.finished(submit(api, fields(api, 2), "model=wave&fallback=none&tolerance=1e-9"))
+    assert strict["doubted"] == 2 and "over the tolerance" in strict["reason"]
     path = f"/v1/jobs/{job['id']}/result?format="
     (tmp_path / "result.nc").write_bytes(api.get(f"{path}nc").raise_for_status().content)
     with xr.open_dataset(tmp_path / "result.nc") as data:
