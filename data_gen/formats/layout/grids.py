@@ -135,7 +135,8 @@ def _covers(model: Axis, nodes: Array, noise: float) -> bool:
         # Its own nodes may have been cell centres, which their coordinates need not show.
         ours = model.nodes()
         domains.append(ours[[0, -1]] + np.diff(ours)[[0, -1]] * [-0.5, 0.5])
-    for domain, margins in itertools.product(domains, _MARGINS if even else _MARGINS[:3]):
+    uneven = _MARGINS[: 3 if model.convention == "periodic" else 2]
+    for domain, margins in itertools.product(domains, _MARGINS if even else uneven):
         guessed = domain is not domains[0]
         if guessed and margins != _MARGINS[1]:
             continue

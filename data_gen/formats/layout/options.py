@@ -32,6 +32,8 @@ class Layout(Settings):
     """Arrays and attributes to pass over."""
     values: tuple[tuple[str, float], ...] = ()
     """Inputs that every sample shares and the file does not hold."""
+    defaults: tuple[tuple[str, float], ...] = ()
+    """Values for the scalar inputs that the data turns out not to hold. No flag gives these."""
     start: NonNegativeInt | None = None
     steps: PositiveInt | None = None
     """How many frames of a trajectory to skip, and how many to take after that."""

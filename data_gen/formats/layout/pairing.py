@@ -54,6 +54,10 @@ def paired_arrays(viewer: Viewer, signature: Signature) -> dict[str, str]:
         cut = any(name in histories for name in missing) and contents.outputs
         if len(missing) == len(spare) == 1 and not cut:
             arrays[missing[0]] = spare[0]
+    for name, value in layout.defaults if arrays else ():
+        if name in inputs.values() and name not in arrays:
+            arrays[name] = f"--value {name}"
+            contents.supplied[arrays[name]] = in_memory(value)
     return arrays
 
 

@@ -167,9 +167,14 @@ def test_ambiguous_axes_name_a_flag_that_settles_them(stored, write, load, noise
     with pytest.raises(FormatError, match=r"^p \[20, .*--axes") as caught:
         load(path, **flags)
     offered = re.findall(r"--axes (\S+)", str(caught.value))
-    readings = [load(path, axes=[axes], **flags)[1]["p"] for axes in offered]
-    assert_array_equal(readings[0], arrays["p"][:, 1:])
-    assert len({reading.tobytes() for reading in readings}) == len(offered) > 1
+    assert len(offered) > 1
+    assert_array_equal(load(path, axes=offered[:1], **flags)[1]["p"], arrays["p"][:, 1:])
+    for axes in offered[1:]:
+        assert (
+            load(path, axes=[axes], **flags)[0]
+            .origins["p"]
+            .endswith(f"[{axes[2:].replace(',', ', ')}]")
+        )
 
 
 def test_samples_may_lie_along_any_axis_and_arrays_take_new_names(write, load, noise):

@@ -117,6 +117,8 @@ def test_an_optional_input_comes_from_the_file_a_flag_or_its_default(write, find
     assert nu(write("mat", u0=u0, visc=0.5)) == [0.5, 0.5]
     assert nu(write("mat", u0=u0, nu=[0.5, 2])) == [0.5, 2]
     assert nu(write(u0=u0), values=[("nu", 4)]) == [4, 4]
+    assert nu(write(u0=u0), defaults=[("nu", 4)]) == [4, 4]
+    assert nu(write(u0=u0, nu=2.0), defaults=[("nu", 4)]) == [2, 2]
     with pytest.raises(InputError, match="mu: got an input that this model does not take"):
         nu(write(u0=u0, mu=0.5))
 
