@@ -10,7 +10,7 @@ ARG PIP_CERT=/etc/ssl/certs/ca-certificates.crt
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python3 -m venv /opt/fieldcast && /opt/fieldcast/bin/pip install "${TORCH}"
 COPY . /source
-RUN /opt/fieldcast/bin/pip install /source
+RUN /opt/fieldcast/bin/pip install "/source[mesh]"
 
 FROM ${BASE_IMAGE}
 # On a GPU, Triton compiles its launchers with gcc. The CPU engine needs no compiler.

@@ -31,7 +31,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.serve: pyproject.toml client/pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install "$(TORCH)" -e . -e ./client
+	$(BIN)/pip install "$(TORCH)" -e ".[mesh]" -e ./client
 	touch $@
 
 $(VENV)/.dev: pyproject.toml client/pyproject.toml | $(BIN)/pip
