@@ -30,6 +30,7 @@ class Architecture(Settings):
 
     def check(self, signature: Signature, ragged: bool = False) -> None:
         """Raises `InputError` for data that it cannot fit. `ragged` samples differ in shape."""
+        self.sized(signature, 0)
 
     def sized(self, signature: Signature, samples: int) -> Self:
         """Fill in what was left to suit the data. The result is what a bundle stores."""

@@ -6,7 +6,8 @@ the bound loose. So they share what training they can without meeting their fold
     half of the folds -> all but one fold -> all the data
     (two models)         (one for each)      (the model that is saved)
 
-No weights are selected on held-out samples: each fit ends with its last.
+No weights are selected on held-out samples: each fit ends with its last. A model that is fitted in
+closed form gains nothing from an earlier fit, and skips the halves.
 """
 
 import copy
@@ -50,15 +51,15 @@ def cross_validate(
 ) -> tuple[Bundle, list[Fold]]:
     """`spec.budget` gives the steps behind the saved model, and the seconds of all the fits."""
     fits = _Fits(spec, folds, lambda fraction, note: report(fraction, note, name))
-    start, held_out = untrained(spec), []
+    start, held_out, closed_form = untrained(spec), [], spec.architecture.closed_form
     for half in np.array_split(np.arange(len(folds)), 2):
-        shared = fits.go_on(start, HALF, half.tolist())
+        shared = start if closed_form else fits.go_on(start, HALF, half.tolist())
         for fold in half.tolist():
             model = fits.go_on(shared, FOLD, [fold])
             held_out.append(Fold(model.surrogate, folds.only(fold)))
     bundle = fits.go_on(model, WHOLE, [])
     record = Training(
-        steps=sum(each.manifest.training["steps"] for each in (shared, model, bundle)),
+        steps=sum(each.manifest.training.get("steps", 0) for each in (shared, model, bundle)),
         seconds=round(fits.seconds, 1),
     )
     manifest = bundle.manifest.replace(training=bundle.manifest.training | record)

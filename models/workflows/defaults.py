@@ -45,9 +45,10 @@ def describe_split(spec: ModelSpec) -> str:
     held_out, task = spec.held_out, spec.fitting.task
     if isinstance(held_out, Dataset):
         assert task.training and task.validation
+        chosen = "model" if spec.fitting.architecture.closed_form else "weights"
         return (
             f"{len(task.training):,} samples train, {len(task.validation):,} choose the best"
-            f" weights and {len(held_out):,} calibrate."
+            f" {chosen} and {len(held_out):,} calibrate."
         )
     samples, runs = len(held_out.data), held_out.runs.count
     line = f"All {samples:,} samples train and calibrate, in {len(held_out)} folds."

@@ -14,10 +14,12 @@ from data_gen.datasets.dataset import Dataset
 from data_gen.datasets.fingerprints import Fingerprints
 from data_gen.datasets.splits import Folds
 from data_gen.errors import TrainingError
+from models.architectures.base import Architecture
 from models.bundles.bundle import Bundle
 from models.bundles.destination import Destination, writing_bundle
 from models.training.trainer import Report, leads
 from models.trust.calibration import Fold
+from models.workflows.auto import best_of
 from models.workflows.calibrate import Evidence, with_bound, with_scores
 from models.workflows.checkpoints import Checkpoints
 from models.workflows.cross_validation import cross_validate
@@ -40,6 +42,8 @@ class ModelSpec:
     fingerprints: Fingerprints | None = None
     tolerance: float | None = None
     """The owner's choice of a default."""
+    rivals: Sequence[Architecture] = ()
+    """Others to try after the architecture in `fitting`. The best is kept."""
 
 
 def claim(folder: Path, overwrite: bool) -> AbstractContextManager[Destination]:
@@ -77,14 +81,20 @@ def fit_models(
 ) -> dict[str, tuple[Bundle, Evidence]]:
     """Each model as it is before calibration, with the samples that can calibrate it."""
     plain = {
-        name: spec.fitting for name, spec in specs.items() if isinstance(spec.held_out, Dataset)
+        name: spec.fitting
+        for name, spec in specs.items()
+        if isinstance(spec.held_out, Dataset) and not spec.rivals
     }
     bundles, fitted = fit_together(plain, report), {}
     for name, spec in specs.items():
         task = spec.fitting.task
         unseen: Dataset | Sequence[Fold]
         if isinstance(spec.held_out, Dataset):
+            if spec.rivals:
+                bundles[name], _ = best_of(spec.fitting, spec.rivals, None, report, name)
             bundle, unseen = bundles[name], spec.held_out
+        elif spec.rivals:
+            bundle, unseen = best_of(spec.fitting, spec.rivals, spec.held_out, report, name)
         else:
             bundle, unseen = cross_validate(spec.fitting, spec.held_out, report, name)
         fitted[name] = bundle, Evidence(unseen, spec.other_grids, task.training, task.validation)

@@ -36,7 +36,8 @@ def command(
         ),
     ] = None,
     arch: Annotated[
-        str | None, typer.Option(help="fno (the default), hybrid, xd, cnn, hyper-lr-pinn or pinn.")
+        str | None,
+        typer.Option(help="auto (the default), pod, fno, hybrid, xd, cnn, hyper-lr-pinn or pinn."),
     ] = None,
     recipe: Annotated[
         str | None,
@@ -73,7 +74,7 @@ def command(
         place = held.enter_context(ranks(pick_device(device)))
         request = _Request(output, overwrite, settings, budget, place, held)
         if data:
-            specs = _from_data(request, data, layout, arch or "fno", seed)
+            specs = _from_data(request, data, layout, arch or "auto", seed)
         else:
             specs = _from_recipes(request, recipe or "", scale)
         specs = {
@@ -115,25 +116,27 @@ def _from_data(
     from data_gen.formats import open_dataset
     from models.architectures import ARCHITECTURES
     from models.training.stage import Task
+    from models.workflows import auto
     from models.workflows.defaults import describe_split, from_data, from_equation
     from models.workflows.fit import FitSpec
 
-    kind, settings = ARCHITECTURES[arch], request.settings
-    if not kind.needs_data:
+    kind, settings = None if arch == "auto" else ARCHITECTURES[arch], request.settings
+    if kind and not kind.needs_data:
         physical = {k: v for k, v in settings.items() if k not in kind.model_fields}
         equation = EQUATIONS[" ".join(sources)].parse(physical)
         architecture = kind.parse({k: v for k, v in settings.items() if k not in physical})
         destination = request.claim(request.output, equation.signature, equation)
         task = Task(request.device, equation)
         return {destination: from_equation(FitSpec(architecture, task, request.budget, seed))}
-    architecture = kind.parse(settings)
+    candidates = [kind.parse(settings)] if kind else auto.candidates(settings)
     data = request.held.enter_context(open_dataset(sources, layout))
     destination = request.claim(request.output, data.signature, data.equation)
     _say("\n".join(data.describe()))
+    architecture, *rivals = auto.suited(candidates, data)
     task = Task(request.device, data.equation, data)
     spec = from_data(FitSpec(architecture, task, request.budget, seed))
     _say(describe_split(spec))
-    return {destination: spec}
+    return {destination: replace(spec, rivals=rivals)}
 
 
 def _from_recipes(request: _Request, names: str, scale: float) -> dict["Destination", "ModelSpec"]:
@@ -167,9 +170,10 @@ def _summary(folder: Path, bundle: "Bundle") -> str:
 
     training, errors = bundle.manifest.training, bundle.manifest.errors
     scores = Scores.model_validate(errors.get("test") or errors["calibration"])
+    work = f"{training['steps']:,} steps" if training["steps"] else "fitted"
     line = (
-        f"Saved {folder}: {training['steps']:,} steps in {training['seconds']:g} s."
+        f"Saved {folder}: {work} in {training['seconds']:g} s."
         f" Relative error {scores.relative_l2:.3g} (worst {scores.worst:.3g})"
         f" on {scores.samples:,} held out."
     )
-    return f"{line}\n{describe_accuracy(bundle, scores)}"
+    return "\n".join([*training.get("choice", []), line, describe_accuracy(bundle, scores)])

@@ -1,0 +1,155 @@
+"""`--arch auto`: the architecture that suits the data, found by trying the cheap ones first.
+
+The samples that calibrate a guaranteed bound take no part in the choice. It is made on the
+validation samples, or else on the folds, whose bound is only ever called an estimate.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.splits import Folds
+from data_gen.errors import InputError, TrainingError
+from models.architectures import ARCHITECTURES
+from models.architectures.base import Architecture
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Training
+from models.engine import Engine
+from models.training.metrics import ErrorMeasure
+from models.training.trainer import Budget, Report
+from models.trust.calibration import Fold
+from models.workflows.cross_validation import cross_validate
+from models.workflows.fit import FitSpec, fit
+from models.workflows.scores import predict_samples
+
+CANDIDATES = ("pod", "fno")
+"""Each that has a closed form is tried, and the first network that can take the data."""
+GOOD_ENOUGH = 0.005
+"""Networks seldom get below this error, so none is trained to beat it."""
+TRIAL_SHARE = 1 / 8
+"""Of the budget, for a first look at a network."""
+TRIAL_GAIN = 8.0
+"""The whole budget is not expected to divide a trial's error by more than this."""
+
+
+def candidates(settings: Mapping[str, Any]) -> list[Architecture]:
+    """Those that have all these settings."""
+    kinds = [ARCHITECTURES[name] for name in CANDIDATES]
+    known = [kind for kind in kinds if settings.keys() <= kind.model_fields.keys()]
+    # A mistyped setting is reported against the usual network's.
+    usual = next(kind for kind in kinds if not kind.closed_form)
+    return [kind.parse(settings) for kind in known or [usual]]
+
+
+def suited(architectures: Sequence[Architecture], data: Dataset) -> list[Architecture]:
+    """Those that can take this data, the cheap ones first, with at most one network."""
+    cheap, networks, refusals = [], [], []
+    for architecture in architectures:
+        try:
+            architecture.check(data.signature, data.ragged)
+        except InputError as refusal:
+            if len(architectures) == 1:
+                raise
+            refusals.append(f"{refusal.expected} (got {refusal.got})")
+        else:
+            (cheap if architecture.closed_form else networks).append(architecture)
+    if not cheap and not networks:
+        raise InputError("data", "none that an architecture takes", "; or ".join(refusals))
+    return cheap + networks[:1]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    bundle: Bundle
+    folds: Sequence[Fold]
+    """The models and the samples that it is judged by."""
+    errors: Sequence[np.ndarray]
+
+    @property
+    def error(self) -> float:
+        return float(np.concatenate(self.errors).mean())
+
+
+def best_of(
+    spec: FitSpec, rivals: Sequence[Architecture], folds: Folds | None, report: Report, name: str
+) -> tuple[Bundle, Sequence[Fold]]:
+    """The best of the spec's architecture and its rivals, with the folds that it was judged on.
+
+    With no `folds`, they are judged on the task's validation samples.
+    """
+    contest = _Contest(spec, folds, lambda fraction, note, _: report(fraction, note, name))
+    notes = {each.name: contest.enter(each) for each in (spec.architecture, *rivals)}
+    best = contest.best
+    assert best is not None
+    where = "by cross-validation" if folds else f"on {len(best.errors[0]):,} validation samples"
+    width = max(map(len, notes))
+    lines = [f"Chose {best.bundle.manifest.architecture.name}. Mean relative errors {where}:"]
+    lines += [f"  {each:{width}}  {note}" for each, note in notes.items()]
+    training = best.bundle.manifest.training | Training(choice=lines)
+    manifest = best.bundle.manifest.replace(training=training)
+    return replace(best.bundle, manifest=manifest), best.folds
+
+
+class _Contest:
+    def __init__(self, spec: FitSpec, folds: Folds | None, report: Report) -> None:
+        assert spec.task.training is not None
+        self.spec, self.folds, self.report = spec, folds, report
+        self.measure = ErrorMeasure.fit(spec.task.training.signature, spec.task.training.chunks())
+        self.best: _Entry | None = None
+
+    def enter(self, architecture: Architecture) -> str:
+        """Fits it, unless it cannot win. Returns a note on how it did."""
+        spec, best = replace(self.spec, architecture=architecture), self.best
+        try:
+            if best and not architecture.closed_form:
+                if best.error <= GOOD_ENOUGH:
+                    return f"not trained, as a network seldom gets below {GOOD_ENOUGH:g}"
+                trial = self._trial(spec)
+                if trial.error > TRIAL_GAIN * best.errors[0].mean():
+                    steps = trial.bundle.manifest.training["steps"]
+                    return f"{trial.error:.3g} after {steps:,} steps, too far behind to go on"
+                seconds = spec.budget.seconds and (1 - TRIAL_SHARE) * spec.budget.seconds
+                spec = replace(spec, budget=replace(spec.budget, seconds=seconds))
+            entry = self._fitted(spec)
+        except (InputError, TrainingError) as error:
+            if best is None and not architecture.closed_form:
+                raise
+            return f"could not be fitted: {error}"
+        if best is None or entry.error < best.error:
+            self.best = entry
+        return f"{entry.error:.3g}"
+
+    def _fitted(self, spec: FitSpec) -> _Entry:
+        if self.folds:
+            return self._judged(*cross_validate(spec, self.folds, self.report, ""))
+        bundle, validation = fit(spec, self.report), spec.task.validation
+        assert validation is not None
+        return self._judged(bundle, [Fold(bundle.surrogate, validation)])
+
+    def _trial(self, spec: FitSpec) -> _Entry:
+        """A short training, judged on the first of the samples that judge the others."""
+        steps, seconds = spec.budget.steps, spec.budget.seconds
+        budget = Budget(
+            steps and max(1, round(TRIAL_SHARE * steps)), seconds and TRIAL_SHARE * seconds
+        )
+        task, unseen = spec.task, spec.task.validation
+        if self.folds:
+            task, unseen = replace(task, training=self.folds.without([0])), self.folds.only(0)
+        assert unseen is not None
+        bundle = fit(replace(spec, task=task, budget=budget), self.report)
+        return self._judged(bundle, [Fold(bundle.surrogate, unseen)])
+
+    def _judged(self, bundle: Bundle, folds: Sequence[Fold]) -> _Entry:
+        errors = [_errors(self.measure, fold, self.spec.task.device) for fold in folds]
+        return _Entry(bundle, folds, errors)
+
+
+def _errors(measure: ErrorMeasure, fold: Fold, device: torch.device) -> np.ndarray:
+    engine, data = Engine(fold.surrogate, device), fold.unseen
+    return np.concatenate(
+        [measure.errors(predict_samples(engine, data, x), x) for x in data.chunks()]
+    )
