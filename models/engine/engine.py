@@ -50,8 +50,9 @@ class Engine:
         self._step = pieces.by_points(self._fast, pieces.POINTS[self.device.type])
         # The surrogate's own rollout then replays one graph per frame, and stays on the device.
         self._fast.step = self._frame  # type: ignore[method-assign]
+        observed = self._fast.assess if surrogate.assesses else self._step
         # Graphs are found by function, so each combination must stay the same object.
-        self._step_then = functools.lru_cache(8)(functools.partial(_chain, self._step))
+        self._step_then = functools.lru_cache(8)(functools.partial(_chain, observed))
 
     def predict(
         self, inputs: Arrays, steps: int | None = None, then: Function | None = None
@@ -60,6 +61,7 @@ class Engine:
 
         `then` maps inputs and outputs to further results while they are on the device. It must
         treat each sample on its own and read no value on the host, as it may join a CUDA graph.
+        With it, a model that `assesses` itself adds its uncertainty too.
         """
         tensors = to_tensors(inputs)
         total, size = pieces.count(tensors), self._piece_size(tensors)
@@ -103,7 +105,7 @@ class Engine:
         if pieces.count(inputs) == 1:
             return 1
         sizes = self._signature.sizes(inputs)
-        cells = math.prod(sizes[name] for name in self._extents)
+        cells = self.surrogate.sample_cells or math.prod(sizes[name] for name in self._extents)
         if working_grid := self.surrogate.working_grid:
             # The posted grid then holds a channel or two, against the network's dozens.
             cells = max(math.prod(working_grid), cells // 16)

@@ -8,6 +8,9 @@ from torch import nn
 from data_gen.signature import Signature
 from data_gen.tensors import Tensors
 
+UNCERTAINTY = "~uncertainty"
+"""The name under which a model's own estimate of its relative error goes beside its outputs."""
+
 
 class Surrogate(nn.Module):
     """Plain, differentiable torch. Its state dict holds everything learned, scaling included."""
@@ -18,6 +21,10 @@ class Surrogate(nn.Module):
     """Whether `step` may be captured in a CUDA graph: it never reads a value on the host."""
     working_grid: tuple[int, ...] | None = None
     """The one grid that the network runs on, if other grids are resampled to and from it."""
+    assesses: bool = False
+    """Whether `assess` adds the model's own estimate of its error."""
+    sample_cells: int | None = None
+    """How many of a network's cells one sample weighs as, where its nodes do not say."""
 
     def __init__(self, signature: Signature) -> None:
         super().__init__()
@@ -26,6 +33,10 @@ class Surrogate(nn.Module):
     @abstractmethod
     def step(self, inputs: Tensors) -> Tensors:
         """Apply the learned map once. For a rollout that is one frame, with no steps axis."""
+
+    def assess(self, inputs: Tensors) -> Tensors:
+        """`step`, with `UNCERTAINTY` [samples] beside the outputs if the model `assesses`."""
+        return self.step(inputs)
 
     def at_step(self, inputs: Tensors, index: int) -> Tensors:
         """What `step` is given: each schedule's own slice, and nothing earlier or later."""

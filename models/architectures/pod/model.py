@@ -18,7 +18,7 @@ from models.architectures.pod.gaussian_process import Design
 from models.architectures.pod.inputs import Inputs
 from models.architectures.pod.kernels import Family
 from models.architectures.pod.outputs import Output
-from models.surrogates.base import Surrogate
+from models.surrogates.base import UNCERTAINTY, Surrogate
 from models.training.metrics import ErrorMeasure
 from models.training.stage import Stage, Task
 
@@ -26,7 +26,6 @@ MAX_NUMBERS = 64
 RUNS = (256, 8192)
 MAX_BYTES = 2**29
 """The runs that are fitted fill this at most, though their number stays between those two."""
-UNCERTAINTY = "~uncertainty"
 
 
 class PODSurrogate(Surrogate):
