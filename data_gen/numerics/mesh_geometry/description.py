@@ -1,0 +1,67 @@
+"""The one description of a mesh in a signature.
+
+`points` is [node, coordinate], in float64 so that a far origin costs no precision. `cells` is
+[cell, corner], and is left out for points alone. Cells with fewer dimensions than the points make
+a surface or a curve. Data on the mesh ends with its own axis: [steps, component, node or cell].
+"""
+
+from typing import NamedTuple
+
+from data_gen.signature import Axis, Signature, Variable
+
+POINTS, CELLS = "points", "cells"
+NODE, CELL = "node", "cell"
+COORDINATE, CORNER = "coordinate", "corner"
+
+
+class MeshParts(NamedTuple):
+    """A signature's axes and inputs that make up its mesh."""
+
+    axes: tuple[Axis, ...]
+    inputs: tuple[Variable, ...]
+
+
+def mesh_parts(
+    nodes: int, dimensions: int, cells: int = 0, corners: int = 0, units: str = ""
+) -> MeshParts:
+    """For meshes that usually have these sizes. With no cells, they are points alone."""
+    axes = [
+        Axis(name=NODE, kind="set", size=nodes),
+        Axis(name=COORDINATE, kind="component", size=dimensions),
+    ]
+    inputs = [
+        Variable(
+            name=POINTS,
+            axes=(NODE, COORDINATE),
+            description="Each node's coordinates",
+            units=units,
+            dtype="float64",
+            locates=NODE,
+        )
+    ]
+    if cells:
+        axes.append(Axis(name=CELL, kind="set", size=cells))
+        axes.append(Axis(name=CORNER, kind="component", size=corners))
+        inputs.append(
+            Variable(
+                name=CELLS,
+                axes=(CELL, CORNER),
+                description="Each cell's nodes, counted from 0",
+                dtype="int64",
+                indexes=NODE,
+            )
+        )
+    return MeshParts(tuple(axes), tuple(inputs))
+
+
+def has_mesh(signature: Signature) -> bool:
+    return any(v.name == POINTS and v.locates == NODE for v in signature.inputs)
+
+
+def has_cells(signature: Signature) -> bool:
+    return any(v.name == CELLS and v.indexes == NODE for v in signature.inputs)
+
+
+def is_geometry(variable: Variable) -> bool:
+    """Whether it is the mesh itself, and not data on it."""
+    return NODE in (variable.locates, variable.indexes)
