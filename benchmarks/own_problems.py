@@ -1,7 +1,7 @@
 """Error bounds on users' problems
 
 Engineering problems that are not the shipped equations, each trained with default settings on 60 to
-400 runs. The bound was designed with the first eleven in view. The last three were measured once,
+300 runs. The bound was designed with the first eight in view. The last seven were measured once,
 after its design was finished, and so are the fair test.
 For 300 ordinary inputs, *Covered* is the share whose error is within
 the bound (target: 95%), *Kept* the share that the surrogate answers (97%), and *Tightness* the

@@ -1,7 +1,6 @@
 """The problems with which the bound's design and constants were chosen."""
 
 import numpy as np
-from numpy.random import Generator
 from scipy import linalg
 
 from benchmarks.own_problems_parts import (
@@ -181,140 +180,6 @@ WALL = Problem(
     },
 )
 
-PLATE = [cells(name, 16, 0.08) for name in "xy"]
-
-
-def spreader(flux: Array, cooling: float) -> Arrays:
-    """An aluminium plate with a hole, over coolant at 313 K. W/m² and W/m²/K, to K."""
-    solid = ~np.isnan(flux)
-    solve = solver(conduction(solid * 0.4 / 0.005**2), np.full(256, cooling))
-    return {"T": np.where(solid, 313 + solve(np.nan_to_num(flux).ravel()).reshape(16, 16), np.nan)}
-
-
-def _source(rng: Generator, low: float, high: float, width: float = 0.01) -> Array:
-    along = [bump(axis.nodes(), rng.uniform(low, high), width) for axis in PLATE]
-    return rng.uniform(2e4, 6e4) * np.outer(*along)
-
-
-def _hole(rng: Generator, first: int = 3, last: int = 11, size: int = 2) -> Array:
-    hole, (row, column) = np.zeros((16, 16)), rng.integers(first, last + 1, 2)
-    hole[row : row + size, column : column + size] = np.nan
-    return hole
-
-
-SPREADER = Problem(
-    300,
-    described(PLATE, "flux:x,y? cooling", "T:x,y?"),
-    lambda rng: {
-        "flux": _source(rng, 0.02, 0.06) + _source(rng, 0.02, 0.06) + _hole(rng),
-        "cooling": rng.uniform(400, 1200),
-    },
-    spreader,
-    {
-        "source in a corner": added("flux", lambda rng: _source(rng, 0, 0.005)),
-        "hotspot": added("flux", lambda rng: 3 * _source(rng, 0.02, 0.06, 0.003)),
-        "background heat": added("flux", lambda rng: 1e4),
-        "larger hole": lambda run, s, rng: {"flux": run["flux"] + _hole(rng, 3, 7, 3 + int(3 * s))},
-        "notch in an edge": added("flux", lambda rng: _hole(rng, 0, 0, 3)),
-        "weaker cooling": between("cooling", 400, 250),
-    },
-)
-
-TUBE = cells("x", 40, 2.0)
-
-
-def reactor(inlet: float, speed: float, catalyst: float) -> Arrays:
-    """An exothermic reaction in a cooled tube. K, m/s and kg/m³, to K and mol/m³."""
-    heat, left, length, profile = inlet, 40.0, 0.05 / 8 / speed, []
-    for _ in range(8 * 40):
-        reacted = left * -np.expm1(-2e-3 * catalyst * np.exp(15 - 7500 / heat) * length)
-        heat, left = heat + 1.5 * reacted + (500 - heat) * -np.expm1(-0.8 * length), left - reacted
-        profile.append((heat, left))
-    return dict(zip(("T", "c"), np.transpose(profile[3::8]), strict=True))
-
-
-REACTOR = Problem(
-    90,
-    described([TUBE], "inlet speed catalyst", "T:x c:x"),
-    lambda rng: {
-        "inlet": rng.uniform(480, 520),
-        "speed": rng.uniform(0.4, 1.0),
-        "catalyst": rng.choice([100, 200, 400]),
-    },
-    reactor,
-    {
-        "catalyst between levels": between("catalyst", 100, 400),
-        "hotter feed": between("inlet", 520, 535),
-        "slower": between("speed", 0.4, 0.25),
-        "more catalyst": between("catalyst", 400, 500),
-    },
-)
-
-REACH = cells("x", 64, 8000.0)
-
-
-def river(c0: Array, speed: float) -> Arrays:
-    """A spill that drifts, spreads and is broken down for an hour. kg/m³ and m/s, to kg/m³."""
-    c, waves = np.pad(c0, (0, 64)), 2 * np.pi * np.fft.rfftfreq(128, 125.0)
-    for _ in range(12):
-        c = np.fft.irfft(np.fft.rfft(c) * np.exp(-300 * (1j * speed * waves + 15 * waves**2)))
-        c *= np.exp(-300 * 2e-4 / (1 + np.abs(c) / 2e-3))
-    return {"c": c[:64]}
-
-
-def _spill(rng: Generator, first: float = 1000, last: float = 3500, width: float = 500) -> Array:
-    shape = bump(REACH.nodes(), rng.uniform(first, last), width * rng.uniform(0.7, 1.3))
-    return rng.uniform(2e-3, 8e-3) * shape
-
-
-RIVER = Problem(
-    400,
-    described([REACH], "c0:x speed", "c:x"),
-    lambda rng: {"c0": _spill(rng) + _spill(rng), "speed": rng.uniform(0.3, 0.7)},
-    river,
-    {
-        "larger": scaled("c0", 3),
-        "smaller": scaled("c0", 0.05),
-        "further down": added("c0", lambda rng: _spill(rng, 4500, 6000)),
-        "sudden": added("c0", lambda rng: _spill(rng, width=100)),
-        "noisy": added("c0", lambda rng: rng.normal(0, 5e-4, 64)),
-        "flood": between("speed", 0.7, 0.9),
-    },
-)
-
-TANK = cells("x", 24, 2.0)
-
-
-def store(T0: Array, inlet: Array, speed: float) -> Arrays:
-    """Water rising through a heat store in a room at 293 K. K and m/s, to K every 10 minutes."""
-    width = TANK.stop / TANK.size
-    carried = speed / width * (np.eye(24) - np.eye(24, k=-1))
-    matrix = carried + conduction(np.full(24, 2e-5 / width**2)).toarray() + 2e-5 * np.eye(24)
-    decay, frames = linalg.expm(-600 * matrix), [T0 - 293]
-    response = np.linalg.solve(matrix, speed / width * np.eye(24)[0])
-    for value in inlet - 293:
-        frames.append(value * response + decay @ (frames[-1] - value * response))
-    return {"T": 293 + np.array(frames[1:])}
-
-
-STORE = Problem(
-    100,
-    described([TANK], "T0:x inlet:t speed", "T:t,x", steps=10),
-    lambda rng: {
-        "T0": np.full(24, rng.uniform(300, 320)),
-        "inlet": np.linspace(rng.uniform(320, 350), rng.uniform(320, 350), 10),
-        "speed": rng.uniform(1e-4, 3e-4),
-    },
-    store,
-    {
-        "hotter water": added("inlet", lambda rng: 25),
-        "switched off": added("inlet", lambda rng: -25 * (rng.integers(3, 8) <= HOURS[:10])),
-        "hunting": added("inlet", lambda rng: 10 * (-1) ** HOURS[:10]),
-        "stratified": added("T0", lambda rng: np.linspace(0, 15, 24)),
-        "faster": between("speed", 3e-4, 4e-4),
-    },
-)
-
 PANEL = [cells(name, 14, 2.8) for name in "xy"]
 
 
@@ -343,36 +208,65 @@ ROOF = Problem(
     },
 )
 
-WIRE = cells("x", 40, 0.4)
+SECTION = [cells("x", 14, 70.0), cells("z", 8, 40.0)]
 
 
-def heater(power: Array, emissivity: float) -> Arrays:
-    """A radiating element with both ends at 400 K. W/m, to K."""
-    ends, heat = np.isin(range(40), (0, 39)) * 2 * 15.0, np.full(40, 1000.0)
-    matrix, radiation = conduction(np.full(40, 15.0)), emissivity * 5.67e-8 * 0.025
-    for _ in range(12):
-        lost = matrix @ heat + ends * (heat - 400) + radiation * (heat**4 - 300**4)
-        heat = heat + solver(matrix, ends + 4 * radiation * heat**3)(power - lost)
-    return {"T": heat}
+def dam(conductivity: Array, reservoir: float) -> Arrays:
+    """Seepage to a river at 410 m. m/s and m, to a head in m and m²/s of flow."""
+    upstream, downstream = np.zeros((2, 14, 8))
+    upstream[:4, -1], downstream[-4:, -1] = 2 * conductivity[:4, -1], 2 * conductivity[-4:, -1]
+    solve = solver(conduction(conductivity), upstream + downstream)
+    rise = solve((upstream * (reservoir - 410)).ravel()).reshape(14, 8)
+    return {"head": 410 + rise, "flow": np.asarray(np.sum(downstream * rise))}
 
 
-HEATER = Problem(
-    60,
-    described([WIRE], "power:x emissivity", "T:x"),
+DAM = Problem(
+    150,
+    described(SECTION, "conductivity:x,z reservoir", "head:x,z flow"),
     lambda rng: {
-        "power": rng.uniform(500, 1200) * (1 + rng.uniform(-0.4, 0.4) * np.linspace(-1, 1, 40))
-        + rng.uniform(0, 500) * bump(WIRE.nodes(), 0.2, 0.08),
-        "emissivity": rng.uniform(0.5, 0.9),
+        "conductivity": 1e-5 * np.exp(0.4 * noise(rng, (14, 8), 4)),
+        "reservoir": rng.uniform(425, 440),
     },
-    heater,
+    dam,
     {
-        "boosted": scaled("power", 2.5),
-        "dimmed": scaled("power", 0.2),
-        "a thin spot": added(
-            "power", lambda rng: 1e3 * bump(WIRE.nodes(), 0.4 * rng.random(), 0.02)
-        ),
-        "reversed": turned("power"),
-        "polished": between("emissivity", 0.5, 0.3),
+        "gravel": scaled("conductivity", 6),
+        "silt": scaled("conductivity", 0.1),
+        "a cut-off wall": lambda run, s, rng: {
+            "conductivity": run["conductivity"]
+            * 0.02 ** (s * np.outer(np.arange(14) == 6, np.arange(8) > 3))
+        },
+        "a layer": lambda run, s, rng: {
+            "conductivity": run["conductivity"] * 5 ** (s * (np.arange(8) == 5))
+        },
+        "drought": between("reservoir", 425, 418),
+    },
+)
+
+PAD = cells("x", 36, 0.09)
+
+
+def bearing(gap: Array, speed: float, viscosity: float) -> Arrays:
+    """The oil film under a sliding pad, by Reynolds' equation. m, m/s and Pa s, to Pa."""
+    gradient = gap**-2 - gap**-3 * np.sum(gap**-2) / np.sum(gap**-3)
+    return {"p": 6 * viscosity * speed * (gradient.cumsum() - gradient / 2) * PAD.stop / PAD.size}
+
+
+ALONG = np.linspace(1, 0, 36)
+BEARING = Problem(
+    220,
+    described([PAD], "gap:x speed viscosity", "p:x"),
+    lambda rng: {
+        "gap": rng.uniform(3e-5, 5e-5) * (1 + rng.uniform(0.6, 1.6) * ALONG ** rng.uniform(1, 2)),
+        "speed": rng.uniform(5, 15),
+        "viscosity": 0.02 * 2.5 ** rng.random(),
+    },
+    bearing,
+    {
+        "thinner film": scaled("gap", 0.5),
+        "thicker film": scaled("gap", 2.5),
+        "a scratch": added("gap", lambda rng: 2e-5 * np.eye(36)[rng.integers(36)]),
+        "waviness": added("gap", lambda rng: 4e-6 * np.sin(rng.uniform(10, 25) * ALONG)),
+        "starting up": between("speed", 5, 2),
     },
 )
 
@@ -382,10 +276,7 @@ DESIGNED = {
     "cable": CABLE,
     "fin": FIN,
     "wall": WALL,
-    "spreader": SPREADER,
-    "reactor": REACTOR,
-    "river": RIVER,
-    "store": STORE,
     "roof": ROOF,
-    "heater": HEATER,
+    "dam": DAM,
+    "bearing": BEARING,
 }
