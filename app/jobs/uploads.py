@@ -24,6 +24,9 @@ class LayoutOptions(Settings):
     axes: str = Field("", description="An array's axes, as ARRAY=sample,x,y; join several by `;`.")
     ignore: str = Field("", description="Arrays and attributes to pass over.")
     fill_values: str = Field("", description="Numbers that mark an absent value, joined by `,`.")
+    defaults: tuple[str, ...] = Field(
+        (), description="NAME:NUMBER, for a scalar input that the file may lack."
+    )
     start: int | None = Field(None, ge=0, description="Frames to skip before the initial state.")
 
     def open(self, path: Path, model: Served, scalars: Mapping[str, float]) -> FileDataset:
@@ -34,6 +37,7 @@ class LayoutOptions(Settings):
                 "ignore": _split(self.ignore, ","),
                 "fill": _split(self.fill_values, ","),
                 "start": self.start,
+                "defaults": [entry.rpartition(":")[::2] for entry in self.defaults],
                 "values": tuple(scalars.items()),
             }
         )
