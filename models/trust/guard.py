@@ -17,6 +17,7 @@ from models.training.metrics import ErrorMeasure
 from models.trust import other_grids
 from models.trust.alarms import UNBOUNDED, raised, sounded, strained
 from models.trust.estimate import KNOWN_ERROR
+from models.trust.nearness import stated_nearness
 from models.trust.neighbours import Neighbours
 from models.trust.normalisers import Normalisers
 from models.trust.observers import OBSERVERS
@@ -139,7 +140,9 @@ class Guard:
         else:
             raw = observer.rows(results, positions)
             rows = estimate.scaled(raw)
-            nearness = profile.nearness.features(rows) if profile.nearness else None
+            nearness = (
+                profile.nearness.features(rows) if profile.nearness else stated_nearness(results)
+            )
             bounds = estimate.bounds(rows, misfits, nearness)
             alarms += profile.alarms(batch.inputs, results, raw, rows, misfits)
         nearest = positions

@@ -16,7 +16,7 @@ from models.trust.conformal import Parts
 from models.trust.envelopes import DISTANCES, Envelopes, fit_envelopes
 from models.trust.estimate import Estimate, Observed, Resolution, fit_check, fit_estimate, scaled
 from models.trust.familiarity import SAMPLES_PER_REGIME, Familiarity, fit_familiarity
-from models.trust.nearness import MAX_ANCHORS, Nearness, fit_nearness
+from models.trust.nearness import MAX_ANCHORS, Nearness, fit_nearness, stated_nearness
 from models.trust.observers import Observer
 from models.trust.reasons import explain, mismatch
 from models.trust.state import named, under
@@ -88,13 +88,19 @@ def fit_profile(
     trained = samples.training and _observe(observer, samples.training).cut(horizon)
     seen = unchecked = held_out.take(np.union1d(parts.fitting, parts.conformal))
     check = fit_check(observer, unchecked)
-    if trained and not check.exact and (parts.crossed or len(trained.runs) <= FEW_RUNS):
+    # Such a model passes through its training runs, so its errors on them teach nothing.
+    assessed = samples.unseen.parts[0][0].surrogate.assesses
+    if (
+        trained
+        and not (check.exact or assessed)
+        and (parts.crossed or len(trained.runs) <= FEW_RUNS)
+    ):
         state, held_out = _with_nearness(observer, samples, trained, held_out)
     judged = held_out.take(parts.conformal)
     teacher = judged if parts.crossed else held_out.take(parts.fitting)
     if trained and not parts.crossed:
         seen = Observed.joined([seen, trained._replace(runs=trained.runs + len(held_out.runs))])
-        if not len(parts.fitting):
+        if not len(parts.fitting) and not assessed:
             teacher = seen.take(np.arange(len(unchecked.runs), len(seen.runs)))
     harmless = float(np.clip(np.median(unchecked.errors[:, 0]), 1e-4, 0.03))
     resolution = Resolution.fit(observer, seen.rows, harmless)
@@ -176,7 +182,9 @@ def _observe(
         errors = subject.measure.running({n: results[n] for n in truth}, truth, batch.steps)
         misfits = np.full(len(batch), np.nan) if misfits is None else misfits
         runs = trials.runs[done : done + len(batch)]
-        parts.append(Observed(rows, misfits, errors.max(2), runs, np.zeros((len(batch), 2))))
+        stated = stated_nearness(results)
+        nearness = np.zeros((len(batch), 2)) if stated is None else stated
+        parts.append(Observed(rows, misfits, errors.max(2), runs, nearness))
         done += len(batch)
         report(done / len(trials))
     return Observed.joined(parts)
