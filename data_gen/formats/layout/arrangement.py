@@ -36,4 +36,4 @@ class Arrangement:
         axes = self.axes(variable)
         values = values.transpose(0, *(1 + variable.axes.index(name) for name in axes))
         turned = [a.name for a in self.space if a.descending and a.name in axes]
-        return np.flip(values, [1 + axes.index(name) for name in turned])
+        return np.flip(values, tuple(1 + axes.index(name) for name in turned))

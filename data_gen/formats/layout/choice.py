@@ -81,7 +81,8 @@ def _run_numbers(viewer: Viewer) -> dict[str, bool]:
 
 def _implied(viewer: Viewer, names: list[str], given: set[str]) -> tuple[list[str], dict[str, str]]:
     contents = viewer.contents
-    inputs, outputs = [], [name for name in contents.outputs if name in names]
+    inputs: list[str] = []
+    outputs = [name for name in contents.outputs if name in names]
     if not outputs:
         pairs = [(a, b) for a in names[:8] for b in names[:8] if starts(a, b) or a + b == "au"]
         free = [name for name in names if name not in given]

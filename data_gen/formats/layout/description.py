@@ -91,7 +91,7 @@ def _interval(signature: Signature) -> str:
 
 def _nodes(axis: Axis, turned: bool) -> str:
     domain = f"[{axis.start:.9g}, {axis.stop:.9g}] {axis.units}".rstrip()
-    notes = ["uneven" if axis.positions else axis.convention]
+    notes: list[str] = ["uneven" if axis.positions else axis.convention]
     notes += ["turned to ascend"] * turned + ["as the file has no coordinates"] * (not axis.located)
     return f"{axis.size} nodes on {domain}, {', '.join(notes)}"
 

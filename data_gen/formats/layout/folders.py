@@ -19,8 +19,8 @@ from data_gen.formats.readers.storage import Opened
 MAX_ZIP_MEMBERS = 200_000
 MAX_DEPTH = 8
 TABLE_SUFFIXES = (".csv", ".tsv")
-_SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf", ".mat", ".pt", ".pth")
-_SUFFIXES += TABLE_SUFFIXES
+_BINARY = (".npz", ".npy", ".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf", ".mat", ".pt", ".pth")
+_SUFFIXES = (*_BINARY, *TABLE_SUFFIXES)
 _TEXT_SUFFIXES = (".txt", ".dat", "")
 """These are as often notes as numbers, so they count only where there is nothing else."""
 _ALL_SUFFIXES = (*_SUFFIXES, ".txt", ".dat")
@@ -51,10 +51,10 @@ class Folder:
     name: str = ""
 
 
-def natural(name: str) -> list[str | int]:
-    """A key by which run2 comes before run10."""
-    parts = _DIGITS.split(name)
-    return [*(int(part) if i % 2 else part.lower() for i, part in enumerate(parts)), -1, name]
+def natural(name: str) -> str:
+    """A key by which run2 comes before run10. Text takes less memory than a list of parts."""
+    padded = _DIGITS.sub(lambda number: number[0].zfill(12), name.lower())
+    return f"{padded} {name}"
 
 
 def family(name: str) -> str:
@@ -117,7 +117,8 @@ def _are_runs(directories: Sequence[Path]) -> bool:
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:
     """The data files and the subfolders, less what editors and operating systems leave."""
-    files, subfolders = [], []
+    files: list[str] = []
+    subfolders: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.name.startswith((".", "~$", "__MACOSX", "__pycache__")):

@@ -196,7 +196,7 @@ class Selection:
         return Survey(view, first, ends, separate_files=bool(self.data.runs))
 
     def _note_gaps(self, name: str, surveys: list[Survey]) -> None:
-        found = []
+        found: list[Gaps] = []
         for survey in surveys:
             for run in sorted(survey.faults.keys() - self._failed.keys())[:1]:
                 raise FormatError(f"{self.called(run)}: {survey.faults[run]}; expected numbers.")

@@ -4,6 +4,7 @@ Each file is read once. Its small arrays go to one scratch file, as opening it a
 more than reading them, and its large ones are left where they are.
 """
 
+import bisect
 import functools
 import math
 import tempfile
@@ -99,7 +100,7 @@ class Stack(ExitStack):
     def read(self, name: str, part: int, offset: int, form: Form, index: Index) -> Array:
         if offset != _IN_FILE:
             content = self._spool.read(offset, math.prod(form.shape) * form.dtype.itemsize)
-            return np.ndarray(form.shape, form.dtype, content)[(*index, ...)]
+            return np.asarray(np.ndarray(form.shape, form.dtype, content)[index])
         with self._lock:
             if part not in self._open:
                 self._close_parts(OPEN_PARTS - 1)
@@ -143,7 +144,7 @@ class Joined:
         votes = Counter(odd[kind][0] for kind in column.kinds if len(odd[kind]) == 1)
         self.ragged_axis = 1 + votes.most_common(1)[0][0] if votes else None
         """The axis along which the parts differ in length, counting the sample axis."""
-        allowed = ([], [(self.ragged_axis or 0) - 1])
+        allowed: tuple[list[int], ...] = ([], [(self.ragged_axis or 0) - 1])
         self.fits = [
             a in allowed and p.scale is not None for a, p in zip(odd, self.pieces, strict=True)
         ]
@@ -203,7 +204,7 @@ class Joined:
     def _read(self, index: Index) -> Array:
         start, stop, bounds = index[0].start, index[0].stop, self.bounds
         target = np.full([part.stop - part.start for part in index], np.nan, self.stored.dtype)
-        first, last = np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)
+        first, last = bisect.bisect(bounds, start) - 1, bisect.bisect_left(bounds, stop)
         edges, boxes = bounds[first : last + 1].tolist(), {}
         for step, entry in enumerate(self._entries[first:last].tolist()):
             if entry < 0:
@@ -212,9 +213,9 @@ class Joined:
             piece = self.pieces[kind]
             if kind not in boxes:
                 boxes[kind] = _box(piece, index[1:])
-            if boxes[kind] is None:
+            if (box := boxes[kind]) is None:
                 continue
-            source, place = boxes[kind]
+            source, place = box
             low, high, order = max(start, edges[step]), min(stop, edges[step + 1]), piece.axes
             if piece.sample_axis is not None:
                 source[piece.sample_axis] = slice(low - edges[step], high - edges[step])

@@ -87,7 +87,8 @@ class View:
         pairs = zip(self.labels, self.stored.everything, strict=True)
         values = self.stored.read(tuple(wanted.get(label, whole) for label, whole in pairs))
         if self.turned:
-            values = np.flip(values, [i for i, la in enumerate(self.labels) if la in self.turned])
+            turned = (axis for axis, label in enumerate(self.labels) if label in self.turned)
+            values = np.flip(values, tuple(turned))
         rank = {label: i for i, label in enumerate((SINGLE, SAMPLE, TIME, COMPONENT, *self.space))}
         values = values.transpose(np.argsort([rank[label] for label in self.labels], kind="stable"))
         if self.stored.dtype.kind == "c":
