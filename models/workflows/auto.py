@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from data_gen.datasets.dataset import Dataset
-from data_gen.datasets.splits import Folds
+from data_gen.datasets.splits import FOLDS, Folds
 from data_gen.errors import InputError, TrainingError
 from models.architectures import ARCHITECTURES
 from models.architectures.base import Architecture
@@ -34,6 +34,13 @@ TRIAL_SHARE = 1 / 8
 """Of the budget, for a first look at a network."""
 TRIAL_GAIN = 8.0
 """The whole budget is not expected to divide a trial's error by more than this."""
+SMALL_BYTES = 2**26
+
+
+def fold_count(architecture: Architecture, data: Dataset) -> int:
+    """More for cheap fits of few runs, so that each fold's model is nearer the saved one."""
+    cheap = architecture.closed_form and len(data) * data.sample_bytes <= SMALL_BYTES
+    return FOLDS * (int(np.clip(256 // len(data), 1, 3)) if cheap else 1)
 
 
 def candidates(settings: Mapping[str, Any]) -> list[Architecture]:
@@ -67,11 +74,7 @@ class _Entry:
     bundle: Bundle
     folds: Sequence[Fold]
     """The models and the samples that it is judged by."""
-    errors: Sequence[np.ndarray]
-
-    @property
-    def error(self) -> float:
-        return float(np.concatenate(self.errors).mean())
+    error: float
 
 
 def best_of(
@@ -85,7 +88,9 @@ def best_of(
     notes = {each.name: contest.enter(each) for each in (spec.architecture, *rivals)}
     best = contest.best
     assert best is not None
-    where = "by cross-validation" if folds else f"on {len(best.errors[0]):,} validation samples"
+    where = (
+        "by cross-validation" if folds else f"on {len(best.folds[0].unseen):,} validation samples"
+    )
     width = max(map(len, notes))
     lines = [f"Chose {best.bundle.manifest.architecture.name}. Mean relative errors {where}:"]
     lines += [f"  {each:{width}}  {note}" for each, note in notes.items()]
@@ -109,7 +114,7 @@ class _Contest:
                 if best.error <= GOOD_ENOUGH:
                     return f"not trained, as a network seldom gets below {GOOD_ENOUGH:g}"
                 trial = self._trial(spec)
-                if trial.error > TRIAL_GAIN * best.errors[0].mean():
+                if trial.error > TRIAL_GAIN * best.error:
                     steps = trial.bundle.manifest.training["steps"]
                     return f"{trial.error:.3g} after {steps:,} steps, too far behind to go on"
                 seconds = spec.budget.seconds and (1 - TRIAL_SHARE) * spec.budget.seconds
@@ -124,28 +129,34 @@ class _Contest:
         return f"{entry.error:.3g}"
 
     def _fitted(self, spec: FitSpec) -> _Entry:
-        if self.folds:
-            return self._judged(*cross_validate(spec, self.folds, self.report, ""))
+        if folds := self._folds(spec):
+            return self._judged(*cross_validate(spec, folds, self.report, ""))
         bundle, validation = fit(spec, self.report), spec.task.validation
         assert validation is not None
         return self._judged(bundle, [Fold(bundle.surrogate, validation)])
 
     def _trial(self, spec: FitSpec) -> _Entry:
-        """A short training, judged on the first of the samples that judge the others."""
+        """A short training, judged on one fold or on the validation samples."""
         steps, seconds = spec.budget.steps, spec.budget.seconds
         budget = Budget(
             steps and max(1, round(TRIAL_SHARE * steps)), seconds and TRIAL_SHARE * seconds
         )
         task, unseen = spec.task, spec.task.validation
-        if self.folds:
-            task, unseen = replace(task, training=self.folds.without([0])), self.folds.only(0)
+        if folds := self._folds(spec):
+            task, unseen = replace(task, training=folds.without([0])), folds.only(0)
         assert unseen is not None
         bundle = fit(replace(spec, task=task, budget=budget), self.report)
         return self._judged(bundle, [Fold(bundle.surrogate, unseen)])
 
+    def _folds(self, spec: FitSpec) -> Folds | None:
+        """A network cannot afford the further folds of `fold_count`, and takes them together."""
+        if self.folds is None or spec.architecture.closed_form:
+            return self.folds
+        return replace(self.folds, numbers=self.folds.numbers % FOLDS)
+
     def _judged(self, bundle: Bundle, folds: Sequence[Fold]) -> _Entry:
         errors = [_errors(self.measure, fold, self.spec.task.device) for fold in folds]
-        return _Entry(bundle, folds, errors)
+        return _Entry(bundle, folds, float(np.concatenate(errors).mean()))
 
 
 def _errors(measure: ErrorMeasure, fold: Fold, device: torch.device) -> np.ndarray:
