@@ -1,0 +1,203 @@
+"""What every kind of study works with: its inputs, its quantities, and somewhere to run them."""
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from data_gen.datasets.cluster import ordered_map
+from data_gen.errors import InputError
+from data_gen.files import replacing
+from data_gen.signature import Array, Arrays
+from data_gen.validation import cells
+from models.inference.prediction import Policy
+from models.inference.predictor import Predictor
+from models.workflows.studies.evaluation import Backend, Evaluator, Samples, Tally, Untrusted
+from models.workflows.studies.request import Given, StudyRequest
+from models.workflows.studies.space import Draw, Space, slices
+from models.workflows.studies.targets import Targets
+
+CHUNK_CELLS = 2**21
+MAX_CHUNK = 2**13
+MOST_UNKNOWN = 0.1
+"""A study fails if the model knows nothing of more than this share of its samples."""
+KEEP_SECONDS = 2.0
+_NARROW = "Narrow the ranges, give a --solver, or train on more runs (see `study suggest`)."
+
+T = TypeVar("T")
+
+
+class Cluster(NamedTuple):
+    address: str
+    backend: Backend
+    gpu: bool
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a study runs."""
+
+    backend: Backend
+    progress: Callable[[int], None] = lambda evaluated: None
+    cluster: Cluster | None = None
+    checkpoint: Path | None = None
+    """A file, for this study alone, from which its sweep goes on after a stop."""
+
+
+class Session:
+    def __init__(
+        self, request: StudyRequest, given: Given, predictor: Predictor, place: Place
+    ) -> None:
+        request.check(given)
+        self.request, self.given, self.predictor, self.place = request, given, predictor, place
+        self.signature = predictor.signature
+        self.space = Space(request, given, predictor)
+        self.dimension = len(self.space.labels)
+        self.middle = self.space.batch(self.draw(np.full((1, self.dimension), 0.5)))
+        """One sample, which has every array's shape."""
+        self.sizes = self.signature.sizes(self.middle.inputs, self.middle.steps)
+        self.targets = Targets(self.signature, self.sizes)
+        acceptance = predictor.acceptance(Policy(request.tolerance))
+        self.evaluator = Evaluator(self.space, self.targets, acceptance)
+        self.solvable = predictor.equation is not None and request.fallback == "solver"
+        self.bounded = predictor.selector.levels is not None
+        """Whether the model's quantities have bounds."""
+        self.tally = Tally()
+
+    @property
+    def chunk(self) -> int:
+        """The samples in one call."""
+        size = cells(self.signature, self.middle.inputs, self.middle.steps) + self.targets.width
+        return max(1, min(MAX_CHUNK, CHUNK_CELLS // size))
+
+    def draw(self, unit: Array) -> Draw:
+        return self.space.draw(unit, self.given.pools)
+
+    def count(self, default: int, least: int, most: float = math.inf) -> int:
+        count = self.request.n or default
+        if not least <= count <= most:
+            expected = f"at least {least:,}" if count < least else f"at most {most:,}"
+            raise InputError("-n", f"{count:,}", f"{expected} for {self.request.kind}")
+        return count
+
+    def require_bounds(self, purpose: str) -> None:
+        if not self.bounded:
+            got = "one with no bounds for quantities"
+            raise InputError(
+                "model", got, f"one that has them, {purpose}", "Run `fieldcast calibrate`."
+            )
+
+    def map(self, work: Callable[[Backend, Draw], T], units: Iterable[Array]) -> Iterator[T]:
+        """In order, on the cluster if there is one."""
+        draws = map(self.draw, units)
+        if (cluster := self.place.cluster) is None:
+            return map(functools.partial(work, self.place.backend), draws)
+        remote = functools.partial(work, cluster.backend)
+        return ordered_map(remote, draws, cluster.address, gpu=cluster.gpu)
+
+    def note(self, tally: Tally) -> None:
+        self.tally = self.tally.plus(tally)
+        self.place.progress(self.tally.evaluated)
+
+    def evaluate(self, unit: Array, spread: bool = False) -> Samples:
+        """By the surrogate alone. Only work that is worth `spread`ing goes to a cluster."""
+        units = (unit[rows] for rows in slices(len(unit), self.chunk))
+        here = (self.evaluator(self.place.backend, self.draw(part)) for part in units)
+        parts = []
+        for part in self.map(self.evaluator, units) if spread else here:
+            self.note(part.tally)
+            parts.append(part)
+        values, bounds, errors, unknown = (
+            np.concatenate([part[member] for part in parts]) for member in range(4)
+        )
+        tally = functools.reduce(Tally.plus, (part.tally for part in parts))
+        return Samples(values, bounds, errors, unknown, tally, {})
+
+    def solve(self, unit: Array) -> Array:
+        """The solver's row for one point. Raises `Untrusted` if it gives none."""
+        draw = self.draw(unit[None])
+        batch = self.space.batch(draw)
+        solved = self.place.backend.solve(batch)
+        if solved.source[0] == "refused":
+            raise Untrusted(solved.reasons[0])
+        answer = self.predictor.selector(self.evaluator.selection, batch, solved)
+        self.note(Tally(evaluated=1, solved=1))
+        return self.evaluator.rows(draw, answer)[0][0]
+
+    def sweep(
+        self,
+        total: int,
+        units: Callable[[int], Iterable[Array]],
+        reduce: Callable[[Samples], Arrays],
+        add: Callable[[Arrays, Arrays], None],
+        fields: bool = False,
+    ) -> Arrays:
+        """Stream `total` samples into running totals, with the doubted ones solved if they can be.
+
+        `units` gives the chunks from a sample on. `reduce` runs on the worker, and `add` puts what
+        it made into the totals.
+        """
+        evaluator = replace(self.evaluator, solving=self.solvable, fields=fields)
+        totals, kept = self._resume(), time.monotonic()
+        work = functools.partial(_reduced, evaluator, reduce)
+        for part, tally in self.map(work, units(self.tally.evaluated)):
+            add(totals, part)
+            self.note(tally)
+            self._check_doubts(total)
+            if self.place.checkpoint and time.monotonic() - kept > KEEP_SECONDS:
+                self._keep(self.place.checkpoint, totals)
+                kept = time.monotonic()
+        return totals
+
+    def doubts(self) -> list[str]:
+        """What to tell of a sweep's doubted samples."""
+        tally = self.tally
+        if not tally.doubted:
+            return []
+        lead = f"{tally.doubted:,} of {tally.evaluated:,} samples are doubted, and were not solved."
+        kept = (
+            " The surrogate's values are used"
+            + ", and their bounds widen the intervals" * self.bounded
+        )
+        return [f"{lead}{kept}. {tally.reason}"]
+
+    def check_known(self, share: float, of: str, most: float = MOST_UNKNOWN) -> None:
+        if share > most and self.request.fallback != "none":
+            lead = f"The model knows nothing of {share:.0%} of {of}."
+            raise Untrusted(f"{lead} {self.tally.reason} {_NARROW}")
+
+    def _check_doubts(self, total: int) -> None:
+        tally, fallback = self.tally, self.request.fallback
+        if not tally.doubted or fallback == "none":
+            return
+        if fallback == "refuse" or not self.bounded:
+            lead = f"{tally.doubted:,} of the first {tally.evaluated:,} samples are doubted."
+            widen = "" if self.bounded else "After `fieldcast calibrate`, intervals allow for them."
+            raise Untrusted(f"{lead} {tally.reason} {_NARROW} {widen}".strip())
+        if tally.unknown > MOST_UNKNOWN * total:
+            self.check_known(tally.unknown / tally.evaluated, f"{tally.evaluated:,} samples")
+
+    def _keep(self, path: Path, totals: Arrays) -> None:
+        counts, reason = np.array(self.tally[:-1]), np.array(self.tally.reason)
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, counts=counts, reason=reason, **totals)  # type: ignore[arg-type]
+
+    def _resume(self) -> Arrays:
+        if self.place.checkpoint is None or not self.place.checkpoint.is_file():
+            return {}
+        with np.load(self.place.checkpoint) as file:
+            totals = dict(file)
+        self.tally = Tally._make([*totals.pop("counts").tolist(), str(totals.pop("reason"))])
+        return totals
+
+
+def _reduced(
+    evaluator: Evaluator, reduce: Callable[[Samples], Arrays], backend: Backend, draw: Draw
+) -> tuple[Arrays, Tally]:
+    samples = evaluator(backend, draw)
+    return reduce(samples), samples.tally
