@@ -6,11 +6,13 @@ import torch
 from data_gen.datasets.dataset import MemoryDataset
 from data_gen.datasets.generation import generate_dataset
 from data_gen.equations import EQUATIONS
+from data_gen.masks import encode_mask
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures import ARCHITECTURES
 from models.bundles.bundle import Bundle
 from models.bundles.manifest import Manifest, Named
+from models.inference.quantities.fitting import with_levels
 from models.trust.calibration import calibrate
 
 CPU = torch.device("cpu")
@@ -24,6 +26,7 @@ def variables(**axes):
 
 
 X, Y, Z = Axis(name="x", size=12), Axis(name="y", size=9), Axis(name="z", size=5, stop=0.8)
+LAND = np.add.outer(np.arange(X.size), np.arange(Y.size)) < 5
 SIGNATURES = {
     "volume": Signature(axes=(X, Y, Z), inputs=variables(f="x y z"), outputs=variables(g="x y z")),
     "several": Signature(
@@ -47,6 +50,32 @@ SIGNATURES = {
         outputs=(Variable(name=f"é{MARKUP}", axes=(MARKUP, "y")),),
     ),
 }
+WORKBENCH_SIGNATURES = {
+    "heated": Signature(
+        axes=(
+            Axis(name="t", kind="steps", size=4),
+            Axis(name="x", size=6, positions=(0, 0.05, 0.1, 0.3, 0.6, 1), units="m"),
+        ),
+        inputs=(
+            Variable(name="T0", axes=("x",), default=0.5),
+            Variable(name="flux", axes=("t",), units="W"),
+        ),
+        outputs=(Variable(name="T", axes=("t", "x"), units="K", description="Temperature"),),
+        rollout=Rollout(state=(("T0", "T"),), forcing=("flux",), interval=20, units="s"),
+    ),
+    "coast": Signature(
+        axes=(X, Y),
+        inputs=(Variable(name="source", axes=("x", "y"), gaps=True, mask=encode_mask(LAND)),),
+        outputs=(Variable(name="dye", axes=("x", "y"), gaps=True, mask=encode_mask(LAND)),),
+    ),
+    "remembering": Signature(
+        axes=(*(Axis(name=n, kind="component", size=3) for n in ("past", "future")), X),
+        inputs=variables(h_history="past x"),
+        outputs=variables(h="future x"),
+        rollout=Rollout(state=(("h_history", "h"),), history=3, interval=0.5),
+    ),
+}
+"""Kinds that format 1 could not describe."""
 
 
 def untrained(signature, architecture, equation, inputs):
@@ -73,18 +102,26 @@ def from_data(signature):
         for v in signature.inputs
     }
     bundle = untrained(signature, FNO, None, inputs)
+    for variable in signature.inputs:
+        if variable.mask:
+            inputs[variable.name][:, signature.absent(variable)] = np.nan
     bundle.examples = inputs
     return bundle
 
 
 def from_equation(equation, architecture=FNO):
-    """Calibrated against its own answers, slightly changed, so that it trusts ordinary inputs."""
+    return calibrate(*nearly_exact(equation, architecture), CPU)
+
+
+def nearly_exact(equation, architecture=FNO, without=()):
+    """A model, and data that is its own answers, slightly changed: it trusts ordinary inputs."""
     data = generate_dataset(equation, 0, range(24), CPU)
-    inputs = {v.name: data.arrays[v.name] for v in data.signature.inputs}
-    bundle = untrained(data.signature, architecture, equation, inputs)
+    signature = data.signature.without(without)
+    inputs = {v.name: data.arrays[v.name] for v in signature.inputs}
+    bundle = untrained(signature, architecture, equation, inputs)
     outputs = to_arrays(bundle.surrogate(to_tensors(inputs)))
     arrays = inputs | {name: 1.002 * value for name, value in outputs.items()}
-    return calibrate(bundle, MemoryDataset(data.signature, arrays, equation), CPU)
+    return bundle, MemoryDataset(signature, arrays, equation)
 
 
 def build_zoo(folder):
@@ -100,3 +137,12 @@ def build_zoo(folder):
     for name, bundle in bundles.items():
         bundle.save(folder / name)
     return bundles
+
+
+def build_workbench_zoo(folder):
+    build_zoo(folder)
+    for name, signature in WORKBENCH_SIGNATURES.items():
+        from_data(signature).save(folder / name)
+    bundle, data = nearly_exact(EQUATIONS["burgers"](grid=64, solver_grid=64), without=["nu"])
+    bundle = calibrate(bundle, data, CPU)
+    with_levels(bundle, [(bundle.surrogate, data)], CPU).save(folder / "line-fixed")

@@ -1,5 +1,7 @@
 """What the models are, and what they take."""
 
+from typing import Any
+
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import answer_arrays, only_array
@@ -8,6 +10,7 @@ from app.http.endpoints import Endpoints
 from app.http.examples import without_points
 from app.http.options import ExampleOptions, VersionOptions
 from app.http.request import Request
+from app.runtime.served import Served
 from data_gen.signature import Arrays, Signature
 
 endpoints = Endpoints("models")
@@ -16,6 +19,8 @@ SUMMARY = schemas.record(
     version=schemas.TEXT,
     description=schemas.TEXT,
     equation=schemas.nullable(schemas.TEXT),
+    settings=schemas.nullable(schemas.OBJECT),
+    data=schemas.OBJECT,
     architecture=schemas.TEXT,
     signature=schemas.OBJECT,
 )
@@ -38,19 +43,23 @@ class ModelExampleOptions(VersionOptions, ExampleOptions):
 async def list_models(request: Request) -> Answer:
     """List the models, and the bundles that failed to load"""
     catalogue = request.service.catalogue
-    models = [
-        {
-            "name": model.name,
-            "version": model.version,
-            "description": model.bundle.manifest.description,
-            "equation": model.predictor.equation and model.predictor.equation.name,
-            "architecture": model.bundle.manifest.architecture.name,
-            "signature": model.signature.model_dump(mode="json"),
-        }
-        for model in catalogue.models.values()
-    ]
+    models = [_summary(model) for model in catalogue.models.values()]
     failed = [{"name": name, "error": error} for name, error in catalogue.failed.items()]
     return Answer.json({"models": models, "failed": failed})
+
+
+def _summary(model: Served) -> dict[str, Any]:
+    manifest = model.bundle.manifest
+    return {
+        "name": model.name,
+        "version": model.version,
+        "description": manifest.description,
+        "equation": model.predictor.equation and model.predictor.equation.name,
+        "settings": manifest.equation and manifest.equation.settings,
+        "data": manifest.data,
+        "architecture": manifest.architecture.name,
+        "signature": model.signature.model_dump(mode="json"),
+    }
 
 
 @endpoints.add("GET", "/v1/models/{name}", query=VersionOptions, answer=schemas.json_of(CARD))

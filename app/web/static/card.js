@@ -1,11 +1,18 @@
 // The model card: what a model takes, what it has seen, and how it was measured.
 
 import { element, tableParts } from "./dom.js";
-import { NONE, count, duration, number, percent, withUnits } from "./format.js";
-import { axisOf, trainedRange } from "./signature.js";
+import { NONE, count, duration, moment, number, percent, relative, withUnits } from "./format.js";
+import { axisOf, isPoints, own, spaceOf, trainedRange } from "./signature.js";
 
-const table = (headings, rows) =>
+export const table = (headings, rows) =>
   element("div", { className: "scroll" }, element("table", {}, ...tableParts(headings, rows)));
+
+/** What the model does, in a sentence. */
+export function purpose({ name, signature: { inputs, outputs } }) {
+  const said = (v) => (v.description ? `${v.name} (${v.description})` : v.name);
+  const list = (variables) => new Intl.ListFormat("en-GB").format(variables.map(said));
+  return `${name} predicts ${list(outputs)} from ${list(inputs.filter((v) => !isPoints(v)))}.`;
+}
 
 export function modelCard(card) {
   const { signature } = card;
@@ -17,7 +24,7 @@ export function modelCard(card) {
       { title: each.axes.join(" × ") },
       each.axes.map((name) => axisOf(signature, name).size).join(" × ") || "number",
     ),
-    [...new Set(trainedRange(card, each)?.map((end) => number(end)))].join(" to ") || NONE,
+    [...new Set(trainedRange(card, each)?.map((end) => number(end, 4)))].join(" to ") || NONE,
     each.description,
   ];
   const variables = [
@@ -26,15 +33,16 @@ export function modelCard(card) {
   ];
   const errors = Object.entries(card.errors).map(([name, measured]) => [
     name,
-    ...["relative_l2", "median", "p99", "worst"].map((key) => percent(measured[key])),
+    ...["relative_l2", "median", "p99", "worst"].map((key) => relative(measured[key])),
     measured.samples ? count(measured.samples) : NONE,
   ]);
   return [
     facts(card),
     table(["Array", "Role", "Shape", "Trained range", "Meaning"], variables),
     errors.length
-      ? table(["Error on", "Mean", "Median", "99th pct.", "Worst", "Samples"], errors)
+      ? table(["Relative error on", "Mean", "Median", "99th pct.", "Worst", "Samples"], errors)
       : element("p", { className: "note" }, "This model's error has not been measured."),
+    ...(card.versions.length > 1 ? [versions(card)] : []),
     element(
       "details",
       {},
@@ -44,14 +52,25 @@ export function modelCard(card) {
   ];
 }
 
+function versions({ name, version: shown, versions: kept }) {
+  const row = ({ version, current, saved, architecture, median_error: error }) => {
+    const href = `#${new URLSearchParams({ model: name, ...(!current && { version }) })}`;
+    const notes = [current && "current", version === shown && "shown"].filter(Boolean);
+    const link = version === shown ? version : element("a", { href }, version);
+    return [link, notes.join(", "), moment(saved), architecture, relative(error)];
+  };
+  return table(["Kept version", "", "Saved", "Network", "Median error"], kept.map(row));
+}
+
 function facts(card) {
   const { signature, equation, architecture, training, calibration } = card;
   const domain = [
-    ...signature.axes.filter((axis) => axis.kind === "space"),
+    ...spaceOf(signature),
     ...signature.inputs.flatMap((variable) => variable.domain),
-  ].map(({ name, start, stop, convention }) => {
+  ].map(({ start, stop, convention, positions, ...axis }) => {
     const end = convention === "periodic" ? "), periodic" : "]";
-    return `${name} in [${number(start)}, ${number(stop)}${end}`;
+    const uneven = positions ? ", on uneven nodes" : "";
+    return `${withUnits(axis)} in [${number(start, 5)}, ${number(stop, 5)}${end}${uneven}`;
   });
   const weights = training.weights ? `, ${count(training.weights)} weights` : "";
   const rows = [
@@ -60,7 +79,9 @@ function facts(card) {
     ["Network", architecture.name + weights],
     ["Training", trained(card)],
     ["Error bound", calibration ? covered(calibration) : "None"],
-    ["Calibrated on", card.grids.calibrated.map((grid) => grid.join(" × ")).join(", ")],
+    ["Tolerance", card.tolerance && `${card.tolerance}, unless a request sets another`],
+    ["Calibrated grids", card.grids.calibrated.map((grid) => grid.join(" × ")).join(", ")],
+    ["Typical miss", missed(card)],
     ["Measured against", card.reference?.replace(" with the settings under `equation`", "")],
     ["Version", card.version],
   ].filter(([, text]) => text);
@@ -72,6 +93,15 @@ function trained({ training: { steps, seconds, hardware }, data }) {
   const samples = data.training_samples;
   const source = samples ? `, from ${count(samples)} samples` : "";
   return steps && `${count(steps)} steps in ${duration(1000 * seconds)} on ${hardware}${source}`;
+}
+
+function missed({ signature, errors }) {
+  const rmse = (errors.test ?? errors.calibration)?.rmse;
+  const measured = signature.outputs.filter(({ name }) => own(rmse, name) !== null);
+  const misses = measured.map(({ name, units }) =>
+    `${name} by ${number(rmse[name])} ${units}`.trim(),
+  );
+  return misses.length ? `${misses.join(", ")} (root mean square)` : "";
 }
 
 const covered = ({ coverage, coverage_samples: samples, coverage_method: method, guaranteed }) =>

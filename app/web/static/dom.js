@@ -10,22 +10,31 @@ export function element(tag, properties = {}, ...children) {
 
 export const button = (label, onclick) => element("button", { type: "button", onclick }, label);
 
-/** A table's head and body. The first cell of each row names it. */
+/** A table's head and body. The first cell of each row names it, and a lone other fills it. */
 export function tableParts(headings, rows) {
+  const span = (cells) => (cells.length === 1 ? headings.length - 1 : 1);
   const row = ([name, ...cells]) =>
     element(
       "tr",
       {},
       element("th", { scope: "row" }, name),
-      ...cells.map((cell) => element("td", {}, cell)),
+      ...cells.map((cell) => element("td", { colSpan: span(cells) }, cell)),
     );
   const head = headings.map((heading) => element("th", { scope: "col" }, heading));
   return [element("thead", {}, element("tr", {}, ...head)), element("tbody", {}, ...rows.map(row))];
 }
 
-/** What the user has said about the layout of their files, as a query. */
-export const fileLayout = () =>
-  Object.fromEntries([...new FormData($("layout"))].filter(([, value]) => value.trim()));
+/** Fix the sizes of these elements, and give the function that frees them. */
+export function holdStill(nodes) {
+  const boxes = nodes.map((node) => node.getBoundingClientRect());
+  nodes.forEach((node, i) => {
+    const [width, height] = [boxes[i].width, boxes[i].height].map((size) => `${size}px`);
+    const { margin } = getComputedStyle(node);
+    Object.assign(node.style, { flex: "none", width, height, margin, overflow: "clip" });
+  });
+  const loose = { flex: "", width: "", height: "", margin: "", overflow: "" };
+  return () => nodes.forEach((node) => Object.assign(node.style, loose));
+}
 
 export function save(href, filename) {
   element("a", { href, download: filename }).click();

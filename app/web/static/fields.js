@@ -1,7 +1,10 @@
 // Arrays with labelled axes, and the arithmetic that plots need.
-// A field is {variable, data, axes}, and an axis is {name, kind, size, stride, nodes}.
+// A field is {variable, data, axes}. An axis is the signature's, with its `label`, its `stride` in
+// the data, its `nodes`, and the `span` over which it is drawn.
 
-import { axisOf, isPoints, nodes } from "./signature.js";
+import { axisOf, isPoints, nodes, own } from "./signature.js";
+
+export const sizeOf = (shape) => shape.reduce((product, size) => product * size, 1);
 
 /** Label `array`. Values at the default query points lie on a grid, and are treated as one. */
 export function labelled(signature, variable, array, inputs) {
@@ -10,37 +13,69 @@ export function labelled(signature, variable, array, inputs) {
     const axis = { ...axisOf(signature, name), size: array.shape[i] };
     if (axis.kind !== "points" || !query) return [axis];
     const points = inputs.get(query.name);
-    return points ? [{ ...axis, points, domain: query.domain }] : query.domain;
+    if (points) return [{ ...axis, points, domain: query.domain }];
+    return query.domain.map((each) => ({ ...each, queried: true }));
   });
   let stride = array.data.length;
   const placed = axes.map((axis) => {
     stride /= axis.size;
-    return { ...axis, stride, nodes: positions(axis, signature) };
+    return { ...axis, stride, label: axis.name, ...placing(axis, signature, inputs) };
   });
   return { variable, data: array.data, axes: placed };
 }
 
-function positions(axis, signature) {
-  if (axis.kind === "space") return nodes(axis, axis.size);
-  const place = (_, i) =>
-    axis.kind === "steps" ? (i + 1) * (signature.rollout?.interval ?? 1) : i;
-  return Array.from({ length: axis.size }, place);
+function placing(axis, signature, inputs) {
+  if (axis.kind === "space") {
+    const along = nodes(axis, axis.size);
+    const inset = axis.convention === "centres" && !axis.positions;
+    return { nodes: along, span: inset ? [axis.start, axis.stop] : [along[0], along.at(-1)] };
+  }
+  const before = framesBefore(axis, signature);
+  if (before === null)
+    return { nodes: [...Array(axis.size).keys()], span: [-0.5, axis.size - 0.5] };
+  const { interval, durations, timed, units } = signature.rollout;
+  const lengths = axis.kind === "steps" && inputs.get(durations)?.data;
+  const start = before * interval;
+  let time = start;
+  const times = Array.from({ length: axis.size }, (_, i) => (time += lengths?.[i] ?? interval));
+  const label = timed || lengths ? "time" : "frame";
+  return { kind: "steps", label, units, nodes: times, span: [start, time] };
 }
 
-/** Whether posted query points are the very grid that the model answers on without them. */
-export function isDefaultGrid({ domain }, { shape, data }) {
-  let stride = domain.reduce((product, axis) => product * axis.size, 1);
-  if (shape[0] !== stride) return false;
-  return domain.every((axis, column) => {
+/**
+ * How many frames come before an axis that runs in time; null for any other. A lone initial state
+ * is at time 0, and a history's frames are numbered from 1.
+ */
+function framesBefore({ name, kind }, { rollout, inputs, outputs }) {
+  if (!rollout) return null;
+  const leads = (variables, side) =>
+    variables.some((v) => v.axes[0] === name && rollout.state.some((p) => p[side] === v.name));
+  const past = rollout.history > 1 ? rollout.history : 0;
+  if (kind === "steps") return past;
+  if (past && leads(inputs, 0)) return 0;
+  return leads(outputs, 1) ? past : null;
+}
+
+/** The grid on which a model answers if no query points are posted, as those points. */
+export function defaultPoints({ domain }) {
+  const count = sizeOf(domain.map((axis) => axis.size));
+  const data = new Float32Array(count * domain.length);
+  let stride = count;
+  domain.forEach((axis, column) => {
     const along = nodes(axis, axis.size);
-    const slack = 1e-6 * (axis.stop - axis.start);
     stride /= axis.size;
-    for (let i = 0; i < shape[0]; i++) {
-      const node = along[Math.floor(i / stride) % axis.size];
-      if (Math.abs(data[i * domain.length + column] - node) > slack) return false;
+    for (let i = 0; i < count; i++) {
+      data[i * domain.length + column] = along[Math.floor(i / stride) % axis.size];
     }
-    return true;
   });
+  return { shape: [count, domain.length], data };
+}
+
+export function isDefaultGrid(variable, { data }) {
+  const slack = variable.domain.map((axis) => 1e-6 * (axis.stop - axis.start));
+  const usual = defaultPoints(variable).data;
+  const near = (value, i) => Math.abs(value - data[i]) <= slack[i % slack.length];
+  return usual.length === data.length && usual.every(near);
 }
 
 /** The one or two axes along which a field is drawn. A volume is sliced across `normal`. */
@@ -55,9 +90,9 @@ export const sliceStart = ({ axes }, drawn, index) =>
   axes.reduce((sum, axis) => sum + (drawn.includes(axis) ? 0 : index(axis) * axis.stride), 0);
 
 export const line = ({ data }, axis, start) =>
-  Float32Array.from(axis.nodes, (_, i) => data[start + i * axis.stride]);
+  Float64Array.from(axis.nodes, (_, i) => data[start + i * axis.stride]);
 
-/** The lowest and highest value, over the chosen component of each axis that is not drawn. */
+/** The lowest and highest value, over all times and the chosen component of each axis that is not drawn. */
 export function extent(field, drawn, index) {
   const pinned = field.axes.filter((axis) => axis.kind === "component" && !drawn.includes(axis));
   const free = field.axes.filter((axis) => !pinned.includes(axis));
@@ -90,16 +125,28 @@ export function distance(a, b) {
   return { ...a, data: known.get(b.data) };
 }
 
-/** ‖predicted − truth‖ / ‖truth‖ of the worst output, as `fieldcast evaluate` measures it. */
-export function relativeError(outputs, predicted, truth) {
-  const errors = outputs.map(({ name }) => {
-    const [values, exact] = [predicted.get(name).data, truth.get(name).data];
-    let [miss, size] = [0, 0];
-    for (let i = 0; i < exact.length; i++) {
-      miss += (values[i] - exact[i]) ** 2;
-      size += exact[i] ** 2;
-    }
-    return miss === 0 ? 0 : Math.sqrt(miss / size);
+/** The worst output's relative error, by the measure that the model's bound is for. */
+export function relativeError({ signature, calibration }, predicted, truth) {
+  const errors = signature.outputs.map(({ name }) => {
+    const scale = own(calibration?.measure.scales, name) ?? { offset: [], usual: 1 };
+    return outputError(scale, predicted.get(name).data, truth.get(name));
   });
   return Math.max(...errors);
+}
+
+/** `Scale.running` of models/training/metrics.py, over all frames. */
+function outputError({ offset, shape: along, least, usual }, values, { shape, data: exact }) {
+  const inner = offset.length ? sizeOf(shape.slice(along.findLastIndex((n) => n > 1) + 1)) : 1;
+  let [present, miss, whole, varying, misplaced] = [0, 0, 0, 0, 0];
+  exact.forEach((value, i) => {
+    if (Number.isNaN(value) !== Number.isNaN(values[i])) misplaced++;
+    if (Number.isNaN(value)) return;
+    present++;
+    miss += (values[i] - value) ** 2 || 0;
+    whole += value ** 2;
+    varying += (value - offset[Math.floor(i / inner) % offset.length]) ** 2;
+  });
+  let size = whole > present * (1e-6 * usual) ** 2 ? whole : present * usual ** 2;
+  if (offset.length) size = Math.min(size, Math.max(varying, present * least ** 2));
+  return Math.sqrt(miss / size + misplaced / (9 * present));
 }

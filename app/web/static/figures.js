@@ -1,9 +1,11 @@
 // Plotly figures of fields: {data, layout} for Plotly.react.
 
 import { line, sliceStart } from "./fields.js";
+import { withUnits } from "./format.js";
 
 const MAX_MARKERS = 5000;
 const DASHES = ["solid", "dash", "dot"];
+const GUIDE = { color: "rgba(128, 128, 128, 0.9)", width: 1, dash: "dot" };
 const maps = await (await fetch(new URL("colour-maps.json", import.meta.url))).json();
 
 /** Plotly reads a subset of HTML in every label. */
@@ -20,49 +22,83 @@ export function colouring([low, high], isError) {
   return { map: "sequential", range: [low, high] };
 }
 
-export function heatMap(field, [across, up], index, colours, cutAt) {
-  const start = sliceStart(field, [across, up], index);
+export function heatMap({ series: [{ field }], drawn, probes = [] }, index, colours, cutAt) {
+  const [across, up] = drawn;
+  const start = sliceStart(field, drawn, index);
   const trace = {
     type: "heatmap",
     x: across.nodes,
     y: up.nodes,
     z: up.nodes.map((_, j) => line(field, across, start + j * up.stride)),
-    zsmooth: "fast",
+    // Smoothing assumes even nodes, and would smear the edge of a gap.
+    zsmooth: across.positions || up.positions || field.variable.gaps ? false : "fast",
+    hoverongaps: false,
     coloraxis: "coloraxis",
-    hovertemplate: "%{z:.4~g} at (%{x:.3~g}, %{y:.3~g})<extra></extra>",
+    hovertemplate: "%{z:.6~g} at (%{x:.4~g}, %{y:.4~g})<extra></extra>",
   };
-  const bounds = (axis) => ({ range: [axis.nodes[0], axis.nodes.at(-1)], showgrid: false });
-  const layout = frame(across.name, up.name, bounds(across), bounds(up), colours);
+  const bounds = (axis) => ({ range: [...axis.span], showgrid: false });
+  const layout = frame(titleOf(across), titleOf(up), bounds(across), bounds(up), colours);
   const aspect = (across.stop - across.start) / (up.stop - up.start);
-  if (aspect > 0.6 && aspect < 1.7) layout.yaxis.scaleanchor = "x";
-  const cut = { type: "line", xref: "x domain", x0: 0, x1: 1, y0: cutAt, y1: cutAt };
-  const style = { color: "rgba(128, 128, 128, 0.9)", width: 1, dash: "dot" };
-  layout.shapes = cutAt === undefined ? [] : [{ ...cut, line: style }];
+  const alike = !across.queried && across.units === up.units;
+  if (alike && aspect > 0.3 && aspect < 3.4) layout.yaxis.scaleanchor = "x";
+  const cut = { type: "line", xref: "x domain", x0: 0, x1: 1, y0: cutAt, y1: cutAt, line: GUIDE };
+  layout.shapes = cutAt === undefined ? [] : [cut];
+  layout.annotations = probes.map(({ variable, place }) =>
+    flag(variable, { x: place.get(across.name), y: place.get(up.name), ax: 0, ay: -20 }),
+  );
   return { data: [trace], layout };
 }
 
-/** `series` is a list of {label, field, tone}, all drawn along `axis`. */
-export function lines(series, axis, index, [low, high]) {
-  const own = (field) => field.axes.find(({ name }) => name === axis.name);
-  const data = series.map(({ label, field, tone }, i) => ({
+/** Each of the panel's series, {label, field, tone} with perhaps a `bound`, along its one axis. */
+export function lines({ role, variable, series, drawn: [axis], probes = [] }, index, [low, high]) {
+  const along = (field) => {
+    const own = field.axes.find(({ name }) => name === axis.name);
+    return line(field, own, sliceStart(field, [own], index));
+  };
+  // A schedule's value holds over the step that ends at its node.
+  const held = role === "input" && axis.kind === "steps";
+  const data = series.map(({ label, field, tone, bound }, i) => ({
     type: "scatter",
-    mode: { space: "lines", steps: "lines+markers" }[axis.kind] ?? "markers",
+    mode: held ? "lines" : ({ space: "lines", steps: "lines+markers" }[axis.kind] ?? "markers"),
     name: plain(label),
-    x: axis.points?.data ?? axis.nodes,
-    y: line(field, own(field), sliceStart(field, [own(field)], index)),
-    line: { color: colour(tone), width: 2, dash: DASHES[i] },
+    x: held ? [axis.span[0], ...axis.nodes] : (axis.points?.data ?? axis.nodes),
+    y: held ? [along(field)[0], ...along(field)] : along(field),
+    error_y: bound && { array: along(bound), color: colour(tone), thickness: 1, width: 3 },
+    line: { color: colour(tone), width: 2, dash: DASHES[i], shape: held ? "vh" : "linear" },
     marker: { color: colour(tone), size: 7 },
-    hovertemplate: "%{y:.4~g}<extra></extra>",
+    cliponaxis: false,
+    hovertemplate: `%{y:.6~g}${bound ? " ± %{customdata:.2~g}" : ""}<extra></extra>`,
+    customdata: bound && along(bound),
   }));
   const margin = 0.08 * (high - low) || Math.abs(high) || 1;
-  const name = axis.kind === "steps" ? "time" : (axis.domain?.[0] ?? axis).name;
-  const layout = frame(name, "", {}, { range: [low - margin, high + margin] });
+  const across = axis.points ? {} : { range: [...axis.span] };
+  const up = { range: [low - margin, high + margin] };
+  const layout = frame(titleOf(axis.domain?.[0] ?? axis), withUnits(variable), across, up);
   if (axis.kind === "component") layout.xaxis.dtick = Math.ceil(axis.size / 8);
   layout.hovermode = "x";
+  // The legend lies inside, so that the axes stay where they are when a second line joins.
   layout.showlegend = series.length > 1;
-  layout.legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom" };
+  layout.legend = { x: 1, xanchor: "right", y: 1, bgcolor: "rgba(0, 0, 0, 0)" };
+  const marked = (role === "answer" ? probes : []).map((p) => [p.variable, p.place.get(axis.name)]);
+  layout.shapes = marked.map(([, x]) => {
+    return { type: "line", yref: "y domain", x0: x, x1: x, y0: 0, y1: 1, line: GUIDE };
+  });
+  layout.annotations = marked.map(([probe, x]) =>
+    flag(probe, { x, y: 0, yref: "y domain", showarrow: false }),
+  );
   return { data, layout };
 }
+
+const titleOf = ({ name, label = name, units }) => withUnits({ name: label, units });
+
+const flag = ({ name }, place) => ({
+  text: plain(name),
+  font: { color: colour("text") },
+  bgcolor: colour("surface"),
+  arrowcolor: colour("surface"),
+  arrowhead: 6,
+  ...place,
+});
 
 /** Values at query points, over their first two coordinates. Very many points are thinned. */
 export function scattered(field, axis, index, colours) {
@@ -76,10 +112,11 @@ export function scattered(field, axis, index, colours) {
     x,
     y,
     marker: { color: kept.map((i) => values[i]), coloraxis: "coloraxis", size: 7 },
-    hovertemplate: "%{marker.color:.4~g} at (%{x:.3~g}, %{y:.3~g})<extra></extra>",
+    hovertemplate: "%{marker.color:.6~g} at (%{x:.4~g}, %{y:.4~g})<extra></extra>",
   };
   const note = kept.length < axis.size ? ` (${kept.length} of ${axis.size} points shown)` : "";
-  return { data: [trace], layout: frame(domain[0].name + note, domain[1].name, {}, {}, colours) };
+  const [across, up] = domain.map(titleOf);
+  return { data: [trace], layout: frame(across + note, up, {}, {}, colours) };
 }
 
 function frame(across, up, xaxis, yaxis, colours) {
@@ -109,6 +146,6 @@ function frame(across, up, xaxis, yaxis, colours) {
 
 function colourAxis({ map, range: [cmin, cmax] }) {
   const colorscale = maps[map].map((shade, i) => [i / (maps[map].length - 1), shade]);
-  const colorbar = { thickness: 10, outlinewidth: 0, x: 1, xpad: 7, ypad: 0, tickformat: ".3~g" };
+  const colorbar = { thickness: 10, outlinewidth: 0, x: 1, xpad: 7, ypad: 0, exponentformat: "e" };
   return { colorscale, cmin, cmax, colorbar };
 }

@@ -1,27 +1,40 @@
 // Batch jobs: submit a file, watch it, cancel it, fetch its result.
 
-import { address, json, request } from "./api.js";
-import { $, button, element, fileLayout, onFile, save, saveBlob } from "./dom.js";
-import { count } from "./format.js";
+import { address, json, request, submitJob } from "./api.js";
+import { $, button, element, save, saveBlob } from "./dom.js";
+import { count, moment, relative } from "./format.js";
 import { storedKey } from "./key.js";
+import { fileLayout, inPageTerms } from "./layout.js";
+import { defaultsOf, queryOf } from "./question.js";
 
 const POLL_MS = 700;
-const LISTED = 8;
-const HINT = "The model predicts every sample of a file in the background. The result is HDF5.";
+const PAGE = 10;
+const FORMATS = ["h5", "nc", "npz", "csv", "zip"];
+const HINT =
+  "The model predicts every sample of a file in the background, with this page's options." +
+  " A number that the file lacks takes its slider's value.";
 const rows = new Map();
+let listed = PAGE;
 let timer = null;
+let refreshes = 0;
 
 const active = (job) => job.status === "queued" || job.status === "running";
 
-/** `current()` gives the experiment whose model and options a new job takes. */
-export function watchJobs(current) {
-  onFile($("submit"), $("job-file"), (file) => {
-    const { card, query } = current();
-    const url = address(["jobs"], { model: card.name, ...query, ...fileLayout() });
-    const headers = { "Content-Type": "application/octet-stream" };
-    act(`Uploading ${file.name}…`, () => request(url, { method: "POST", body: file, headers }));
-  });
+export function watchJobs() {
+  $("older").onclick = () => {
+    listed += PAGE;
+    refresh();
+  };
   act(HINT, () => {});
+}
+
+export async function submitFile(file, question) {
+  const options = { ...queryOf(question), ...fileLayout(), defaults: defaultsOf(question) };
+  const warn = (event) => event.preventDefault();
+  addEventListener("beforeunload", warn);
+  const doing = `Uploading ${file.name}. Keep this page open until it is listed.`;
+  await act(doing, () => submitJob(file, { model: question.card.name, ...options }));
+  removeEventListener("beforeunload", warn);
 }
 
 async function act(doing, action) {
@@ -30,7 +43,7 @@ async function act(doing, action) {
     await action();
     note(HINT);
   } catch (error) {
-    note(error.message, true);
+    note(inPageTerms(error.message), true);
   }
   await refresh();
 }
@@ -41,16 +54,17 @@ function note(text, failed = false) {
 }
 
 async function refresh() {
-  let again = true;
+  const turn = ++refreshes;
+  clearTimeout(timer);
   try {
-    const { jobs } = await json(address(["jobs"], { limit: LISTED }));
-    show(jobs);
-    again = jobs.some(active);
+    const { jobs } = await json(address(["jobs"], { limit: Math.min(listed + 1, 1000) }));
+    if (turn !== refreshes) return;
+    $("older").hidden = jobs.length <= listed;
+    show(jobs.slice(0, listed));
   } catch (error) {
     note(error.message, true);
-    again = [...rows.values()].some(({ job }) => active(job));
   }
-  clearTimeout(timer);
+  const again = turn === refreshes && [...rows.values()].some(({ job }) => active(job));
   if (again) timer = setTimeout(refresh, POLL_MS);
 }
 
@@ -72,6 +86,8 @@ function show(jobs) {
       `${count(job.done)} of ${count(job.total)} samples`,
       job.solved && `${count(job.solved)} by the solver`,
       job.refused && `${count(job.refused)} refused`,
+      job.doubted && `${count(job.doubted)} not trusted`,
+      job.worst_bound && `worst bound ${relative(job.worst_bound)}`,
     ]
       .filter(Boolean)
       .join(", ");
@@ -80,29 +96,50 @@ function show(jobs) {
 
 function createRow(job) {
   const bar = element("progress", { max: 1, hidden: !active(job), ariaLabel: "Progress" });
-  const counts = element("span", { className: "note gap" });
-  const end = () => request(address(["jobs", job.id]), { method: "DELETE" });
+  const counts = element("p");
+  const options = Object.entries(job.options).map(([name, value]) => `${name} = ${value}`);
+  const [tone, status] = statusOf(job);
   const node = element(
     "li",
     {},
-    element("strong", { title: job.id }, job.model),
-    element("span", { className: `badge ${job.status}` }, job.status),
+    element("strong", { className: "gap", title: job.id }, job.filename ?? job.id),
+    element("span", { className: `badge ${tone}` }, status),
+    element("p", { className: "note" }, [job.model, moment(job.created), ...options].join(" · ")),
     counts,
-    job.status === "succeeded" &&
-      button("Download", () => act("Downloading…", () => download(job))),
-    active(job)
-      ? button("Cancel", () => act("Cancelling…", end))
-      : button("Remove", () => confirm("Delete this job and its result?") && act("Removing…", end)),
-    bar,
+    job.reason && element("p", { className: "note" }, job.reason),
     job.error && element("p", { className: "failure" }, job.error),
+    bar,
+    element("div", { className: "buttons" }, ...actions(job)),
   );
   return { job, node, bar, counts };
 }
 
-async function download({ id, model }) {
-  const url = address(["jobs", id, "result"]);
-  const filename = `${model}-${id.slice(0, 8)}.h5`;
-  // A link goes straight to disk, but cannot carry the key.
-  if (storedKey()) saveBlob(await (await request(url)).blob(), filename);
-  else save(url, filename);
+function statusOf({ status, total, refused, doubted }) {
+  if (status !== "succeeded") return [status === "failed" ? "bad" : "", status];
+  if (refused + doubted === 0) return ["good", status];
+  return refused + doubted < total ? ["warn", "partly trusted"] : ["bad", "none trusted"];
+}
+
+function actions(job) {
+  const send = (method, ...more) => request(address(["jobs", job.id, ...more]), { method });
+  if (active(job))
+    return [button("Cancel", () => act("Cancelling…", () => send("POST", "cancel")))];
+  const remove = button("Remove", () => {
+    if (confirm("Delete this job and its result?")) act("Removing…", () => send("DELETE"));
+  });
+  if (job.status !== "succeeded") return [remove];
+  const choices = FORMATS.map((format) => new Option(format));
+  const format = element("select", { ariaLabel: "File type" }, ...choices);
+  const fetch = () => act("Preparing the download…", () => download(job, format.value));
+  return [button("Download", fetch), format, remove];
+}
+
+async function download({ id, model }, format) {
+  const url = address(["jobs", id, "result"], { format });
+  const filename = `${model}-${id.slice(0, 8)}.${format}`;
+  const response = await request(url);
+  if (storedKey()) return saveBlob(await response.blob(), filename);
+  // A link goes straight to disk, but can neither carry a key nor report an error.
+  await response.body.cancel();
+  save(url, filename);
 }

@@ -9,6 +9,14 @@ export const storedKey = () => sessionStorage.getItem(ITEM);
 
 export const authorisation = () => (storedKey() ? { Authorization: `Bearer ${storedKey()}` } : {});
 
+export function offerToForget() {
+  $("forget").hidden = !storedKey();
+  $("forget").onclick = () => {
+    sessionStorage.removeItem(ITEM);
+    location.reload(); // What the key showed goes with it.
+  };
+}
+
 /** Whether a key was entered. Requests that are turned away together share one question. */
 export function askForKey() {
   asking ??= new Promise((resolve) => {
@@ -22,6 +30,7 @@ export function askForKey() {
       if (entered) sessionStorage.setItem(ITEM, $("key").value.trim());
       $("key").value = "";
       asking = null;
+      offerToForget();
       resolve(entered);
     };
     dialog.showModal();

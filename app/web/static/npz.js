@@ -1,7 +1,14 @@
 // Uncompressed NumPy archives, as a Map from names to arrays.
-// An array is {shape, data}: a Float32Array in C order, or a list of strings.
+// An array is {shape, data}: floats in C order, or a list of strings. One that came as whole
+// numbers or as truth values also has that `type`, in which it is written back.
 
 const MAGIC = [0x93, ...new TextEncoder().encode("NUMPY"), 1, 0];
+const STORES = new Map([
+  ["<f4", Float32Array],
+  ["<f8", Float64Array],
+  ["<i8", BigInt64Array],
+  ["|b1", Uint8Array],
+]);
 const utf8 = new TextDecoder();
 
 const CRC_TABLE = Uint32Array.from({ length: 256 }, (_, byte) => {
@@ -52,17 +59,21 @@ function decodeArray(view, start, size) {
   const header = utf8.decode(view.buffer.slice(start + 10, body));
   const shape = (header.match(/'shape': \((.*?)\)/)[1].match(/\d+/g) ?? []).map(Number);
   const bytes = view.buffer.slice(body, start + size);
-  const [, kind, width] = header.match(/'descr': '.(\w)(\d+)'/);
-  if (kind + width === "f4") return { shape, data: new Float32Array(bytes) };
-  if (kind !== "U") throw new Error(`The server sent an array of type ${kind}${width}.`);
+  const [, type, kind, width] = header.match(/'descr': '(.(\w)(\d+))'/);
+  if (STORES.has(type)) {
+    const data = new (STORES.get(type))(bytes);
+    return kind === "f" ? { shape, data } : { shape, type, data: Float64Array.from(data, Number) };
+  }
+  if (kind !== "U") throw new Error(`An array has the unknown type ${type}.`);
   const codes = new Uint32Array(bytes);
   const text = (_, i) =>
     String.fromCodePoint(...codes.subarray(i * width, (i + 1) * width).filter(Boolean));
   return { shape, data: Array.from({ length: codes.length / width || 1 }, text) };
 }
 
-function encodeArray({ shape, data }) {
-  let [type, values] = ["<f4", data];
+function encodeArray({ shape, data, type }) {
+  let values = type ? STORES.get(type).from(data, type === "<i8" ? BigInt : Number) : data;
+  type ??= data instanceof Float64Array ? "<f8" : "<f4";
   if (Array.isArray(data)) {
     const codes = data.map((text) => Array.from(text, (letter) => letter.codePointAt(0)));
     const width = Math.max(1, ...codes.map((letters) => letters.length));

@@ -11,21 +11,26 @@ const still = matchMedia("(prefers-reduced-motion: reduce)");
 export class Selectors {
   /** The axis across which a volume is sliced. */
   normal = null;
+  /** The places that the user has chosen, by axis. */
+  chosen = new Map();
   #places = new Map();
   #rows = new Map();
   #playing = null;
   #timer = null;
   #slicer = null;
 
-  constructor(container, signature, onChange) {
+  /** `view` has the `places` and the `normal` to start with, if a link gave any. */
+  constructor(container, signature, view, onChange) {
     this.container = container;
     this.onChange = onChange;
     container.replaceChildren();
     const domain = signature.inputs.flatMap((variable) => variable.domain);
     const space = [...signature.axes.filter((axis) => axis.kind === "space"), ...domain];
-    if (space.length > 2) this.#addSlicer(space.map((axis) => axis.name));
-    if (!still.matches)
-      this.#playing = signature.axes.find((a) => a.kind === "steps")?.name ?? null;
+    const names = space.map((axis) => axis.name);
+    if (space.length > 2) this.#addSlicer(names, view.normal);
+    [this.chosen, this.#places] = [new Map(view.places), new Map(view.places)];
+    const time = signature.rollout && signature.outputs[0].axes[0];
+    if (time && !still.matches && !this.chosen.has(time)) this.#playing = time;
   }
 
   /** The chosen place on `axis`. */
@@ -45,27 +50,34 @@ export class Selectors {
       Object.assign(row.slider, { max: axis.size - 1, value: this.index(axis) });
       row.slider.ariaValueText = row.label.textContent = position;
       const playing = this.#playing === name;
-      const title = axis.kind === "steps" ? "time" : name;
-      row.slider.ariaLabel = title;
-      row.play.ariaLabel = row.play.title = `${playing ? "Pause" : "Play"} ${title}`;
+      row.slider.ariaLabel = axis.label;
+      row.play.ariaLabel = row.play.title = `${playing ? "Pause" : "Play"} ${axis.label}`;
       row.play.className = playing ? "pause" : "play";
     }
     if (wanted.has(this.#playing)) this.#schedule(wanted.get(this.#playing));
   }
 
-  close() {
+  pause() {
+    if (this.#playing !== null) this.#choose(this.#playing);
     this.#play(null);
+  }
+
+  #choose(name, place = this.#places.get(name) ?? 0) {
+    this.#places.set(name, place);
+    this.chosen.set(name, place);
   }
 
   #addRow(name) {
     const slider = element("input", { type: "range", min: 0 });
     slider.oninput = () => {
       if (this.#playing === name) this.#play(null);
-      this.#places.set(name, slider.valueAsNumber);
+      this.#choose(name, slider.valueAsNumber);
       this.onChange();
     };
     const play = button("", () => {
-      this.#play(this.#playing === name ? null : name);
+      const playing = this.#playing === name;
+      this.pause();
+      if (!playing) this.#play(name);
       this.onChange();
     });
     const label = element("span");
@@ -74,9 +86,9 @@ export class Selectors {
     return { node, slider, play, label };
   }
 
-  #addSlicer(names) {
+  #addSlicer(names, normal) {
     const choice = element("select", {}, ...names.map((name) => new Option(name, name)));
-    this.normal = choice.value = names.at(-1);
+    this.normal = choice.value = names.includes(normal) ? normal : names.at(-1);
     choice.onchange = () => {
       this.normal = choice.value;
       this.onChange();
@@ -87,6 +99,7 @@ export class Selectors {
 
   #play(name) {
     clearTimeout(this.#timer);
+    this.chosen.delete(name);
     [this.#playing, this.#timer] = [name, null];
   }
 

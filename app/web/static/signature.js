@@ -2,49 +2,85 @@
 
 export const axisOf = (signature, name) => signature.axes.find((axis) => axis.name === name);
 
+export const spaceOf = (signature) => signature.axes.filter((axis) => axis.kind === "space");
+
 export const isScalar = (variable) => variable.axes.length === 0;
 
 export const isPoints = (variable) => variable.domain.length > 0;
 
+/** Whether a variable lies over space, query points or a set, and is more than a list of numbers. */
+export const isField = (signature, { axes }) =>
+  axes.some((name) => !["steps", "component"].includes(axisOf(signature, name).kind));
+
+/** The inputs that have a plot of their own. */
+export const plotted = (signature) =>
+  signature.inputs.filter((variable) => !isScalar(variable) && !isPoints(variable));
+
 export const stepsAxis = (signature) => signature.axes.find((axis) => axis.kind === "steps");
 
-export const trainedRange = (card, { name }) =>
-  Object.hasOwn(card.ranges, name) ? card.ranges[name] : null;
+/** The names of the inputs that have a value for each step. */
+export const schedules = (signature) => signature.rollout?.forcing ?? [];
+
+export const own = (record, name) => (record && Object.hasOwn(record, name) ? record[name] : null);
+
+export const trainedRange = (card, { name }) => own(card.ranges, name);
 
 /** Where `size` nodes lie on a space axis. */
-export function nodes({ start, stop, convention }, size) {
+export function nodes({ start, stop, convention, positions }, size) {
+  if (positions) return positions;
   const offset = convention === "centres" ? 0.5 : 0;
   const cells = convention === "endpoints" ? Math.max(size - 1, 1) : size;
   return Array.from({ length: size }, (_, i) => start + ((stop - start) * (i + offset)) / cells);
 }
 
-/** The model with the most to watch: one that steps in time, and best of all on a plane. */
-export function liveliest(cards) {
-  const appeal = ({ signature }) => {
-    const dimensions = signature.axes.filter((axis) => axis.kind === "space").length;
-    return (signature.rollout ? 4 : 0) + (dimensions === 2 ? 2 : Math.min(dimensions, 1));
-  };
-  return cards.reduce((best, card) => (appeal(card) > appeal(best) ? card : best));
+/** A user's own model, or else the easiest to play with: a plane that does not step in time. */
+export function plainest(models) {
+  const appeal = ({ equation, signature }) =>
+    (equation ? 0 : 4) + (spaceOf(signature).length === 2 ? 2 : 0) + (signature.rollout ? 0 : 1);
+  return models.reduce((best, model) => (appeal(model) > appeal(best) ? model : best));
 }
 
-/** Whether `other` answers the same question as `card`, from the inputs that `card` takes. */
-export function comparable(card, other) {
+const takes = (model, name) => model.signature.inputs.some((variable) => variable.name === name);
+
+/**
+ * The inputs of `model` that `rival` does not take, with the values that it was trained for, or
+ * null where one is not known. An equation's own value of an input is that input's default.
+ */
+export function fixedInputs(model, rival) {
+  const lacking = rival ? model.signature.inputs.filter(({ name }) => !takes(rival, name)) : [];
+  const value = (variable) =>
+    own(rival.data.constants, variable.name) ?? (rival.equation && variable.default);
+  return new Map(lacking.map((v) => [v.name, isScalar(v) ? value(v) : null]));
+}
+
+/** Whether `other` answers the same question as `model`, from the inputs that `model` takes. */
+export function comparable(model, other) {
   const describe = ({ signature }, variables) =>
-    variables.map(({ name, axes, domain }) => {
+    variables.map(({ name, axes, domain, units }) => {
       const layout = axes.map((axis) => {
-        const { kind, size, start, stop, convention } = axisOf(signature, axis);
-        return kind === "component" ? size : [kind, start, stop, convention];
+        const { kind, size, start, stop, convention, positions } = axisOf(signature, axis);
+        return kind === "component" ? size : [kind, start, stop, convention, positions];
       });
-      return JSON.stringify([name, layout, domain]);
+      return JSON.stringify([name, units, layout, domain]);
     });
-  const given = describe(card, card.signature.inputs);
+  const given = describe(model, model.signature.inputs);
   const needed = other.signature.inputs.filter((variable) => variable.default === null);
-  const answers = (model) => describe(model, model.signature.outputs).join();
+  const answers = (each) => describe(each, each.signature.outputs).join();
   return (
-    other !== card &&
-    other.equation?.name === card.equation?.name &&
-    other.signature.rollout?.interval === card.signature.rollout?.interval &&
-    answers(other) === answers(card) &&
-    describe(other, needed).every((variable) => given.includes(variable))
+    other.name !== model.name &&
+    other.equation === model.equation &&
+    agree(model.settings, other.settings) &&
+    agree(model.data.constants, other.data.constants) &&
+    other.signature.rollout?.interval === model.signature.rollout?.interval &&
+    answers(other) === answers(model) &&
+    describe(other, needed).every((variable) => given.includes(variable)) &&
+    ![...fixedInputs(model, other).values()].includes(null)
   );
 }
+
+/** Whether the numbers that both state are the same. Grids and ranges are not the physics. */
+const agree = (ours, theirs) =>
+  Object.entries(ours ?? {}).every(([name, value]) => {
+    const stated = [value, own(theirs, name)].every((each) => typeof each === "number");
+    return !stated || name.endsWith("grid") || value === theirs[name];
+  });

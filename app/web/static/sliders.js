@@ -1,65 +1,126 @@
-// Sliders for a model's scalar inputs and its number of steps.
+// Controls for a model's numbers: a slider for each scalar and for the steps, a box for each list.
 
 import { element } from "./dom.js";
 import { number, shortest, withUnits } from "./format.js";
-import { isScalar, stepsAxis, trainedRange } from "./signature.js";
+import { scalar, stepsOf } from "./question.js";
+import * as signatures from "./signature.js";
 
 const NOTCHES = 200;
 
-/** A slider over [low, high], beside a box that takes any number. `set(value, draft)` reports. */
-export function slider({ label, note = "", low, high, value, whole = false }, set) {
+/**
+ * A slider over [low, high], beside a box that takes any number from `least` to `most`.
+ * `set(value, draft)` reports a change, and `show(value, locked)` displays one.
+ */
+export function slider({ label, note = "", low, high, least, most, value, whole = false }, set) {
   const logarithmic = !whole && low > 0 && high / low > 50;
   const [warp, unwarp] = logarithmic ? [Math.log, Math.exp] : [Number, Number];
   const notches = whole ? high - low : NOTCHES;
   const notch = (x) => (notches * (warp(x) - warp(low))) / (warp(high) - warp(low)) || 0;
-  const track = element("input", {
-    type: "range",
-    min: 0,
-    max: notches,
-    ariaLabel: `${label} slider`,
-  });
-  const box = element("input", { type: "number", step: whole ? 1 : "any", required: true });
-  const show = (x) => {
+  const ariaLabel = `${label} slider`;
+  const track = element("input", { type: "range", min: 0, max: notches, ariaLabel });
+  const limits = { min: least ?? "", max: most ?? "", step: whole ? 1 : "any" };
+  const box = element("input", { type: "number", required: true, ...limits });
+  let [shown, dragging] = [null, false];
+  const show = (x, locked = false) => {
+    track.disabled = box.disabled = locked;
+    if (x === shown) return;
     track.value = Math.max(0, Math.min(notches, notch(x)));
-    track.ariaValueText = box.value = x;
+    track.ariaValueText = box.value = shown = x;
   };
   const slide = (draft) => {
     const x = unwarp(warp(low) + (track.valueAsNumber / notches) * (warp(high) - warp(low)));
+    const digits = 4 + Math.max(0, Math.floor(Math.log10(Math.abs(x) / (high - low || 1))));
     // Rounding must not carry an end of the trained range outside it.
-    const rounded = Math.max(low, Math.min(high, Number(x.toPrecision(4))));
-    track.ariaValueText = box.value = rounded;
-    set(rounded, draft);
+    const rounded = whole ? Math.round(x) : Number(x.toPrecision(digits));
+    track.ariaValueText = box.value = shown = Math.max(low, Math.min(high, rounded));
+    set(shown, (dragging = draft));
   };
   track.oninput = () => slide(true);
-  track.onchange = () => slide(false);
+  // A slider that is let go where it began reports no change.
+  track.onchange =
+    track.onpointerup =
+    track.ontouchend =
+    track.onblur =
+      () => {
+        if (dragging) slide(false);
+      };
   box.onchange = () => {
     if (!box.reportValidity()) return;
     show(box.valueAsNumber);
-    set(box.valueAsNumber, false);
+    set(shown, false);
   };
   show(value);
   const row = element("label", { className: "pair" }, element("span", {}, label), box);
   const hint = note ? element("p", { className: "note" }, note) : null;
-  return element("div", { className: "slider" }, row, track, hint);
+  return { node: element("div", { className: "slider" }, row, track, hint), show };
 }
 
-export function parameterSliders(bench) {
-  const sliders = bench.signature.inputs.filter(isScalar).map((variable) => {
-    const value = Number(bench.inputs.get(variable.name).data[0].toPrecision(6));
-    const trained = trainedRange(bench.card, variable)?.map((end) => shortest(Math.fround(end)));
-    const varied = trained && trained[0] < trained[1];
-    const reach = Math.abs(value) / 2 || 1;
-    const [low, high] = varied ? trained : [value - reach, value + reach];
-    const seen = varied ? `Trained on ${number(low)} to ${number(high)}.` : "";
-    const note = [variable.description.replace(/([^.])$/, "$1."), seen].join(" ").trim();
-    const set = (x, draft) =>
-      bench.edit(variable.name, { shape: [], data: Float32Array.of(x) }, draft);
-    return slider({ label: withUnits(variable), note, low, high, value }, set);
-  });
-  if (bench.signature.axes.some((axis) => axis.kind === "steps")) {
-    const high = Math.max(3 * stepsAxis(bench.signature).size, 10);
-    const steps = { label: "steps", low: 1, high, value: bench.steps, whole: true };
-    sliders.push(slider(steps, (x, draft) => bench.setSteps(x, draft)));
-  }
-  return sliders;
+/** Each control is {node, follow(question)}. */
+export function numberControls(bench) {
+  const { signature } = bench.card;
+  const isList = (v) => v.axes.length === 1 && !signatures.isField(signature, v);
+  return [
+    ...signature.inputs.filter(signatures.isScalar).map((v) => scalarSlider(bench, v)),
+    ...signature.inputs.filter(isList).map((variable) => listBox(bench, variable)),
+    ...(signatures.stepsAxis(signature) ? [stepsSlider(bench)] : []),
+  ];
+}
+
+function scalarSlider(bench, variable) {
+  const valueIn = ({ inputs }) => shortest(inputs.get(variable.name).data[0]);
+  const value = valueIn(bench.state.question);
+  const trained = signatures.trainedRange(bench.card, variable)?.map(shortest);
+  const varied = trained && trained[0] < trained[1];
+  const whole = !variable.dtype.startsWith("float");
+  const reach = whole ? 1 : Math.abs(value) / 2 || 1;
+  const [low, high] = varied ? trained : [value - reach, value + reach];
+  const seen = varied ? `Trained on ${number(low, 4)} to ${number(high, 4)}.` : "";
+  const note = [variable.description.replace(/([^.])$/, "$1."), seen].join(" ").trim();
+  const set = (x, draft) => bench.edit(new Map([[variable.name, scalar(x)]]), { draft });
+  const { node, show } = slider({ label: withUnits(variable), note, low, high, value, whole }, set);
+  const fixed = ({ card, rival }) => signatures.fixedInputs(card, rival).has(variable.name);
+  return { node, follow: (question) => show(valueIn(question), fixed(question)) };
+}
+
+function stepsSlider(bench) {
+  const { signature, calibration } = bench.card;
+  const usual = signatures.stepsAxis(signature).size;
+  const horizon = calibration?.steps;
+  const note = horizon ? `The bound was calibrated on ${horizon} steps.` : "";
+  const range = { low: 1, high: Math.max(horizon ?? 3 * usual, usual), least: 1, most: 1000 };
+  const options = { label: "steps", note, ...range, value: usual, whole: true };
+  const { node, show } = slider(options, (x, draft) => bench.setSteps(x, draft));
+  return { node, follow: (question) => show(stepsOf(question)) };
+}
+
+/** A schedule or a short vector, as numbers to type or to paste from a spreadsheet. */
+function listBox(bench, variable) {
+  const { signature } = bench.card;
+  const scheduled = signatures.schedules(signature).includes(variable.name);
+  const { size } = signatures.axisOf(signature, variable.axes[0]);
+  const label = withUnits(variable) + (scheduled ? ", at each step" : "");
+  const box = element("textarea", { rows: 3, spellcheck: false, ariaLabel: label });
+  const fault = (words) => {
+    const wrong = words.find((word) => !Number.isFinite(Number(word)));
+    if (wrong)
+      return `${wrong} is not a number. Put a space between numbers, and a point in decimals.`;
+    if (scheduled) return words.length ? "" : "Give a number for each step.";
+    return words.length === size ? "" : `Give ${size} numbers.`;
+  };
+  box.onchange = () => {
+    // A comma between digits could be a decimal one, so it does not part numbers.
+    const words = box.value.split(/,(?:\s+|$)|[\s;]+/).filter(Boolean);
+    box.setCustomValidity(fault(words));
+    if (!box.reportValidity()) return;
+    const array = { shape: [words.length], data: Float64Array.from(words, Number) };
+    bench.edit(new Map([[variable.name, array]]), { typed: true });
+  };
+  let shown = null;
+  const follow = ({ inputs }) => {
+    if (shown === inputs.get(variable.name)) return;
+    shown = inputs.get(variable.name);
+    box.value = Array.from(shown.data, shortest).join("  ");
+    box.setCustomValidity("");
+  };
+  return { node: element("div", { className: "stack" }, element("span", {}, label), box), follow };
 }

@@ -1,14 +1,16 @@
-// The current request as code. `brief` shortens long arrays for display; a copy holds them whole.
+// A question as code. `brief` shortens long arrays for display; a copy holds them whole.
 
 import { address } from "./api.js";
 import { count, shortest } from "./format.js";
 import { storedKey } from "./key.js";
+import { edited, queryOf } from "./question.js";
 
 const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
 /** A JSON string is also a Python one. */
 const quoted = JSON.stringify;
 
+/** As JSON, in which a gap is null. */
 function literal({ shape, data }, brief) {
   if (brief && data.length > 8) return `[… ${count(data.length)} numbers …]`;
   const nest = (axis, start, size) => {
@@ -21,31 +23,39 @@ function literal({ shape, data }, brief) {
   return JSON.stringify(nest(0, 0, data.length));
 }
 
-export function curl({ card, inputs, origin, query }, brief) {
+export function curl(question, brief) {
+  const { card, inputs, origin } = question;
   const command = `curl -sS${storedKey() ? ' -H "Authorization: Bearer $FIELDCAST_API_KEY"' : ""}`;
   const url = (action, options) => shellWord(address(["models", card.name, action], options));
-  const post = `${command} ${url("predict", query)} \\\n  -H 'Content-Type: application/json' --data-binary @-`;
-  if (origin.seed !== undefined && origin.edited.size === 0) {
-    return `${command} ${url("example", { seed: origin.seed })} |\n${post}\n`;
+  const json = "-H 'Content-Type: application/json' --data-binary @-";
+  const post = `${command} ${url("predict", queryOf(question))} \\\n  ${json}`;
+  if (origin.seed !== undefined && edited(question).length === 0) {
+    return `${command} ${url("example", { seed: origin.seed, version: card.pinned })} |\n${post}\n`;
   }
   const members = [...inputs].map(([name, array]) => `${quoted(name)}: ${literal(array, brief)}`);
   return `${post} <<'JSON'\n{"inputs": {${members.join(", ")}}}\nJSON\n`;
 }
 
-export function python({ card, inputs, origin, query }, brief) {
+export function python(question, brief) {
+  const { card, inputs, origin } = question;
   const drawn = origin.seed !== undefined;
-  const given = [...inputs].filter(([name]) => !drawn || origin.edited.has(name));
-  const options = Object.entries(query).filter(([, value]) => value !== undefined);
-  const call = ["inputs", ...options.map(([name, value]) => `${name}=${quoted(value)}`)].join(", ");
+  const given = [...inputs].filter(([name]) => !drawn || edited(question).includes(name));
+  const values = (array) => literal(array, brief).replaceAll("null", 'float("nan")');
+  const { version, ...query } = queryOf(question);
+  const keywords = (options) =>
+    Object.entries(options)
+      .filter(([, value]) => value !== undefined)
+      .map(([name, value]) => `, ${name}=${value === true ? "True" : quoted(value)}`)
+      .join("");
   const server = new URL(".", document.baseURI).href.replace(/\/$/, "");
   return [
     "from fieldcast_client import Client",
     "",
     `client = Client(${quoted(server)})${storedKey() ? "  # reads FIELDCAST_API_KEY" : ""}`,
-    `model = client.model(${quoted(card.name)})`,
+    `model = client.model(${quoted(card.name)}${keywords({ version })})`,
     drawn ? `inputs = model.example(seed=${origin.seed})` : "inputs = {}",
-    ...given.map(([name, array]) => `inputs[${quoted(name)}] = ${literal(array, brief)}`),
-    `prediction = model.predict(${call})`,
+    ...given.map(([name, array]) => `inputs[${quoted(name)}] = ${values(array)}`),
+    `prediction = model.predict(inputs${keywords(query)})`,
     "print(prediction, prediction.error_bound)\n",
   ].join("\n");
 }

@@ -3,7 +3,7 @@
 import { element } from "./dom.js";
 import { extent } from "./fields.js";
 import { colouring, heatMap, lines, scattered } from "./figures.js";
-import { number } from "./format.js";
+import { number, resolved, spelledOut } from "./format.js";
 import { selectedAxes } from "./panels.js";
 
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
@@ -14,17 +14,22 @@ export class Stage {
   #views = new Map();
   #sizes = new ResizeObserver(() => this.#views.forEach(draw));
 
-  /** `onEditable(view)` is called for each new plot of an input. */
-  constructor(container, onEditable) {
-    this.container = container;
-    this.onEditable = onEditable;
+  /** `onCreate(view)` is called for each new plot. */
+  constructor(container, onCreate) {
+    Object.assign(this, { container, onCreate });
   }
 
-  /** `index(axis)` gives the chosen place on each axis that is not drawn. */
-  show(panels, index) {
-    const key = (panel) => `${panel.kind} ${panel.role} ${panel.subtitle}`;
+  /**
+   * `index(axis)` gives the chosen place on each axis that is not drawn. While `awaiting` an
+   * answer, the plots of the last one keep their room but show nothing.
+   */
+  show(panels, index, awaiting = false) {
+    const key = ({ kind, role, variable }) => `${kind} ${role} ${variable.name}`;
     const wanted = new Set(panels.map(key));
-    for (const name of this.#views.keys()) if (!wanted.has(name)) this.#remove(name);
+    for (const [name, { figure }] of this.#views) {
+      figure.classList.toggle("vacant", !wanted.has(name));
+      if (!wanted.has(name) && !awaiting) this.#remove(name);
+    }
     const views = panels.map((panel, place) => {
       if (!this.#views.has(key(panel))) this.#views.set(key(panel), this.#create(panel));
       const view = Object.assign(this.#views.get(key(panel)), { panel, index });
@@ -32,7 +37,7 @@ export class Stage {
       if (occupant !== view.figure) this.container.insertBefore(view.figure, occupant);
       return view;
     });
-    const maps = panels.filter(({ kind }) => kind === "map" || kind === "points").length;
+    const maps = this.container.querySelectorAll(".map, .points").length;
     this.container.classList.toggle("roomy", maps === 1 || maps === 2);
     views.forEach(draw);
   }
@@ -47,7 +52,7 @@ export class Stage {
     const figure = element("figure", { className: `${panel.kind} ${panel.role}` }, caption, plot);
     const view = { figure, caption, plot, panel, stamp: [] };
     if (panel.kind !== "number") this.#sizes.observe(plot);
-    if (panel.role === "input") this.onEditable(view);
+    this.onCreate(view);
     return view;
   }
 
@@ -65,44 +70,80 @@ function draw(view) {
   const places = selectedAxes(panel).map((axis) => [axis, index(axis)]);
   const cutAt = panel.cut ? panel.drawn[1].nodes[index(panel.drawn[1])] : undefined;
   const size = { width: plot.clientWidth, height: plot.clientHeight };
+  const where = places.map(([axis, place]) => positionOn(axis, place));
   const stamp = [
     size.width,
     size.height,
     ...panel.series.flatMap(({ label, field }) => [label, field.data]),
     ...panel.scale.map((field) => field.data),
-    ...places.flatMap(([axis, place]) => [axis.name, place]),
+    ...panel.drawn.flatMap((axis) => [axis.name, ...axis.span]),
+    ...where,
     panel.title,
     cutAt,
   ];
   if (stamp.length === view.stamp.length && stamp.every((x, i) => x === view.stamp[i])) return;
   view.stamp = stamp;
 
-  const where = places.map(([axis, place]) => positionOn(axis, place));
-  const subtitle = [panel.subtitle, ...where].join(", ");
-  view.caption.replaceChildren(element("strong", {}, panel.title), " · ", subtitle);
-  view.caption.title = panel.series[0].field.variable.description;
-  if (panel.kind === "number") {
-    const several = panel.series.length > 1;
-    const readout = ({ label, field }) =>
-      element("p", {}, element("output", {}, number(field.data[0], 5)), " ", several && label);
-    plot.replaceChildren(...panel.series.map(readout));
-    return;
-  }
+  const heading = [element("strong", {}, panel.title), ...where.map((text) => ` · ${text}`)];
+  const title = spelledOut(panel.variable);
+  view.caption.replaceChildren(element("p", {}, ...heading), element("p", { title }, title));
+  if (panel.kind === "number") return plot.replaceChildren(...panel.series.map(readout));
   if (Math.min(size.width, size.height) < SMALLEST) return;
-  const { data, layout } = figureOf(panel, index, cutAt);
+  view.range = rangeOf(panel, index);
+  const { data, layout } = figureOf(view, cutAt);
   Plotly.react(plot, data, { ...layout, ...size }, CONFIG);
 }
 
-function figureOf({ kind, series, drawn, scale, isError }, index, cutAt) {
+function readout({ label, field, bound }, _, series) {
+  const [value, reach] = [field.data[0], bound?.data[0]];
+  const text = reach > 0 ? resolved(value, reach / 10) : number(value, 6);
+  const notes = [
+    reach >= 0 && `± ${number(reach, 2)}`,
+    Number.isNaN(value) ? "in a gap" : field.variable.units,
+    Number.isNaN(reach) && "(no bound)",
+    series.length > 1 && label,
+  ];
+  return element("p", {}, element("output", {}, text), " ", notes.filter(Boolean).join(" "));
+}
+
+/** The values that a plot spans. A field that is the same everywhere takes `flatRange`. */
+function rangeOf({ drawn, scale, flatRange }, index) {
   const own = (field) => field.axes.filter((axis) => drawn.some(({ name }) => name === axis.name));
   const extents = scale.map((field) => extent(field, own(field), index));
   const range = [Math.min(...extents.map(([low]) => low)), Math.max(...extents.map((e) => e[1]))];
-  if (kind === "lines") return lines(series, drawn[0], index, range);
-  const colours = colouring(range, isError);
-  if (kind === "points") return scattered(series[0].field, drawn[0], index, colours);
-  return heatMap(series[0].field, drawn, index, colours, cutAt);
+  if (range[0] < range[1] || !flatRange) return range;
+  return [Math.min(range[0], flatRange[0]), Math.max(range[1], flatRange[1])];
 }
 
-export function positionOn({ name, kind, nodes }, place) {
-  return `${kind === "steps" ? "time" : name} = ${number(nodes[place], kind === "space" ? 3 : 6)}`;
+function figureOf({ panel, index, range }, cutAt) {
+  const { kind, series, drawn, isError } = panel;
+  if (kind === "lines") return lines(panel, index, range);
+  const colours = colouring(range, isError);
+  if (kind === "points") return scattered(series[0].field, drawn[0], index, colours);
+  return heatMap(panel, index, colours, cutAt);
+}
+
+export function positionOn({ label, units, nodes }, place) {
+  const spacing = Math.abs(nodes[place] - (nodes[place - 1] ?? nodes[place + 1]));
+  return `${label} = ${resolved(nodes[place], spacing / 100)} ${units}`.trimEnd();
+}
+
+/** The rectangle inside a plot's axes. */
+export const area = ({ plot }) => plot.querySelector(".nsewdrag").getBoundingClientRect();
+
+/** Where a pointer is, as shares of that rectangle from its lower left corner. */
+export function placeOf(view, { clientX, clientY }) {
+  const { left, bottom, width, height } = area(view);
+  return [(clientX - left) / width, (bottom - clientY) / height];
+}
+
+/** The coordinate on each of the field's axes under a pointer; null if it is outside the plot. */
+export function coordinatesOf(view, event) {
+  const { panel, index } = view;
+  const place = placeOf(view, event);
+  if (place.some((share) => share < 0 || share > 1)) return null;
+  return new Map([
+    ...selectedAxes(panel).map((axis) => [axis.name, axis.nodes[index(axis)]]),
+    ...panel.drawn.map(({ name, span: [low, high] }, i) => [name, low + place[i] * (high - low)]),
+  ]);
 }

@@ -1,133 +1,205 @@
-// Ties one model's experiment to the page's controls and plots.
+// Ties one model's experiment to the page. Controls ask questions, and `#draw` shows the state.
 
-import { Bench } from "./bench.js";
-import { modelCard } from "./card.js";
-import { $, fileLayout, onFile } from "./dom.js";
+import * as api from "./api.js";
+import { Bench, outcome } from "./bench.js";
+import { modelCard, purpose } from "./card.js";
+import { $, holdStill, onFile } from "./dom.js";
 import { showExport } from "./export.js";
-import { count, number } from "./format.js";
+import { count } from "./format.js";
+import { submitFile } from "./jobs.js";
+import { fileLayout, resetLayout } from "./layout.js";
+import { describe } from "./link.js";
 import { panelsOf, selectedAxes } from "./panels.js";
+import { addProbe, canProbe, quantityControls } from "./quantities.js";
+import { edited } from "./question.js";
 import { Selectors } from "./selectors.js";
-import { comparable, isPoints, isScalar } from "./signature.js";
+import { plotted } from "./signature.js";
 import { Sketch } from "./sketch.js";
-import { parameterSliders } from "./sliders.js";
-import { Stage } from "./stage.js";
+import { numberControls } from "./sliders.js";
+import { Stage, coordinatesOf } from "./stage.js";
 import { showVerdict } from "./verdict.js";
 
 export class Workbench {
   #frame = null;
-  #stale = false;
-  #origin = null;
-  #seed = 0;
+  #shown = null;
+  #link = "";
+  #numbers = [];
 
-  /** `attempt(action)` runs an action that may fail, and shows why it did. */
-  constructor(card, cards, attempt) {
-    this.attempt = attempt;
-    this.bench = new Bench(card, () => this.#redraw(true));
-    this.sketch = new Sketch(this.bench);
-    this.stage = new Stage($("panels"), (view) => this.sketch.attach(view));
-    this.selectors = new Selectors($("selectors"), card.signature, () => this.#redraw(false));
-    $("description").textContent = card.description;
-    $("model-card").replaceChildren(...modelCard(card));
+  /**
+   * `view` is what a link says. `page.attempt(action)` runs an action that may fail and shows why
+   * it did, and `page.reopen()` starts again from the address.
+   */
+  constructor(card, rivals, view, page) {
+    Object.assign(this, { rivals, page });
+    const redraw = () => this.#redraw();
+    this.bench = new Bench(card, redraw, () => page.attempt(() => this.refreshCard(true)));
+    this.sketch = new Sketch(this.bench, () => this.#hold());
+    this.stage = new Stage($("panels"), (created) => this.#attach(created));
+    this.selectors = new Selectors($("selectors"), card.signature, view, redraw);
+    this.showQuantities = quantityControls(this.bench);
     $("parameters").replaceChildren();
+    document.querySelector("aside").inert = $("extras").inert = true;
+    resetLayout();
+    this.#showCard();
     this.#wireInput();
-    this.#wireChecks(cards.filter((other) => comparable(card, other)));
-    this.#wirePolicy();
-    showVerdict(this.bench);
-    attempt(() => this.bench.loadExample(0));
+    this.#wireChecks();
+    showVerdict(null);
+  }
+
+  async start({ seed, inputs: given, options, rival: name }) {
+    const rival = this.rivals.includes(name) ? await api.card(name) : null;
+    const changes = (inputs) => ({ ...options, rival, inputs: new Map([...inputs, ...given]) });
+    await this.bench.loadExample(seed, changes);
+  }
+
+  /** Follow a model that was retrained or rolled back. */
+  async refreshCard(askAgain) {
+    const old = this.bench.card;
+    const card = await api.card(old.name, old.pinned);
+    if (this.closed || !this.bench.state || (card.version === old.version && !askAgain)) return;
+    if (JSON.stringify(card.signature) !== JSON.stringify(old.signature)) return this.page.reopen();
+    this.bench.card = card;
+    this.#showCard();
+    this.bench.ask();
   }
 
   /** Draw every plot afresh, as after a change of theme. */
   repaint() {
     this.stage.clear();
-    this.#redraw(true);
+    this.#redraw();
   }
 
   close() {
+    this.closed = true;
     cancelAnimationFrame(this.#frame);
     this.bench.close();
-    this.selectors.close();
+    this.selectors.pause();
     this.stage.clear();
   }
 
+  #showCard() {
+    const { card } = this.bench;
+    $("description").textContent = card.description;
+    $("purpose").textContent = purpose(card);
+    $("model-card").replaceChildren(...modelCard(card));
+    $("solve").hidden = $("fallback").options[0].disabled = !card.has_solver;
+    $("no-solver").hidden = card.has_solver;
+    $("tolerance").placeholder = card.tolerance ?? "no bound";
+    $("tolerance").disabled = card.tolerance === null;
+  }
+
   #wireInput() {
-    const { bench, attempt } = this;
+    const { bench } = this;
+    const { attempt } = this.page;
     const sketching = (on) => {
       $("sketch").ariaPressed = on;
       $("brush").hidden = !on;
       $("brush").replaceChildren(...this.sketch.toggle(on));
+      if (on) this.sketch.focus();
     };
     sketching(false);
-    $("sketch").hidden = bench.signature.inputs.every((v) => isScalar(v) || isPoints(v));
+    $("sketch").hidden = plotted(bench.card.signature).length === 0;
     $("sketch").onclick = () => sketching(!this.sketch.on);
-    $("random").onclick = () => attempt(() => bench.loadExample(++this.#seed));
+    $("undo").onclick = () => bench.undo();
+    let seed = 0;
+    $("random").onclick = () => {
+      seed = Math.max(seed, bench.state.question.origin.seed ?? 0) + 1;
+      attempt(() => bench.loadExample(seed));
+    };
     const load = (file, sample = 0) => attempt(() => bench.loadFile(file, sample, fileLayout()));
     onFile($("upload"), $("upload-file"), load);
+    onFile($("submit"), $("job-file"), (file) => submitFile(file, bench.state.question));
     $("sample").onchange = ({ target }) =>
-      target.reportValidity() && load(bench.origin.file, Number(target.value));
+      target.reportValidity() && load(bench.state.question.origin.file, Number(target.value));
   }
 
-  #wireChecks(rivals) {
-    const { bench } = this;
-    $("solve").hidden = !bench.card.has_solver;
-    $("no-solver").hidden = bench.card.has_solver;
-    $("solve").onclick = () => bench.origin && !bench.solving && bench.solve();
+  #wireChecks() {
+    const { bench, rivals } = this;
+    $("solve").onclick = () => bench.solve();
+    $("cancel").onclick = () => bench.cancel();
+    $("again").onclick = () => bench.ask();
     $("comparison").hidden = rivals.length === 0;
-    $("other").replaceChildren(
-      new Option("No other model"),
-      ...rivals.map((c) => new Option(c.name)),
-    );
-    $("other").onchange = () => bench.compareWith(rivals[$("other").selectedIndex - 1] ?? null);
+    $("other").replaceChildren(...["No other model", ...rivals].map((name) => new Option(name)));
+    const chosen = () => rivals[$("other").selectedIndex - 1];
+    $("other").onchange = () =>
+      this.page.attempt(async () => {
+        const rival = chosen() === undefined ? null : await api.card(chosen());
+        if (rival?.name === chosen() && !this.closed) bench.ask({ rival });
+      });
+    $("fallback").onchange = ({ target }) => bench.ask({ fallback: target.value });
+    $("tolerance").onchange = ({ target }) =>
+      target.reportValidity() && bench.ask({ tolerance: target.valueAsNumber || undefined });
   }
 
-  #wirePolicy() {
-    const { bench } = this;
-    const { tolerance, has_solver: hasSolver } = bench.card;
-    Object.assign($("tolerance"), {
-      value: "",
-      placeholder: tolerance ? number(100 * tolerance) : "no bound",
-    });
-    $("tolerance").disabled = !tolerance;
-    $("fallback").options[0].disabled = !hasSolver;
-    $("fallback").value = hasSolver ? "solver" : "refuse";
-    $("tolerance").onchange = $("fallback").onchange = () => {
-      if (!$("tolerance").reportValidity()) return;
-      const share = Number(($("tolerance").valueAsNumber / 100).toPrecision(12));
-      bench.tolerance = Number.isNaN(share) ? undefined : share;
-      bench.fallback = $("fallback").value;
-      bench.predict();
+  #attach(view) {
+    const { role, variable, kind } = view.panel;
+    if (role === "input") return this.sketch.attach(view);
+    if (kind === "number" || !canProbe(this.bench.card.signature, variable)) return;
+    view.figure.classList.add("probing");
+    view.figure.onclick = (event) => {
+      const place = coordinatesOf(view, event);
+      if (place) addProbe(this.bench, variable, place);
     };
   }
 
-  /** At most once a frame. Playing changes only the plots; a new input or answer changes `all`. */
-  #redraw(all) {
-    this.#stale ||= all;
-    if (all) $("bench").ariaBusy = true;
+  /** Nothing that an answer brings may move or resize a pad under the pointer. */
+  #hold() {
+    this.selectors.pause();
+    const pads = $("panels").querySelectorAll(".input, .input .plot");
+    return holdStill([$("bench"), $("verdict"), $("selectors"), ...pads]);
+  }
+
+  /** At most once a frame, and then all at once. */
+  #redraw() {
+    if (this.bench.state !== this.#shown) $("bench").ariaBusy = $("download").disabled = true;
     this.#frame ??= requestAnimationFrame(() => {
-      const stale = this.#stale;
-      [this.#frame, this.#stale] = [null, false];
-      if (!this.bench.origin) return;
-      if (stale) this.#showState();
-      const panels = panelsOf(this.bench, this.selectors.normal);
-      // A refusal leaves the selectors in place, or the plots would jump under a dragging pointer.
-      if (!this.bench.results.prediction?.error) this.selectors.show(panels.flatMap(selectedAxes));
-      this.stage.show(panels, this.selectors.index);
+      this.#frame = null;
+      if (this.bench.state) this.#draw(this.bench.state);
     });
   }
 
-  #showState() {
-    const { bench } = this;
-    const { seed, file, sample, samples, edited } = bench.origin;
-    if (this.#origin !== bench.origin) {
-      this.#origin = bench.origin;
-      $("parameters").replaceChildren(...parameterSliders(bench));
-      $("sample-picker").hidden = !(samples > 1);
-      if (file) Object.assign($("sample"), { max: samples - 1, value: sample });
+  #draw(state) {
+    if (state.question !== this.#shown?.question) this.#showQuestion(state.question);
+    if (state !== this.#shown) {
+      const solving = state.waiting.includes("solver");
+      $("solve").ariaDisabled = solving;
+      $("solve").textContent = solving ? "Solving…" : "Run the solver beside it";
+      showVerdict(state);
+      showExport(state, this.selectors);
     }
+    this.#shown = state;
+    const panels = panelsOf(state, this.selectors.normal);
+    const awaiting = state.question.draft ? !state.preview?.surrogate.arrays : !outcome(state);
+    const answered = panels.some(({ role }) => role !== "input");
+    if (answered || !awaiting) this.selectors.show(panels.flatMap(selectedAxes));
+    this.stage.show(panels, this.selectors.index, awaiting && !answered);
+    if (!state.question.draft) this.#showLink(`#${describe(state.question, this.selectors)}`);
+  }
+
+  #showLink(link) {
+    // Browsers limit how often the address may change, and another may be about to open.
+    if (link !== this.#link && this.page.isCurrent()) this.page.setAddress((this.#link = link));
+  }
+
+  #showQuestion(question) {
+    const { card, origin, rival, tolerance, fallback } = question;
+    const last = this.#shown?.question;
+    if (origin !== last?.origin || card !== last.card) {
+      this.#numbers = numberControls(this.bench);
+      $("parameters").replaceChildren(...this.#numbers.map(({ node }) => node));
+      $("sample-picker").hidden = !(origin.samples > 1);
+      if (origin.file)
+        Object.assign($("sample"), { max: origin.samples - 1, value: origin.sample });
+    }
+    document.querySelector("aside").inert = $("extras").inert = false;
+    const { file, samples, seed } = origin;
     const from = file ? `${file.name}, ${count(samples)} in all` : `Random input, seed ${seed}`;
-    $("origin").textContent = from + (edited.size ? ", edited" : "");
-    $("solve").ariaDisabled = Boolean(bench.solving);
-    $("solve").textContent = bench.solving ? "Solving…" : "Run the solver beside it";
-    showVerdict(bench);
-    showExport(bench);
+    $("origin").textContent = from + (edited(question).length ? ", edited" : "");
+    $("undo").disabled = !this.bench.canUndo;
+    $("other").selectedIndex = 1 + this.rivals.indexOf(rival?.name);
+    $("tolerance").value = tolerance ?? "";
+    $("fallback").value = fallback === "solver" && !card.has_solver ? "refuse" : fallback;
+    this.showQuantities(question);
+    for (const { follow } of this.#numbers) follow(question);
   }
 }

@@ -1,11 +1,13 @@
+import os
 import shutil
 
 import pytest
+from fieldcast_client import Client
 from playwright.sync_api import expect, sync_playwright
 
 from tests.app.web.driver import KEY, Driver
 from tests.live_server import serving
-from tests.model_zoo import build_zoo
+from tests.model_zoo import build_workbench_zoo
 
 FLAGS = [
     "--disable-background-networking",
@@ -15,29 +17,52 @@ FLAGS = [
     "--disable-sync",
     "--no-first-run",
 ]
+# Firefox cannot be told to emulate this preference.
+REDUCED_MOTION = """{
+    const match = matchMedia;
+    window.matchMedia = query => match(query.includes("reduced-motion") ? "all" : query);
+}"""
+BROWSERS = {
+    "chromium": ["chromium", "chromium-browser", "google-chrome"],
+    "firefox": ["firefox", "firefox-esr"],
+}
 
 
 @pytest.fixture(scope="session")
-def url(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("web")
-    build_zoo(folder / "zoo")
-    with serving(
-        folder, "fieldcast serve --no-shipped --models zoo", FIELDCAST_API_KEYS=KEY
-    ) as url:
+def zoo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("web") / "zoo"
+    build_workbench_zoo(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def url(zoo):
+    command = "fieldcast serve --no-shipped --models zoo"
+    with serving(zoo.parent, command, FIELDCAST_API_KEYS=KEY) as url:
         yield url
+
+
+@pytest.fixture(scope="module")
+def client(url):
+    with Client(url, KEY) as client:
+        yield client
 
 
 # Playwright keeps an event loop running, which must be gone before other areas' tests start theirs.
 @pytest.fixture(scope="module")
 def browser():
-    path = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
+    """Chromium, or Firefox if WORKBENCH_BROWSER=firefox."""
+    name = os.environ.get("WORKBENCH_BROWSER", "chromium")
+    path = next(filter(None, map(shutil.which, BROWSERS[name])), None)
     if path is None:
-        pytest.skip("needs Chromium on PATH")
+        pytest.skip(f"needs {name} on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        if name == "firefox":
+            # This channel drives an ordinary Firefox, over WebDriver BiDi.
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
         yield browser
         browser.close()
 
@@ -45,7 +70,8 @@ def browser():
 @pytest.fixture(scope="module")
 def tab(browser, url):
     """One page for a module's tests, since loading Plotly is the dearest part of each."""
-    driver = Driver(browser, url, reduced_motion="reduce")
+    driver = Driver(browser, url)
+    driver.page.add_init_script(REDUCED_MOTION)
     driver.page.goto(url)
     driver.enter_key(KEY)
     yield driver
@@ -56,4 +82,5 @@ def tab(browser, url):
 def bench(tab):
     tab.faults.clear()
     yield tab
+    tab.page.unroute_all()
     assert tab.faults == []

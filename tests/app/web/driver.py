@@ -1,5 +1,6 @@
 """The workbench as a test sees it."""
 
+import re
 from urllib.parse import urlencode
 
 import numpy as np
@@ -8,6 +9,16 @@ from playwright.sync_api import expect
 KEY = "browser-key"
 TRACES = """figure => figure.querySelector(".plot").data.map(
     trace => trace.z ? trace.z.map(row => [...row]) : [...trace.y])"""
+CLIPBOARD = "navigator.clipboard.writeText = async text => { window.copied = text; }"
+
+
+def close(actual, desired):
+    np.testing.assert_allclose(actual, desired, rtol=1e-4, atol=1e-6)
+
+
+def expected(client, name, seed=0):
+    model = client.model(name)
+    return model.predict(model.example(seed))
 
 
 class Driver:
@@ -17,8 +28,8 @@ class Driver:
         self.url = url
         self.faults = []
         self.visits = 0
-        permissions = ["clipboard-read", "clipboard-write"]
-        self.page = page = browser.new_context(permissions=permissions, **options).new_page()
+        self.page = page = browser.new_context(**options).new_page()
+        page.add_init_script(CLIPBOARD)
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("dialog", self._dialog)
         page.on("console", lambda line: "Content Security" in line.text and self._fault(line.text))
@@ -28,20 +39,23 @@ class Driver:
         self.page.get_by_label("API key", exact=True).fill(key)
         self.page.keyboard.press("Enter")
 
-    def open(self, model):
+    def open(self, model, **view):
         """Start afresh on `model`, without loading the page again."""
+        self.follow("#" + urlencode({"model": model, **view}))
+        return self.settle()
+
+    def follow(self, link):
         self.visits += 1
         self.page.evaluate(
             """hash => new Promise(done => {
                 addEventListener("hashchange", () => done(), {once: true});
                 location.hash = hash;
             })""",
-            urlencode({"model": model, "visit": self.visits}),
+            f"{link.partition('#')[2]}&visit={self.visits}",
         )
-        return self.settle()
 
     def settle(self):
-        expect(self.page.locator("#verdict-title")).not_to_have_text("Predicting…")
+        expect(self.page.locator("main")).to_be_visible()
         expect(self.page.locator("#bench")).to_have_attribute("aria-busy", "false")
         return self.page
 
@@ -63,12 +77,58 @@ class Driver:
             self.page.locator("#upload-file").set_input_files(path)
         self.settle()
 
-    def captions(self):
-        return self.page.locator("figcaption").all_text_contents()
+    def hold(self, pattern):
+        """Keep matching requests from the server, and give the list in which they gather."""
+        held = []
+        self.page.route(re.compile(pattern), lambda route: held.append(route))
+        return held
+
+    def copied(self, button):
+        self.page.evaluate("window.copied = null")
+        self.press(button)
+        expect(self.page.locator("#export-note")).to_contain_text("Copied")
+        return self.page.evaluate("window.copied")
+
+    def download(self):
+        with self.page.expect_download() as download:
+            self.press("Download .npz")
+        with np.load(download.value.path()) as saved:
+            return dict(saved)
+
+    def scores(self):
+        """The table's cells, by the name of their row."""
+        rows = self.page.locator("#scores tbody tr").all()
+        return {r.locator("th").text_content(): r.locator("td").all_text_contents() for r in rows}
+
+    def caption(self, role):
+        return self.page.locator(f"figure.{role} figcaption").first
 
     def drawn(self, role):
         """The values in a plot, as Plotly holds them. A heat map comes back as [across, up]."""
         return np.array(self.page.locator(f"figure.{role}").first.evaluate(TRACES)[0]).T
+
+    def pixels(self, figure, points):
+        """Where points in a plot's own coordinates lie in the window, by Plotly's axes."""
+        figure.scroll_into_view_if_needed()
+        box = figure.locator(".nsewdrag").evaluate("node => node.getBoundingClientRect().toJSON()")
+        ranges = "plot => [plot._fullLayout.xaxis.range, plot._fullLayout.yaxis.range]"
+        (left, right), (low, high) = figure.locator(".plot").evaluate(ranges)
+        return [
+            (
+                box["left"] + box["width"] * (x - left) / (right - left),
+                box["bottom"] - box["height"] * (y - low) / (high - low),
+            )
+            for x, y in points
+        ]
+
+    def stroke(self, figure, points):
+        first, *rest = self.pixels(figure, points)
+        self.page.mouse.move(*first)
+        self.page.mouse.down()
+        for place in rest:
+            self.page.mouse.move(*place)
+        self.page.mouse.up()
+        self.settle()
 
     def _dialog(self, dialog):
         if dialog.type != "confirm":
