@@ -35,6 +35,10 @@ class ServerSettings(Settings, BaseSettings):
     max_upload_mb: PositiveFloat = 16_384
     max_wait: PositiveFloat = 10
     max_solver_seconds: PositiveFloat = 120
+    solver: Names = ()
+    """Each as MODEL=SOLVER. The variable has one on each line."""
+    solver_seconds: PositiveFloat | None = None
+    solver_workers: PositiveInt | None = None
     max_versions: PositiveInt = 4
     job_ttl_hours: PositiveFloat = 168
     reload_seconds: PositiveFloat = 2
@@ -44,6 +48,11 @@ class ServerSettings(Settings, BaseSettings):
     @classmethod
     def _split(cls, value: Any) -> Any:
         return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("solver", mode="before")
+    @classmethod
+    def _split_lines(cls, value: Any) -> Any:
+        return [*filter(str.strip, value.splitlines())] if isinstance(value, str) else value
 
     @field_validator("port", mode="before")
     @classmethod

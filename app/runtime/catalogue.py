@@ -16,10 +16,13 @@ from app.runtime.logs import log
 from app.runtime.served import Prepared, Served
 from app.runtime.threads import WorkThreads
 from app.settings import ServerSettings
-from data_gen.errors import BundleError, FieldcastError
+from data_gen.errors import BundleError, FieldcastError, InputError
+from data_gen.own_solver.solver import OwnSolver
 from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders
 from models.bundles.history import VERSIONS, UnknownVersion
 from models.bundles.listing import version_list
+from models.engine.cores import usable_cores
+from models.inference.solving import missing_solver
 
 GRACE_SECONDS = 10
 """How long a model outlives its folder, so that deleting and copying anew fails no request."""
@@ -45,6 +48,7 @@ class Catalogue:
         self._loader = WorkThreads("loader", 1, places=256)
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._keep_refreshing, name="reload", daemon=True)
+        self._solvers = self._own_solvers()
 
     def __getitem__(self, name: str) -> Served:
         if model := self.models.get(name):
@@ -81,7 +85,11 @@ class Catalogue:
                 return known
             if name in self.models:
                 gc.collect()  # An engine refers to itself, so older versions wait for this.
-            return Served(name, list(pool.map(partial(Prepared.on, bundle), self.devices)))
+            solver = self._solvers.get(name)
+            if solver is None and (warning := missing_solver(bundle)):
+                log("no_solver", "warning", model=name, message=warning)
+            prepare = partial(Prepared.on, bundle, solver=solver)
+            return Served(name, list(pool.map(prepare, self.devices)))
 
     def watch(self) -> None:
         """Go on refreshing, on a thread, until closed."""
@@ -103,6 +111,19 @@ class Catalogue:
             if stamp is not None and stamp != self._stamps.get(name):
                 self._stamps[name] = stamp
                 self._reload(name, folder)
+
+    def _own_solvers(self) -> dict[str, OwnSolver]:
+        """By their models' names. One for no model is a slip that would otherwise go unseen."""
+        settings, solvers = self.settings, {}
+        for entry in settings.solver:
+            name, equals, text = (part.strip() for part in entry.partition("="))
+            known = self._folders()
+            if not equals or name not in known or name in solvers:
+                expected = f"MODEL=SOLVER, at most once for each of {', '.join(list(known)[:30])}"
+                raise InputError("--solver", repr(entry), expected)
+            limits = settings.solver_seconds, settings.solver_workers
+            solvers[name] = OwnSolver.named(text, *limits, usable_cores())
+        return solvers
 
     def _keep_refreshing(self) -> None:
         while not self._stopping.wait(self.settings.reload_seconds):

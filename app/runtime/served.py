@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from app.runtime.memory import MAX_SHAPES, Extent, measure
+from data_gen.own_solver.solver import OwnSolver
 from data_gen.signature import Arrays
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
@@ -32,10 +33,12 @@ class Prepared(NamedTuple):
     seconds: float
 
     @classmethod
-    def on(cls, bundle: Bundle, device: torch.device) -> "Prepared":
+    def on(
+        cls, bundle: Bundle, device: torch.device, solver: OwnSolver | None = None
+    ) -> "Prepared":
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        predictor = Predictor(bundle, device)
+        predictor = Predictor(bundle, device, solver)
         predictor.warm()
         steps = 1 if bundle.signature.stepping else None
         example = predictor.example()

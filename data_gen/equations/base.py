@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ class Solution(NamedTuple):
     outputs: Tensors
     error_bound: torch.Tensor
     """Each sample's relative error from the converged answer, in its worst output; or NaN."""
+    failures: Mapping[int, str] = MappingProxyType({})
+    """Why each of these samples has no answer, from a solver that takes them one by one."""
 
 
 class Forecast(NamedTuple):

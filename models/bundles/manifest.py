@@ -43,6 +43,8 @@ class Origin(TypedDict, total=False):
     constants: dict[str, float | None]
     """Numbers that every sample shared, and that later data must therefore agree with."""
     unused: list[str]
+    habits: dict[str, dict[str, Any]]
+    """How the files held each variable, and so how the user's own solver does."""
     named_axes: bool
     checkpoint: str
     normaliser: bool
@@ -57,6 +59,8 @@ class Training(TypedDict, total=False):
     models_sharing_device: int
     seed: int
     weights: int
+    choice: list[str]
+    """How `--arch auto` chose, as lines to print."""
     parent: str
     """The version that this one was fine-tuned from."""
     error_before: float | None

@@ -12,6 +12,7 @@ from data_gen.datasets.cluster import ordered_map
 from data_gen.datasets.writer import SampleWriter, attributes_of
 from data_gen.errors import FieldcastError
 from data_gen.formats import FileDataset, Layout, open_dataset
+from data_gen.own_solver.solver import OwnSolver
 from data_gen.signature import Arrays
 from data_gen.validation import Batch, during
 from models.bundles.bundle import Bundle
@@ -50,12 +51,21 @@ def bundle_data(
 class OnCluster:
     """Predicts on Ray's workers, each of which builds its engine once."""
 
-    def __init__(self, bundle: Bundle, policy: Policy, device: str, address: str) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        policy: Policy,
+        device: str,
+        address: str,
+        solver: OwnSolver | None = None,
+    ) -> None:
         self.bundle, self.policy, self.device, self.address = bundle, policy, device, address
+        # Ray already has a worker on each core.
+        self.solver = solver and solver.replace(workers=1, threads=1)
         self.predictor: Predictor | None = None
 
     def __call__(self, batch: Batch) -> Prediction:
-        self.predictor = self.predictor or Predictor(self.bundle, self.device)
+        self.predictor = self.predictor or Predictor(self.bundle, self.device, self.solver)
         return self.predictor.predict(batch, self.policy)
 
     def map(self, batches: Iterable[Batch]) -> Iterator[Prediction]:

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from data_gen.arrays import finite_samples
+from data_gen.equations.base import Equation
 from data_gen.numerics.interruption import checkpoint
+from data_gen.own_solver.solver import OwnSolver
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch, check_batch
 from models.bundles.bundle import Bundle
@@ -30,13 +32,16 @@ _SURROGATE = np.array(["surrogate"], SOURCE)
 class Predictor:
     """Every route and command predicts through this. It never raises for one sample's sake.
 
-    Any thread may call it; they take turns on the engine.
+    Any thread may call it; they take turns on the engine. The user's own `solver` takes the place
+    of any that the bundle's equation has.
     """
 
-    def __init__(self, bundle: Bundle, device: str | torch.device = "auto") -> None:
+    def __init__(
+        self, bundle: Bundle, device: str | torch.device = "auto", solver: OwnSolver | None = None
+    ) -> None:
         self.bundle = bundle
         self.signature = bundle.signature
-        self.equation = bundle.equation
+        self.equation = _own_equation(bundle, solver) if solver else bundle.equation
         self.engine = Engine(bundle.surrogate, device, bundle.manifest.precision)
         self.guard = load_guard(bundle, self.engine)
         self.selector = Selector(bundle)
@@ -125,14 +130,14 @@ class Predictor:
     def example(self, seed: int = 0) -> Arrays:
         """One ordinary input, with no sample axis."""
         names = [variable.name for variable in self.signature.inputs]
-        examples = self.bundle.examples
-        if self.equation and (self.equation.cheap_samples or not examples):
-            examples = self.equation.samples(seed, [0])
+        examples, equation = self.bundle.examples, self.bundle.equation
+        if equation and (equation.cheap_samples or not examples):
+            examples = equation.samples(seed, [0])
         return {name: examples[name][seed % len(examples[name])] for name in names}
 
     def card(self) -> dict[str, Any]:
         """What the model is, what it was trained on and how far to trust it, as JSON values."""
-        return model_card(self.bundle)
+        return model_card(self.bundle) | {"solver": self.equation is not None}
 
     def warm(self) -> None:
         """Do the one-off work before the first request."""
@@ -199,6 +204,12 @@ class Predictor:
         )
         solved = self.selector(policy.selection, batch, solved)
         return acceptance.of_solver(solved, estimate.error_bound[samples], reasons)
+
+
+def _own_equation(bundle: Bundle, solver: OwnSolver) -> Equation:
+    from data_gen.own_solver.equation import OwnEquation  # It brings in the file readers.
+
+    return OwnEquation.of(solver, bundle.signature, bundle.manifest.data)
 
 
 def _failed(outputs: Arrays, bounds: Array, gaps: frozenset[str]) -> Array:

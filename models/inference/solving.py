@@ -1,18 +1,22 @@
 """The classical solver's answers, in the form of a prediction."""
 
 import math
+import os
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 
 from data_gen.arrays import finite_samples
 from data_gen.equations.base import Equation, Forecast, Solution
+from data_gen.equations.registry import FILES_VARIABLE
 from data_gen.errors import FieldcastError, SolverError
 from data_gen.numerics.batching import batch_size
 from data_gen.numerics.interruption import checkpoint
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch
+from models.bundles.bundle import Bundle
 from models.inference.prediction import Prediction
 from models.training.metrics import ErrorMeasure
 
@@ -39,7 +43,7 @@ def solve_batch(
     def attempt(start: int, stop: int) -> None:
         checkpoint()
         try:
-            outputs, bounds = _solve(equation, batch[start:stop], device, tolerance)
+            outputs, bounds, failures = _solve(equation, batch[start:stop], device, tolerance)
         except FieldcastError as error:
             if stop - start == 1:
                 answer.reasons[start] = str(error)
@@ -55,6 +59,8 @@ def solve_batch(
         answer.error_bound[start:stop] = (
             _in_measure(bounds, outputs, measure) if measure else bounds
         )
+        for index, reason in failures.items():
+            answer.source[start + index], answer.reasons[start + index] = "refused", reason
 
     for samples in _pieces(batch, torch.device(device)):
         attempt(samples.start, samples.stop)
@@ -71,6 +77,21 @@ def forecast(equation: Equation, batch: Batch) -> Forecast:
         whole.refusals.extend(refusals)
         whole.seconds.extend(seconds)
     return whole
+
+
+def missing_solver(bundle: Bundle) -> str:
+    """Why a model has no solver, where its user has reason to expect one; or else empty."""
+    if bundle.equation is not None:
+        return ""
+    if named := bundle.manifest.equation:
+        cause = f"its equation, {named.name}, is not installed"
+        return f"The model has no solver, as {cause}. Name its file in {FILES_VARIABLE}."
+    if os.environ.get(FILES_VARIABLE, "").strip():
+        return (
+            f"{FILES_VARIABLE} is set, but the model has no solver, as its data names no equation"
+            " that was installed then. Give it one with --solver."
+        )
+    return ""
 
 
 def solve_tensors(
@@ -99,10 +120,11 @@ def _in_measure(bounds: Array, outputs: Arrays, measure: ErrorMeasure) -> Array:
 
 def _solve(
     equation: Equation, batch: Batch, device: str | torch.device, tolerance: float | None
-) -> tuple[Arrays, Array]:
+) -> tuple[Arrays, Array, Mapping[int, str]]:
     with torch.no_grad():
         solved = solve_tensors(equation, to_tensors(batch.inputs, device), batch.steps, tolerance)
     outputs = to_arrays({name: value.float() for name, value in solved.outputs.items()})
-    if not finite_samples(outputs, equation.signature.with_gaps).all():
+    finite = finite_samples(outputs, equation.signature.with_gaps)
+    if not np.delete(finite, list(solved.failures)).all():
         raise SolverError(f"{equation.name}: the solution is not finite.")
-    return outputs, solved.error_bound.cpu().numpy()
+    return outputs, solved.error_bound.cpu().numpy(), solved.failures

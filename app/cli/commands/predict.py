@@ -10,6 +10,13 @@ import typer
 from app.cli.data_options import Data, with_layout
 from app.cli.loading import lasting_imports
 from app.cli.options import Device, Model, Overwrite, Ray
+from app.cli.own_solver_options import (
+    Solver,
+    SolverSeconds,
+    SolverWorkers,
+    own_solver,
+    warn_of_no_solver,
+)
 from data_gen.errors import FieldcastError, FormatError, InputError
 from data_gen.files import naming, sole_writer
 
@@ -60,6 +67,9 @@ def command(
         bool, typer.Option("--fields", help="Keep the fields beside quantities.")
     ] = False,
     bands: Annotated[bool, typer.Option("--bands", help="Add a bound at each node.")] = False,
+    solver: Solver = None,
+    solver_seconds: SolverSeconds = None,
+    solver_workers: SolverWorkers = None,
     device: Device = "auto",
     ray: Ray = None,
     overwrite: Overwrite = False,
@@ -75,6 +85,8 @@ def command(
 
     target, folder = Target.named(output), find_bundle(model)
     bundle = Bundle.load(folder)
+    own = own_solver(solver, solver_seconds, solver_workers)
+    warn_of_no_solver(bundle, own)
     selection = Selection.parse(
         bundle.signature, quantity or (), within or (), fields or None, bands
     )
@@ -88,11 +100,12 @@ def command(
         target.check(task.description, overwrite, inputs)
         place = pick_worker_device(device, ray)
         predict: Predict = (
-            OnCluster(bundle, task.policy, place.type, ray)
+            OnCluster(bundle, task.policy, place.type, ray, own)
             if ray
-            else functools.partial(Predictor(bundle, place).predict, policy=task.policy)
+            else functools.partial(Predictor(bundle, place, own).predict, policy=task.policy)
         )
-        summary = _answer(task, predict, target, repr((layout, _stamp(data.files))))
+        identity = repr((layout, _stamp(data.files), own and own.digest()))
+        summary = _answer(task, predict, target, identity)
     _tell(output, summary, data.unused)
 
 

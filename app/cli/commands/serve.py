@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from app.cli.loading import lasting_imports
+from app.cli.own_solver_options import SolverSeconds, SolverWorkers
 
 # Every option defaults to None, so that its variable and its default live in `app.settings` alone.
 Text = str | None
@@ -28,6 +29,12 @@ def command(
     max_upload_mb: Annotated[Amount, Option(help="The largest job. Default: 16384.")] = None,
     max_wait: Annotated[Amount, Option(help="Seconds of queued work. Default: 10.")] = None,
     max_solver_seconds: Annotated[Amount, Option(help="Per request. Default: 120.")] = None,
+    solver: Annotated[
+        list[str] | None,
+        Option(metavar="MODEL=SOLVER", help="Your own solver for a model; may be repeated."),
+    ] = None,
+    solver_seconds: SolverSeconds = None,
+    solver_workers: SolverWorkers = None,
     max_versions: Annotated[
         int | None, Option(help="Earlier versions to hold in memory. Default: 4.")
     ] = None,
@@ -42,7 +49,8 @@ def command(
     """
     from app.settings import ServerSettings
 
-    settings = ServerSettings.parse({k: v for k, v in context.params.items() if v is not None})
+    given = {k: v for k, v in context.params.items() if v is not None and v != ()}
+    settings = ServerSettings.parse(given)
 
     with lasting_imports():
         from app.server import serve

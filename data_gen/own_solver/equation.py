@@ -1,0 +1,85 @@
+"""The user's solver as the equation of a model, so that it stands wherever a solver does."""
+
+import math
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import PrivateAttr
+
+from data_gen.equations.base import Equation, Solution
+from data_gen.errors import SolverError
+from data_gen.own_solver.exchange import Exchange
+from data_gen.own_solver.processes import Pool, RunFailed, pool_of
+from data_gen.own_solver.solver import OwnSolver
+from data_gen.signature import Arrays, Signature
+from data_gen.tensors import Tensors, to_arrays, to_tensors
+
+
+class OwnEquation(Equation):
+    """Its answers are the truth that the model learned, so they state no bound."""
+
+    name: ClassVar[str] = "own-solver"
+    cheap_samples: ClassVar[bool] = False
+
+    _pool: Pool = PrivateAttr()
+    _exchange: Exchange = PrivateAttr()
+
+    @classmethod
+    def of(
+        cls, solver: OwnSolver, signature: Signature, trained_on: Mapping[str, Any]
+    ) -> "OwnEquation":
+        """Fails at once if the solver does not load, or does not take the model's inputs."""
+        equation = cls()
+        equation._pool = pool_of(solver)
+        equation._exchange = Exchange(signature, trained_on, equation._pool.parameters)
+        return equation
+
+    @property
+    def signature(self) -> Signature:
+        return self._exchange.signature
+
+    def sample(self, rng: np.random.Generator) -> Arrays:
+        raise SolverError("A solver alone draws no inputs. Give --vary or --table.")
+
+    def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
+        solution = self.bounded_solve(inputs, steps)
+        for failure in solution.failures.values():
+            raise SolverError(failure)
+        return solution.outputs
+
+    def bounded_solve(
+        self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
+    ) -> Solution:
+        arrays, exchange, failures = to_arrays(inputs), self._exchange, {}
+        count, shapes = (
+            len(next(iter(inputs.values()))),
+            self.signature.output_shapes(arrays, steps),
+        )
+        outputs = {
+            name: np.full((count, *shape), np.nan, np.float32) for name, shape in shapes.items()
+        }
+
+        def run(index: int) -> Arrays:
+            return {name: values[index, ...] for name, values in arrays.items()}
+
+        runs = ((index, exchange.arguments(run(index), steps)) for index in range(count))
+        with closing(self._pool.map(runs)) as results:
+            for index, result in results:
+                try:
+                    if isinstance(result, RunFailed):
+                        raise result
+                    for name, values in exchange.outputs(result, run(index), steps).items():
+                        outputs[name][index] = values
+                except RunFailed as failure:
+                    failures[index] = str(failure)
+                    self._pool.report(described(run(index)), failure)
+        return Solution(to_tensors(outputs), torch.full((count,), math.nan), failures)
+
+
+def described(run: Arrays, name: str = "The run") -> str:
+    """By its numbers, with which the operator can try it again."""
+    numbers = [f"{key}={value:.7g}" for key, value in run.items() if not value.ndim]
+    return f"{name} with {', '.join(numbers[:12])}" if numbers else name
