@@ -9,8 +9,6 @@ SNAPSHOTS = 1024
 """The runs from which modes are found. All runs are then projected on them."""
 BLOCK = 2**22
 """The values that are widened to float64 at a time."""
-ROUNDING = 1e-7
-"""Variation under this share of the values is float32's rounding."""
 
 
 class Basis(Fitted):
@@ -39,25 +37,35 @@ class Basis(Fitted):
 
         Returns each run's coefficients, and the squared norm of what they leave out, in float64.
         """
-        blocks = values.split(max(1, BLOCK // len(values)), 1)
-        self.keep(mean=torch.cat([block.double().mean(0) for block in blocks]))
-        means, runs = self.mean.split(blocks[0].shape[1]), at_most(SNAPSHOTS, len(values))
-        gram = torch.zeros(len(runs), len(runs), dtype=torch.float64)
-        for block, mean in zip(blocks, means, strict=True):
-            centred = block[runs].double() - mean
-            gram += centred @ centred.T
-        energies, mixtures = (x.flip(-1) for x in torch.linalg.eigh(gram))
-        remaining = energies.clamp(min=0).flip(0).cumsum(0).flip(0)
-        rounding = len(runs) * (ROUNDING * self.mean.double().norm()) ** 2 / 4
-        rank = min(most, int((remaining > max(tail * remaining[0], rounding)).sum()))
-        mixtures = mixtures[:, :rank] / energies[:rank].sqrt()
-        modes, coefficients = [], torch.zeros(len(values), rank, dtype=torch.float64)
-        total = torch.zeros(len(values), dtype=torch.float64)
-        for block, mean in zip(blocks, means, strict=True):
-            centred = block.double() - mean
-            part = mixtures.T @ centred[runs]
-            coefficients += centred @ part.T
-            total += centred.square().sum(1)
-            modes.append(part.to(self.modes.dtype))
-        self.keep(modes=torch.cat(modes, 1))
-        return coefficients, (total - coefficients.square().sum(1)).clamp(min=0)
+        columns = values.split(max(1, BLOCK // len(values)), 1)
+        self.keep(mean=torch.cat([block.double().mean(0) for block in columns]))
+        runs = at_most(SNAPSHOTS, len(values))
+        if values.shape[1] <= len(runs):
+            centred = values.double() - self.mean
+            _, directions = self._strongest(centred.T @ centred / len(values), most, tail)
+            self.keep(modes=directions.T)
+        else:
+            # The method of snapshots: each mode is a mixture of the runs.
+            pairs = list(zip(columns, self.mean.split(columns[0].shape[1]), strict=True))
+            gram = torch.zeros(len(runs), len(runs), dtype=torch.float64)
+            for centred in (block[runs].double() - mean for block, mean in pairs):
+                gram += centred @ centred.T
+            variances, mixtures = self._strongest(gram / len(runs), most, tail)
+            mixtures = (mixtures / (len(runs) * variances).sqrt()).T
+            parts = (mixtures @ (block[runs].double() - mean) for block, mean in pairs)
+            self.keep(modes=torch.cat([part.to(self.modes) for part in parts], 1))
+        modes, coefficients, outside = self.modes.double(), [], []
+        for block in values.split(max(8, BLOCK // values.shape[1])):
+            centred = block.double() - self.mean
+            coefficients.append(centred @ modes.T)
+            outside.append((centred - coefficients[-1] @ modes).square().sum(1))
+        return torch.cat(coefficients), torch.cat(outside)
+
+    def _strongest(
+        self, covariance: torch.Tensor, most: int, tail: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        variances, vectors = torch.linalg.eigh(covariance)
+        remaining = variances.clamp(min=0).cumsum(0)
+        rounding = (torch.finfo(self.mean.dtype).eps / 2 * self.mean.double().norm()) ** 2
+        rank = min(most, int((remaining > max(tail * remaining[-1], rounding)).sum()))
+        return variances.flip(0)[:rank], vectors.flip(1)[:, :rank]

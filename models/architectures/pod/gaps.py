@@ -5,22 +5,54 @@ import math
 import numpy as np
 import scipy
 import torch
+from torch import nn
 
 from models.architectures.pod.basis import Basis
+from models.architectures.pod.fitted import Fitted, at_most, unfitted
 from models.architectures.pod.gaussian_process import Design, Spectrum
+from models.architectures.pod.kernels import Kernel
+from models.architectures.pod.regression import Regression
 
 REACH = 2.0
 """A gap's edge is modelled up to this many nodes beyond where any run had it."""
 BLUR = 0.8
 """In nodes. It takes the staircase out of an edge."""
-FILL_NOISE = 1e-6
-"""Less would let the values that are filled in swing widely."""
+STAIRCASE = 0.15
+"""In nodes: how well the nodes on either side of an edge can place it, at best."""
+RARE_RUNS = 5
+FILL_NOISES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+PROBE_RUNS, PROBE_NODES = 128, 64
 FILL_STEPS = (10, 200)
 FILL_WORK = 2e10
 """Multiplications, which set the number of steps between those two."""
 
 
-def margins(absent: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
+class Margin(Fitted):
+    """Predicts where a field's gaps are."""
+
+    def __init__(self, count: int, grid: tuple[int, ...]) -> None:
+        super().__init__()
+        self.grid, self.regression = grid, Regression(count, torch.float32)
+        self.moving = nn.Buffer(unfitted())
+        """How many nodes the edge comes near."""
+
+    def forward(self, positions: torch.Tensor, assess: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        """Which values are absent, and if it is to `assess`, the wrong nodes per present one."""
+        margins, variance = self.regression(positions, assess)
+        absent = margins <= 0
+        if not assess:
+            return absent, variance
+        spread = (variance / self.moving).sqrt().clamp(min=STAIRCASE).float().view(-1, 1)
+        wrong = torch.special.ndtr(-margins.abs() / spread).sum(1).clamp(min=1)
+        return absent, wrong / (~absent).sum(1).clamp(min=1)
+
+    def fit(self, design: Design, absent: torch.Tensor) -> None:
+        margins = _margins(absent, self.grid)
+        self.regression.fit(design, margins)
+        self.keep(moving=(margins != margins[0]).any(0).sum().clamp(min=1))
+
+
+def _margins(absent: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
     """[runs, values]: above zero where there is a value. The values end with `grid`, if any.
 
     On a grid it is the distance to the gap's edge, which moves smoothly when the gap does.
@@ -43,6 +75,16 @@ def margins(absent: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
     return found.where(~settled, found[0].sign() * REACH)
 
 
+def extended(values: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
+    """Where too few runs have a value to learn from, the others lend their nearest one."""
+    rare = (~values.isnan()).sum(0) < min(RARE_RUNS, len(values) / 2)
+    planes = values.numpy().reshape(-1, *grid).copy()
+    for plane in planes if grid else ():
+        _, nearest = scipy.ndimage.distance_transform_edt(np.isnan(plane), return_indices=True)
+        plane[:] = plane[tuple(nearest)]
+    return values.where(~rare, torch.from_numpy(planes).view_as(values))
+
+
 def filled(design: Design, values: torch.Tensor) -> torch.Tensor:
     """With each gap set to what the runs that have a value at that node predict for it.
 
@@ -56,19 +98,34 @@ def filled(design: Design, values: torch.Tensor) -> torch.Tensor:
     if not moving.any():
         return values
     steady = ~absent.any(0) & (values != values[0]).any(0)
-    # The first kernel comes from nodes that have no gaps, and the second from those that do.
-    for nodes in (steady if steady.any() else moving, moving):
-        coefficients, _ = Basis(0, values.dtype).fit(values[:, nodes], 32, 1e-8)
-        if coefficients.shape[1]:
-            tuned = design.tuned(coefficients)
-            tuned = tuned._replace(noise=max(tuned.noise, FILL_NOISE))
-            spectrum, known = (
-                Spectrum.of(tuned, design.positions),
-                values[:, moving] - means[moving],
-            )
-            known = _conditioned(spectrum, tuned.noise, known, absent[:, moving])
-            values[:, moving] = (known + means[moving]).to(values)
+    coefficients, _ = Basis(0, values.dtype).fit(
+        values[:, steady if steady.any() else moving], 32, 1e-8
+    )
+    if coefficients.shape[1]:
+        tuned, absent = design.tuned(coefficients), absent[:, moving]
+        known = values[:, moving] - means[moving]
+        tuned = tuned._replace(noise=_best_noise(tuned.kernel, design.positions, known, absent))
+        known = _conditioned(Spectrum.of(tuned, design.positions), tuned.noise, known, absent)
+        values[:, moving] = (known + means[moving]).to(values)
     return values
+
+
+def _best_noise(
+    kernel: Kernel, positions: torch.Tensor, values: torch.Tensor, absent: torch.Tensor
+) -> float:
+    """The one that best predicts runs that are left out, at some nodes that have gaps.
+
+    Values beside an edge are often rough, and would then swing widely if they were carried on.
+    """
+    runs, noises = at_most(PROBE_RUNS, len(values)), torch.tensor(FILL_NOISES, dtype=torch.float64)
+    covariance, misses = kernel.matrix(positions[runs]), torch.zeros_like(noises)
+    for node in at_most(PROBE_NODES, values.shape[1]):
+        present = ~absent[runs, node]
+        variances, vectors = torch.linalg.eigh(covariance[present][:, present])
+        inverse = (variances[:, None] + noises).reciprocal()
+        solved = vectors @ (inverse * (vectors.T @ values[runs, node][present, None]))
+        misses += (solved / (vectors.square() @ inverse)).square().sum(0)
+    return FILL_NOISES[int(misses.argmin())]
 
 
 def _conditioned(

@@ -42,7 +42,7 @@ class MeshInput(Fitted):
         distances = (values - self.basis.expand(self.basis.project(values))).norm(dim=1)
         if self.variable.indexes:
             return (distances > 0).double()
-        return (distances - self.usual).clamp(min=0) / self.spread
+        return (distances - self.usual).clamp(min=0).minimum(self.spread) / self.spread
 
     def fit(self, inputs: Tensors) -> None:
         values = self.flat(inputs)
@@ -53,11 +53,12 @@ class MeshInput(Fitted):
             )
             raise InputError(self.variable.name, got, expected)
         coefficients, outside = self.basis.fit(values, MAX_MODES, TAIL)
-        rounding = 1e-6 * self.basis.mean.norm() + 1e-30
         spread = coefficients.square().sum(1).mean().sqrt()
         if not self.basis.rank:
-            spread = (self.basis.mean - self.basis.mean.mean()).norm()
-        self.keep(usual=3 * outside.max().sqrt() + rounding, spread=spread + rounding)
+            # It never varied, so a change is held against its variation over the mesh.
+            mean = self.basis.mean.view(self.shape)
+            spread = (mean - mean.mean(0 if self.variable.locates else -1, True)).norm()
+        self.keep(usual=3 * outside.max().sqrt(), spread=spread + 1e-300)
 
 
 class Inputs(Fitted):

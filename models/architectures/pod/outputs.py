@@ -10,7 +10,7 @@ from models.architectures.pod import gaps
 from models.architectures.pod.fitted import Fitted, unfitted
 from models.architectures.pod.gaussian_process import Design
 from models.architectures.pod.regression import Regression
-from models.training.metrics import ROUNDING, Scale
+from models.training.metrics import ROUNDING, WRONG_NODE, Scale
 
 MAX_PARTS = 9
 """Up to this many components are each fitted alone, as they may differ in size and in kind."""
@@ -70,7 +70,7 @@ class Output(Fitted):
         dtype = torch.float64 if variable.dtype == "float64" else torch.float32
         self.parts = nn.ModuleList(Part(count // parts, dtype) for _ in range(parts))
         moving = variable.gaps and not variable.mask
-        self.margin = Regression(count, torch.float32) if moving else None
+        self.margin = gaps.Margin(count, self.grid) if moving else None
         absent = signature.absent(variable)
         fixed = None if absent is None else self._flat(torch.tensor(absent)[None])
         self.register_buffer("absent", fixed, persistent=False)
@@ -83,7 +83,10 @@ class Output(Fitted):
         values, error = torch.cat(rows, 1) if len(rows) > 1 else rows[0].contiguous(), self.least
         if assess:
             error = (sum(variances) / values.shape[1]).sqrt() / self._divisors(values)
-        absent = self.absent if self.margin is None else self.margin(positions, False)[0] <= 0
+        absent = self.absent
+        if self.margin is not None:
+            absent, wrong = self.margin(positions, assess)
+            error = (error.square() + WRONG_NODE**2 * wrong).sqrt()
         if absent is not None:
             # A value that failed must not pass for a gap.
             values = values.masked_fill(values.isnan(), math.inf).masked_fill(absent, math.nan)
@@ -97,11 +100,12 @@ class Output(Fitted):
         least = max(scale.least, ROUNDING * scale.usual)
         self.keep(offset=offset, least=torch.tensor(least, dtype=torch.float64))
         divisors = _root_mean_squares(values - self.offset if len(offset) else values).clamp(least)
+        if self.margin is not None:
+            self.margin.fit(design, values.isnan())
+            values = gaps.extended(values, self.grid)
         for part, own in zip(self.parts, values.chunk(len(self.parts), 1), strict=True):
             assert isinstance(part, Part)
             part.fit(design, own, divisors)
-        if self.margin is not None:
-            self.margin.fit(design, gaps.margins(values.isnan(), self.grid))
 
     def _divisors(self, values: torch.Tensor) -> torch.Tensor:
         about = values - self.offset if len(self.offset) else values

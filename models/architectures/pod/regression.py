@@ -25,11 +25,11 @@ class Regression(Fitted):
     def forward(self, positions: torch.Tensor, assess: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """[samples, size], and the squared norm of the miss to expect, if it is to `assess`."""
         if not self.basis.rank:
-            return self.basis.mean.expand(positions.shape[0], -1), self.truncation
+            count = positions.shape[0]
+            return self.basis.mean.expand(count, -1), self.truncation.expand(count)
         covariances = self.process.covariances(positions)
-        variance = self.truncation + self.process.variance(covariances) if assess else None
-        values = self.basis.expand(self.process.mean(covariances))
-        return values, self.truncation if variance is None else variance
+        variance = self.process.variance(covariances) if assess else 0.0
+        return self.basis.expand(self.process.mean(covariances)), self.truncation + variance
 
     def fit(self, design: Design, values: torch.Tensor) -> torch.Tensor:
         """Returns the squared norm of each run's miss when it is left out."""
