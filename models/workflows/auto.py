@@ -54,7 +54,7 @@ def candidates(settings: Mapping[str, Any]) -> list[Architecture]:
 
 def suited(architectures: Sequence[Architecture], data: Dataset) -> list[Architecture]:
     """Those that can take this data, the cheap ones first, with at most one network."""
-    cheap, networks, refusals = [], [], []
+    able, refusals = [], []
     for architecture in architectures:
         try:
             architecture.check(data.signature, data.ragged)
@@ -63,10 +63,11 @@ def suited(architectures: Sequence[Architecture], data: Dataset) -> list[Archite
                 raise
             refusals.append(f"{refusal.expected} (got {refusal.got})")
         else:
-            (cheap if architecture.closed_form else networks).append(architecture)
-    if not cheap and not networks:
+            able.append(architecture)
+    if not able:
         raise InputError("data", "none that an architecture takes", "; or ".join(refusals))
-    return cheap + networks[:1]
+    networks = [each for each in able if not each.closed_form]
+    return [each for each in able if each.closed_form] + networks[:1]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A module whose tensors get their sizes from the data."""
 
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import nn
@@ -12,6 +11,10 @@ from data_gen.tensors import Tensors
 class Fitted(nn.Module):
     """Its own tensors keep their types, and take the shapes of those that are fitted or loaded."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_load_state_dict_pre_hook(Fitted._resize)
+
     def keep(self, **values: torch.Tensor) -> None:
         own = self._own()
         for name, value in values.items():
@@ -20,10 +23,9 @@ class Fitted(nn.Module):
     def _own(self) -> Tensors:
         return dict(chain(self.named_parameters(recurse=False), self.named_buffers(recurse=False)))
 
-    def _load_from_state_dict(self, state: Tensors, prefix: str, *args: Any, **more: Any) -> None:
+    def _resize(self, state: Tensors, prefix: str, *_: object) -> None:
         stored = (name for name in self._own() if prefix + name in state)
         self.keep(**{name: torch.empty_like(state[prefix + name]) for name in stored})
-        super()._load_from_state_dict(state, prefix, *args, **more)
 
 
 def unfitted(*shape: int) -> torch.Tensor:

@@ -55,6 +55,9 @@ class Part(nn.Module):
 
 
 class Output(Fitted):
+    absent: torch.Tensor | None
+    """The gaps, if every run has the same."""
+
     def __init__(self, signature: Signature, variable: Variable) -> None:
         super().__init__()
         self.signature, self.variable = signature, variable
@@ -82,7 +85,9 @@ class Output(Fitted):
         rows, variances = zip(*(part(positions, assess) for part in self.parts), strict=True)
         values, error = torch.cat(rows, 1) if len(rows) > 1 else rows[0].contiguous(), self.least
         if assess:
-            error = (sum(variances) / values.shape[1]).sqrt() / self._divisors(values)
+            error = (torch.stack(variances).sum(0) / values.shape[1]).sqrt() / self._divisors(
+                values
+            )
         absent = self.absent
         if self.margin is not None:
             absent, wrong = self.margin(positions, assess)

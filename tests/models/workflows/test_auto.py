@@ -65,8 +65,9 @@ def test_a_table_trains_evaluates_predicts_exports_and_serves(tmp_path):
     exported = torch.export.load("beam.pt2").module()(*(torch.tensor([x]) for x in inputs.values()))
     assert [float(x) for x in exported] == pytest.approx([4e-7, 1000], rel=0.005)
     with serving(tmp_path, "fieldcast serve --models models") as address:
-        answer = httpx.post(f"{address}/v1/models/beam/predict", json=inputs, timeout=60).json()
-    assert answer["sag"] == pytest.approx(4e-7, rel=0.005)
+        route = f"{address}/v1/models/beam/predict"
+        answer = httpx.post(route, json={"inputs": inputs}, timeout=60).json()
+    assert answer["outputs"]["sag"] == pytest.approx(4e-7, rel=0.005)
 
 
 def test_no_network_is_trained_where_pod_is_good_enough():
