@@ -20,7 +20,7 @@ from data_gen.numerics.mesh_geometry.description import CELLS, NODE, POINTS, mes
 from data_gen.numerics.mesh_geometry.mesh import Mesh, meshes
 from data_gen.numerics.plate_meshing import Hole, mesh_plate
 from data_gen.signature import Arrays, Signature, Variable
-from data_gen.tensors import Tensors, to_arrays
+from data_gen.tensors import Tensors
 
 STRESS = "von_mises"
 RADII = 0.07, 0.14
@@ -72,7 +72,7 @@ class Plate(Equation):
         return Solution(_outputs(found, inputs), torch.tensor(bounds, dtype=torch.float32))
 
     def forecast(self, inputs: Tensors, steps: int | None = None) -> Forecast:
-        refusals = list(map(_refusal, meshes(to_arrays(inputs))))
+        refusals = list(map(_refusal, meshes(inputs)))
         return Forecast(refusals, [min(5.0, 2e-4 * inputs[CELLS].shape[1])] * len(refusals))
 
 
@@ -100,7 +100,7 @@ def _refusal(mesh: Mesh) -> str:
 
 
 def _solvable(inputs: Tensors) -> Iterator[Mesh]:
-    for mesh in meshes(to_arrays(inputs)):
+    for mesh in meshes(inputs):
         if reason := _refusal(mesh):
             raise SolverError(reason)
         yield mesh

@@ -1,4 +1,4 @@
-"""Learning a map on a grid from examples."""
+"""Learning a map on a grid or a mesh from examples."""
 
 import math
 from functools import partial
@@ -11,15 +11,14 @@ from data_gen.errors import InputError
 from data_gen.signature import Signature
 from data_gen.tensors import Tensors
 from models.architectures.base import Architecture
-from models.surrogates.base import Surrogate
-from models.surrogates.grid import GridSurrogate
+from models.surrogates.base import NetworkSurrogate, Surrogate
 from models.training.examples import Examples
 from models.training.losses import RelativeLoss
 from models.training.stage import Group, Stage, Task
 
 
 class Supervised(Architecture):
-    """The training settings and stages that every grid architecture shares."""
+    """The training settings and stages that every architecture around a grid's network shares."""
 
     batch: PositiveInt | None = None
     """By default 16, or fewer on large grids."""
@@ -47,11 +46,13 @@ class Supervised(Architecture):
         return [Group(parameters, self.learning_rate, self.optimiser, self.weight_decay)]
 
     def stages(self, surrogate: Surrogate, task: Task) -> list[Stage]:
-        assert isinstance(surrogate, GridSurrogate) and task.training is not None
+        assert isinstance(surrogate, NetworkSurrogate) and task.training is not None
         examples = Examples(surrogate, task.training, task.device)
         surrogate.fit_scaling(examples.single_steps())
         loss = RelativeLoss(surrogate, examples)
-        cells = math.prod(surrogate.working_grid or surrogate.signature.grid)
+        cells = surrogate.sample_cells or math.prod(
+            surrogate.working_grid or surrogate.signature.grid
+        )
         batch = self.batch or min(16, max(2, 2**17 // cells))
         # Each example is drawn about twice before its window moves on.
         period = max(1, 2 * examples.size * examples.times // batch)
@@ -88,9 +89,9 @@ class Supervised(Architecture):
         generator: torch.Generator,
     ) -> Tensors:
         batch = examples.draw(size, unroll, generator)
-        equation, state = examples.surrogate.equation, examples.surrogate.signature.state
-        if self.symmetries and equation:
-            batch = equation.augment(batch, generator)
+        state = examples.surrogate.signature.state
+        if self.symmetries:
+            batch = examples.surrogate.augment(batch, generator)
         for name, output in state.items() if self.noise and unroll == 1 else ():
             noise = torch.randn(batch[name].shape, generator=generator, device=examples.device)
             batch[name] = batch[name] + self.noise * loss.spreads[output] * noise

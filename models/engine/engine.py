@@ -94,7 +94,9 @@ class Engine:
             return self._call(function, inputs, self.static)
         inputs = {name: x.to(self.device, non_blocking=True) for name, x in inputs.items()}
         outputs = self._fast(inputs, steps)
-        return outputs | self._call(then, inputs | outputs) if then else outputs
+        # A mesh is observed on the host.
+        capture = self._signature.geometry != "set"
+        return outputs | self._call(then, inputs | outputs, capture) if then else outputs
 
     def _call(self, function: Function, inputs: Tensors, capture: bool = True) -> Tensors:
         if self._graphs is None:

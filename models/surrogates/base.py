@@ -1,10 +1,12 @@
 """The only definition of a prediction, from physical inputs to physical outputs."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 
 import torch
 from torch import nn
 
+from data_gen.equations.base import Equation
 from data_gen.signature import Signature
 from data_gen.tensors import Tensors
 
@@ -62,3 +64,39 @@ class Surrogate(nn.Module):
             frames.append({name: value[:, None] for name, value in frame.items()})
             inputs = self.advance(inputs, frames[-1])
         return {name: torch.cat([frame[name] for frame in frames], 1) for name in frames[0]}
+
+
+class NetworkSurrogate(Surrogate):
+    """One that learns single steps from examples, around a network on a regular grid."""
+
+    network: nn.Module
+    equation: Equation | None = None
+    derived: tuple[str, ...] = ()
+    """The further fields that `derive` gives for each step."""
+    held_bytes = 0
+    """What `held` adds to a sample, beside what grows with its own size."""
+
+    @abstractmethod
+    def everywhere(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        """One step's outputs with a value at every node, and the margins that place their gaps."""
+
+    @abstractmethod
+    def held(self, values: Tensors, largest: Signature) -> Tensors:
+        """Samples in the one shape that training holds them in. NaN pads those that are smaller."""
+
+    @abstractmethod
+    def fit_scaling(self, examples: Iterable[Tensors]) -> None:
+        """Set the scalings from single held steps: inputs and outputs, with no steps axis."""
+
+    def derive(self, inputs: Tensors) -> Tensors:
+        """The `derived` fields, from inputs on the working grid."""
+        return {}
+
+    def augment(self, batch: Tensors, generator: torch.Generator) -> Tensors:
+        """Held examples, each under a random symmetry of the problem."""
+        return self.equation.augment(batch, generator) if self.equation else batch
+
+    def latest(self, inputs: Tensors, name: str) -> torch.Tensor:
+        """The last frame of a state."""
+        rollout = self.signature.rollout
+        return inputs[name][:, -1] if rollout and rollout.history > 1 else inputs[name]

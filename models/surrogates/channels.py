@@ -7,6 +7,7 @@ import torch
 
 from data_gen.signature import Signature, Variable
 from data_gen.tensors import Tensors
+from models.surrogates.scaling import Fitter
 
 
 class Channels:
@@ -25,13 +26,24 @@ class Channels:
             parts.append(value.movedim(1, -1).expand(-1, *grid, count))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
-    def unpack(self, channels: torch.Tensor) -> Tensors:
+    def unpack(self, channels: torch.Tensor, shares: torch.Tensor | None = None) -> Tensors:
+        """One that is not a field is its channel's mean, in which nodes may have `shares`."""
         values, start = {}, 0
         for name, (components, is_field) in self.layout.items():
             stop = start + math.prod(components)
             value = channels[..., start:stop].movedim(-1, 1)
             if not is_field:
-                value = value.flatten(2).mean(2)
+                value = value.flatten(2).mean(2) if shares is None else (value * shares).sum(2)
             values[name] = value.reshape(-1, *components, *value.shape[2:])
             start = stop
         return values
+
+
+def finish_scalings(inputs: Fitter, outputs: Fitter) -> None:
+    if len(inputs.scaling.mean):
+        inputs.finish(logarithms=True)
+    if not len(outputs.scaling.mean):
+        return
+    outputs.finish(logarithms=False)
+    # An output that never varied is given exactly, with none of the network's noise.
+    outputs.scaling.spread.masked_fill_(outputs.plain.high == outputs.plain.low, 0.0)

@@ -4,20 +4,19 @@ import math
 from collections.abc import Iterable, Sequence
 
 import torch
-from torch import nn
 
 from data_gen.equations.base import Equation
 from data_gen.numerics.constants import constant
 from data_gen.numerics.resampling import resample
 from data_gen.signature import Arrays, Axis, Signature, Variable, unit_nodes
 from data_gen.tensors import Tensors
-from models.surrogates.base import Surrogate
-from models.surrogates.channels import Channels
+from models.surrogates.base import NetworkSurrogate
+from models.surrogates.channels import Channels, finish_scalings
 from models.surrogates.gaps import Gaps
 from models.surrogates.scaling import Scaling
 
 
-class GridSurrogate(Surrogate):
+class GridSurrogate(NetworkSurrogate):
     """Packs, scales and positions the fields for `network`, which the architecture then attaches.
 
     The network maps [batch, *grid, in_channels] to [batch, *grid, out_channels]. One that is tied
@@ -27,7 +26,6 @@ class GridSurrogate(Surrogate):
     """
 
     static = True
-    network: nn.Module
 
     def __init__(
         self,
@@ -66,7 +64,6 @@ class GridSurrogate(Surrogate):
         return self.gaps.cut_out(outputs, margins) if self.gaps else outputs
 
     def everywhere(self, inputs: Tensors) -> tuple[Tensors, Tensors]:
-        """One step's outputs with a value at every node, and the margins that place their gaps."""
         grid = self.grid_of(inputs)
         inputs = self.on_grid(inputs, self.signature.inputs, self.working_grid or grid)
         if self.derived and self.derived[0] not in inputs:  # Training derives them beforehand.
@@ -80,9 +77,9 @@ class GridSurrogate(Surrogate):
             channels = self.network(channels)
         return self.on_grid(self.decode(channels, inputs), self.signature.outputs, grid), margins
 
-    def derive(self, inputs: Tensors) -> Tensors:
-        """The `derived` fields, from inputs on the working grid."""
-        return {}
+    def held(self, values: Tensors, largest: Signature) -> Tensors:
+        signature = self.signature
+        return self.on_grid(values, signature.variables, self.working_grid or signature.grid)
 
     def encode(self, inputs: Tensors) -> torch.Tensor:
         grid = self.grid_of(inputs)
@@ -102,7 +99,6 @@ class GridSurrogate(Surrogate):
         return outputs | {name: outputs[name] + base for name, base in self._bases(inputs).items()}
 
     def fit_scaling(self, examples: Iterable[Tensors]) -> None:
-        """Set the scalings from single steps: inputs and outputs, with no steps axis."""
         inputs, outputs = self.input_scaling.fitter(), self.output_scaling.fitter()
         agreements = []
         for example in examples:
@@ -112,10 +108,7 @@ class GridSurrogate(Surrogate):
             outputs.add(self.targets.pack(example | change, grid))
             if self.gaps:
                 agreements.append(self.gaps.agreement(example))
-        inputs.finish(logarithms=True)
-        outputs.finish(logarithms=False)
-        # An output that never varied is given exactly, with none of the network's noise.
-        self.output_scaling.spread.masked_fill_(outputs.plain.high == outputs.plain.low, 0.0)
+        finish_scalings(inputs, outputs)
         if self.gaps:
             self.gaps.follow(torch.stack(agreements).all(0))
 
@@ -142,9 +135,9 @@ class GridSurrogate(Surrogate):
 
     def _bases(self, inputs: Tensors) -> Tensors:
         """What each state's change is added to: its latest frame, or its mean across a gap."""
-        rollout, bases = self.signature.rollout, {}
+        bases = {}
         for name, start in self.bases.items():
-            base = inputs[start][:, -1] if rollout and rollout.history > 1 else inputs[start]
+            base = self.latest(inputs, start)
             if self.gaps and start in self.signature.with_gaps:
                 absent, axes = base.isnan(), tuple(range(-len(self.space), 0))
                 base = base.masked_fill(absent, 0.0)

@@ -8,7 +8,7 @@ import torch
 from data_gen.datasets.dataset import CHUNK_BYTES, Dataset
 from data_gen.signature import Arrays
 from data_gen.tensors import Tensors, to_tensors
-from models.surrogates.grid import GridSurrogate
+from models.surrogates.base import NetworkSurrogate
 
 WINDOW_BYTES = {"cpu": 2**27, "cuda": 2**32}
 BLOCKS = 32
@@ -16,20 +16,22 @@ BLOCKS = 32
 
 
 class Examples:
-    """Samples on the surrogate's working grid, from which stretches of steps are drawn.
+    """Samples as the surrogate holds them, from which stretches of steps are drawn.
 
     Every tensor is [sample, time, ...], with one time if it does not change. A state input is
     followed in its tensor by the frames of its output. A map that does not step has one step.
     """
 
-    def __init__(self, surrogate: GridSurrogate, data: Dataset, device: torch.device) -> None:
+    def __init__(self, surrogate: NetworkSurrogate, data: Dataset, device: torch.device) -> None:
         self.surrogate = surrogate
         self.signature = signature = surrogate.signature
         self.data = data
         self.device = device
         self.times = data.signature.default_steps or 1
         self.history = signature.rollout.history if signature.rollout and signature.stepping else 1
-        self.size = min(len(data), max(1, WINDOW_BYTES[device.type] // data.sample_bytes))
+        # Deriving is slow to repeat, so what it adds may take several windows' room.
+        weight = max(data.sample_bytes, surrogate.held_bytes // 8)
+        self.size = min(len(data), max(1, WINDOW_BYTES[device.type] // weight))
         self.tensors: Tensors = {}
         self.lengths = torch.zeros(self.size, dtype=torch.int64, device=device)
         """Each sample's steps, which may be fewer than `times`."""
@@ -59,7 +61,8 @@ class Examples:
         held = torch.arange(self.size, device=self.device)[place]
         steps = torch.arange(self.times, device=self.device)
         samples, times = (steps < self.lengths[held, None]).nonzero(as_tuple=True)
-        count = max(1, CHUNK_BYTES // 8 * self.times // self.data.sample_bytes)
+        weight = self.data.sample_bytes // self.times + self.surrogate.held_bytes
+        count = max(1, CHUNK_BYTES // 8 // max(1, weight))
         timed = {*self.signature.forcing, *(v.name for v in self.signature.outputs)}
         for chosen, when in zip(held[samples].split(count), times.split(count), strict=True):
             stretches = self._stretches(chosen, when, 1)
@@ -99,8 +102,7 @@ class Examples:
     def _store(self, place: slice, arrays: Arrays) -> None:
         surrogate, signature = self.surrogate, self.signature
         values = to_tensors({v.name: arrays[v.name] for v in signature.variables}, self.device)
-        grid = surrogate.working_grid or signature.grid
-        values = surrogate.on_grid(values, signature.variables, grid)
+        values = surrogate.held(values, self.data.signature)
         steps = signature.steps_of(values) or 1
         self.lengths[place] = steps
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from data_gen.datasets.dataset import Dataset
 from data_gen.tensors import Tensors, to_tensors
-from models.surrogates.grid import GridSurrogate
+from models.surrogates.base import NetworkSurrogate
 from models.surrogates.scaling import Moments
 from models.training.examples import Examples
 from models.training.metrics import LEAST_VARIATION, OFFSET_RATIO, ROUNDING
@@ -23,7 +23,7 @@ MARGIN_SHARPNESS, MARGIN_WEIGHT = 4.0, 10.0
 class RelativeLoss:
     """The mean relative error, made fit for fields with a huge mean, a tiny size, zeros or gaps."""
 
-    def __init__(self, surrogate: GridSurrogate, examples: Examples) -> None:
+    def __init__(self, surrogate: NetworkSurrogate, examples: Examples) -> None:
         self.surrogate = surrogate
         self.device = examples.device
         moments = {variable.name: Moments() for variable in surrogate.signature.outputs}
@@ -44,8 +44,8 @@ class RelativeLoss:
     @torch.no_grad()
     def on(self, data: Dataset) -> float:
         """The same measure on held-out samples, over whole rollouts and on their own grid."""
-        size = max(1, VALIDATION_CELLS[self.device.type] // math.prod(data.signature.grid))
-        errors = []
+        cells = self.surrogate.sample_cells or math.prod(data.signature.grid)
+        size, errors = max(1, VALIDATION_CELLS[self.device.type] // cells), []
         for chunk in data.chunks(size):
             values = to_tensors(chunk, self.device)
             if not self.surrogate.signature.stepping:
@@ -57,14 +57,17 @@ class RelativeLoss:
         truth = {name: batch[name] for name in self.centres}
         inputs = {name: value for name, value in batch.items() if name not in truth}
         predicted, margins = self._unrolled(inputs, truth)
-        gaps, errors = self.surrogate.signature.with_gaps, []
+        signature, errors = self.surrogate.signature, []
         for name, centre in self.centres.items():
             miss = ((predicted[name] - truth[name]) / self.spreads[name]).flatten(1)
             size = ((truth[name] - centre) / self.spreads[name]).flatten(1)
-            if name in gaps:
+            usual = size.shape[1] ** 0.5
+            # Sets are padded to one size.
+            if name in signature.with_gaps or signature.geometry == "set":
                 absent = size.isnan()
                 miss, size = miss.masked_fill(absent, 0.0), size.masked_fill(absent, 0.0)
-            usual, norm = size.shape[1] ** 0.5, size.norm(dim=1)
+                usual = (~absent).sum(1).clamp(min=1).sqrt()
+            norm = size.norm(dim=1)
             # An idle run counts as one of the usual size, or it would outweigh fifty others.
             norm = norm.where(norm > ROUNDING * usual, usual)
             floor = (LEAST_VARIATION if centre else LEAST_SIZE) * usual

@@ -12,6 +12,7 @@ from data_gen.signature import Axis, Signature, Variable
 POINTS, CELLS = "points", "cells"
 NODE, CELL = "node", "cell"
 COORDINATE, CORNER = "coordinate", "corner"
+DIRECTIONS = "x", "y", "z"
 
 
 class MeshParts(NamedTuple):

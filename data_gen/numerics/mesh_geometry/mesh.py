@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from data_gen.errors import InputError
 from data_gen.numerics.mesh_geometry.boundary import Boundary, unit
@@ -13,6 +14,8 @@ from data_gen.numerics.mesh_geometry.cells import edges_of, normals, sides, sign
 from data_gen.numerics.mesh_geometry.description import CELLS, NODE, POINTS
 from data_gen.signature import Array
 
+REACH = 0.2
+"""A probe may be this share of a cell's width off the mesh, as a curved boundary is."""
 REMEMBERED_NODES = 2**17
 """Recent meshes are kept up to this many nodes in all, and the latest whatever its size."""
 
@@ -77,9 +80,9 @@ class Mesh:
 
     @cached_property
     def boundary(self) -> Boundary:
-        """A surface is its own boundary. Points alone, and curves in space, have only distances."""
+        """A surface is its own boundary. Points alone and networks give only distances."""
         points = self.points
-        if self.rank and self.rank == self.dimensions - 1:
+        if self.rank and self.rank == self.dimensions - 1 and not _branches(self.corners):
             return Boundary.of_surface(points, self.corners)
         if self.rank < self.dimensions or not len(self._outside_and_folds[0]):
             return Boundary(points, np.arange(len(points))[:, None], np.zeros_like(points))
@@ -91,29 +94,69 @@ class Mesh:
         return Boundary(points, facets, vectors * np.sign(heights)[:, None])
 
     @cached_property
+    def flawed(self) -> Array:
+        """The cells that have no size, or that lie over a neighbour."""
+        if self.cells is None:
+            return self.parents
+        flat = np.flatnonzero(self.cell_sizes == 0)
+        if self.rank < self.dimensions:
+            return flat
+        return np.union1d(flat, self.parents[self._outside_and_folds[1]])
+
+    @property
     def fault(self) -> InputError | None:
         """What is wrong with the cells. The order in which one lists its corners never is."""
-        if self.cells is None:
+        if not len(self.flawed):
             return None
         if len(flat := np.flatnonzero(self.cell_sizes == 0)):
             size = ("length", "area", "volume")[self.rank - 1]
             got = f"{len(flat):,} with no {size}, such as cell {flat[0]}"
             return InputError(CELLS, got, "no degenerate cells", "Mend the mesh.")
-        if self.rank == self.dimensions and (folds := self._outside_and_folds[1]).size:
-            first, second = sorted(self.parents[folds[:, 0]])
-            got = f"cell {first}, which overlaps its neighbour {second}"
-            return InputError(CELLS, got, "no inverted or repeated cells", "Mend the mesh.")
-        return None
+        first, second = sorted(self.parents[self._outside_and_folds[1][:, 0]])
+        got = f"cell {first}, which overlaps its neighbour {second}"
+        return InputError(CELLS, got, "no inverted or repeated cells", "Mend the mesh.")
+
+    def probe(self, place: Array, axis: str) -> tuple[Array, Array]:
+        """Nodes or cells, and the weights that give the value at a place; NaN off the mesh."""
+        near = np.arange(len(self.corners))
+        for along, wanted in zip(self.points.T, place, strict=True):
+            ends, slack = along[self.corners[near].T], REACH * self._widths[near]
+            near = near[(ends.min(0) - slack <= wanted) & (wanted <= ends.max(0) + slack)]
+        corners = self.corners[near]
+        edges, offsets = edges_of(self.points, corners), place - self.points[corners[:, 0]]
+        shares = np.einsum("ij,ijk->ik", offsets, np.linalg.pinv(edges))
+        shares = np.column_stack([1 - shares.sum(1), shares]).clip(0)
+        shares /= shares.sum(1, keepdims=True)
+        misses = np.linalg.norm(np.einsum("ik,ikj->ij", shares[:, 1:], edges) - offsets, axis=1)
+        if not (misses <= REACH * self._widths[near]).any():
+            return np.zeros(1, int), np.full(1, np.nan)
+        # On a side that cells share, each of them counts alike.
+        best = misses <= misses.min() + 1e-9 * self._widths[near]
+        if axis == NODE:
+            return corners[best].ravel(), shares[best].ravel() / best.sum()
+        cells = np.unique(self.parents[near[best]])
+        return cells, np.full(len(cells), 1 / len(cells))
+
+    @cached_property
+    def _widths(self) -> Array:
+        return abs(self.signed_sizes) ** (1 / self.rank)
+
+
+def _branches(corners: Array) -> bool:
+    """Whether three simplices meet at a side, which leaves no inside and outside."""
+    shared = sides(corners).shared
+    return bool((shared[0, 1:] == shared[1, :-1]).any())
 
 
 _recent: dict[bytes, Mesh] = {}
 _lock = threading.Lock()
 
 
-def meshes(inputs: Mapping[str, Array]) -> Iterator[Mesh]:
+def meshes(inputs: Mapping[str, Array | torch.Tensor]) -> Iterator[Mesh]:
     """Each sample's. The model, the guard and the quantities of one answer share the work."""
-    for index, points in enumerate(inputs[POINTS]):
-        cells = inputs[CELLS][index] if CELLS in inputs else None
+    given = {name: _on_host(inputs[name]) for name in (POINTS, CELLS) if name in inputs}
+    for index, points in enumerate(given[POINTS]):
+        cells = given[CELLS][index] if CELLS in given else None
         digest = hashlib.sha256()
         for array in (points,) if cells is None else (points, cells):
             digest.update(f"{array.shape}{array.dtype.str}".encode())
@@ -130,3 +173,7 @@ def meshes(inputs: Mapping[str, Array]) -> Iterator[Mesh]:
                 room += len(_recent.pop(next(iter(_recent))).points)
             _recent[key] = mesh
         yield mesh
+
+
+def _on_host(values: Array | torch.Tensor) -> Array:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Self, cast, get_args
 
@@ -9,9 +10,19 @@ import numpy as np
 import torch
 
 from data_gen.errors import InputError, LimitError
+from data_gen.numerics.mesh_geometry.description import (
+    COORDINATE,
+    CORNER,
+    DIRECTIONS,
+    POINTS,
+    has_cells,
+    has_mesh,
+)
+from data_gen.numerics.mesh_geometry.mesh import meshes
 from data_gen.signature import Array, Axis, Signature, Variable
 
 Kind = Literal["max", "min", "mean", "rms", "integral", "at"]
+Inputs = Mapping[str, Array | torch.Tensor]
 
 MAX_LENGTH = 256
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -46,13 +57,13 @@ class Quantity:
         output, *places = (part.strip() for part in call[2].split(","))
         if output not in outputs:
             raise InputError(name, f"the output {output!r}", "one of " + ", ".join(outputs))
-        on_grid = signature.geometry == "grid" and signature.is_field(outputs[output])
-        if kind in ("at", "integral") and not on_grid:
+        has_sizes = signature.geometry == "grid" or has_cells(signature)
+        if kind in ("at", "integral") and not (has_sizes and signature.is_field(outputs[output])):
             remedy = "Post a probe's place as `points`." if signature.geometry == "points" else ""
-            raise InputError(name, f"{kind} of {output}", "an output on a grid", remedy)
+            raise InputError(name, f"{kind} of {output}", "an output on a grid or on cells", remedy)
         if kind != "at" and places:
             raise InputError("quantity", repr(text), _GRAMMAR)
-        position = _position(name, places, signature.space) if kind == "at" else ()
+        position = _position(name, places, signature) if kind == "at" else ()
         return cls(name, kind, output, position)
 
     def variable(self, signature: Signature) -> Variable:
@@ -62,21 +73,38 @@ class Quantity:
         units = output.units
         if self.kind == "integral":
             parts = [units, *(axis.units for axis in signature.space)]
+            if has_cells(signature):
+                parts += [next(v.units for v in signature.inputs if v.name == POINTS)] * _rank(
+                    signature
+                )
             units = " ".join(parts) if all(parts) else ""
         description = f"{self.kind} of {self.output}"
-        return Variable(
-            name=self.name, axes=axes, units=units, description=description, gaps=output.gaps
-        )
+        # A place on one mesh may be in a hole of another.
+        gaps = output.gaps or (self.kind == "at" and has_cells(signature))
+        return Variable(name=self.name, axes=axes, units=units, description=description, gaps=gaps)
 
-    def __call__(self, signature: Signature, values: torch.Tensor) -> torch.Tensor:
-        """From the output's values, on any size of the signature's grid. Gaps are skipped."""
+    def __call__(
+        self, signature: Signature, values: torch.Tensor, inputs: Inputs | None = None
+    ) -> torch.Tensor:
+        """From the output's values, on any size of its grid or on the meshes in `inputs`.
+
+        Gaps are skipped.
+        """
         variable = self.variable(signature)
         leading = 1 + len(variable.axes)
         if values.ndim == leading:
             return values.abs() if self.kind == "rms" else values
-        if self.kind == "at":
+        if has_mesh(signature) and self.kind not in ("max", "min"):
+            assert inputs is not None, "A quantity on a mesh needs the inputs."
+            axis = next(v.axes[-1] for v in signature.outputs if v.name == self.output)
+            if self.kind == "at":
+                return _probe_meshes(values, inputs, axis, self.position)
+            sizes = np.stack([mesh.sizes(axis) for mesh in meshes(inputs)])
+            weights = torch.from_numpy(sizes).to(values).view(len(sizes), *[1] * (leading - 1), -1)
+        elif self.kind == "at":
             return _probe(values, signature.space, self.position)
-        weights = _weights(signature, values.shape[leading:]).to(values)
+        else:
+            weights = _weights(signature, values.shape[leading:]).to(values)
         values = values.flatten(leading)
         absent = values.isnan() if variable.gaps else None
         if self.kind in ("max", "min"):
@@ -85,7 +113,7 @@ class Quantity:
             return sign * (
                 signed if absent is None else signed.masked_fill(absent, -math.inf)
             ).amax(-1)
-        volume = weights.sum()
+        volume = weights.sum(-1)
         if absent is not None:
             values, volume = values.masked_fill(absent, 0.0), (~absent * weights).sum(-1)
         if self.kind == "rms":
@@ -135,7 +163,28 @@ def _probe(
     return values
 
 
-def _position(name: str, places: list[str], space: tuple[Axis, ...]) -> tuple[float, ...]:
+def _probe_meshes(
+    values: torch.Tensor, inputs: Inputs, axis: str, position: tuple[float, ...]
+) -> torch.Tensor:
+    found = []
+    for own, mesh in zip(values, meshes(inputs), strict=True):
+        indices, shares = mesh.probe(np.array(position), axis)
+        value = own[..., indices] @ torch.from_numpy(np.nan_to_num(shares)).to(own)
+        # Added, so that the derivative off the mesh is 0, as at any gap.
+        found.append(value + (math.nan if np.isnan(shares).any() else 0.0))
+    return torch.stack(found)
+
+
+def _rank(signature: Signature) -> int:
+    """The cells' own dimensions."""
+    return min(signature.axis(CORNER).size - 1, signature.axis(COORDINATE).size)
+
+
+def _position(name: str, places: list[str], signature: Signature) -> tuple[float, ...]:
+    space, on_mesh = signature.space, has_cells(signature)
+    if on_mesh:
+        names = DIRECTIONS[: signature.axis(COORDINATE).size]
+        space = tuple(Axis(name=direction, size=1) for direction in names)
     expected = "a coordinate on each axis, as in " + ",".join(
         f"{a.name}={a.start:g}" for a in space
     )
@@ -145,7 +194,9 @@ def _position(name: str, places: list[str], space: tuple[Axis, ...]) -> tuple[fl
         raise InputError(name, repr(",".join(places)), expected) from None
     if len(places) != len(space) or given.keys() != {axis.name for axis in space}:
         raise InputError(name, repr(",".join(places)), expected)
-    for axis in space:
+    if not all(map(math.isfinite, given.values())):
+        raise InputError(name, repr(",".join(places)), "finite coordinates")
+    for axis in () if on_mesh else space:
         slack = 1e-6 * (axis.stop - axis.start)
         if not axis.start - slack <= given[axis.name] <= axis.stop + slack:
             domain = f"{axis.name} from {axis.start:g} to {axis.stop:g} {axis.units}".rstrip()
