@@ -6,7 +6,8 @@ its place or its material. A mesh stands for the smooth shape through its bounda
 """
 
 import importlib.util
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from pydantic import Field
 
 from data_gen.equations.base import Equation, Forecast, Solution
-from data_gen.errors import SolverError
+from data_gen.errors import InputError, SolverError
 from data_gen.numerics import plate_elements
 from data_gen.numerics.mesh_geometry.description import CELLS, NODE, POINTS, mesh_parts
 from data_gen.numerics.mesh_geometry.mesh import Mesh, meshes
@@ -24,6 +25,7 @@ from data_gen.tensors import Tensors
 
 STRESS = "von_mises"
 RADII = 0.07, 0.14
+LEAST_RADIUS = 0.02
 LIGAMENT = 0.1
 """The least metal beside a hole."""
 MOST_CELLS = {4: 6_000, 3: 16_000, 2: 50_000}
@@ -51,9 +53,27 @@ class Plate(Equation):
 
     def sample(self, rng: np.random.Generator) -> Arrays:
         count, holes = rng.integers(1, self.holes + 1), []
-        while not holes or not _apart(holes):
+        while not holes or not _apart(holes, LIGAMENT):
             holes = [_hole(rng) for _ in range(count)]
         points, cells = mesh_plate(holes, self.spacing * rng.uniform(0.85, 1.15), rng)
+        return {POINTS: points, CELLS: cells}
+
+    def with_holes(self, holes: Sequence[Hole]) -> Arrays:
+        """The inputs for the unit square with these holes, meshed as the samples are."""
+        metal = 2 * self.spacing
+        for hole in holes:
+            offset = hole.centre - (0.5 + 0.5j)
+            inside = max(abs(offset.real), abs(offset.imag)) + hole.major <= 0.5 - metal
+            if not (
+                inside and LEAST_RADIUS <= hole.minor <= hole.major and math.isfinite(hole.angle)
+            ):
+                x, y = hole.centre.real, hole.centre.imag
+                got = f"radii {hole.major:g} and {hole.minor:g} at ({x:g}, {y:g})"
+                expected = f"radii of {LEAST_RADIUS} or more, and {metal:g} to the plate's edges"
+                raise InputError("holes", got, expected)
+        if not _apart(holes, metal):
+            raise InputError("holes", "two that are too close", f"{metal:g} or more between them")
+        points, cells = mesh_plate(holes, self.spacing, np.random.default_rng(0))
         return {POINTS: points, CELLS: cells}
 
     def solve(self, inputs: Tensors, steps: int | None = None) -> Tensors:
@@ -82,9 +102,9 @@ def _hole(rng: np.random.Generator) -> Hole:
     return Hole(complex(x, y), major, major * rng.uniform(0.6, 1), rng.uniform(0, np.pi))
 
 
-def _apart(holes: list[Hole]) -> bool:
+def _apart(holes: Sequence[Hole], metal: float) -> bool:
     pairs = ((a, b) for index, a in enumerate(holes) for b in holes[:index])
-    return all(abs(a.centre - b.centre) > a.major + b.major + LIGAMENT for a, b in pairs)
+    return all(abs(a.centre - b.centre) > a.major + b.major + metal for a, b in pairs)
 
 
 def _degree(mesh: Mesh) -> int:
