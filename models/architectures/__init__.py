@@ -8,6 +8,7 @@ ARCHITECTURES: Registry[type[Architecture]] = Registry(
     {
         "fno": "models.architectures.fno:FNO",
         "pod": "models.architectures.pod.model:POD",
+        "mesh-fno": "models.architectures.mesh_fno.model:MeshFNO",
         "hybrid": "models.architectures.hybrid:Hybrid",
         "xd": "models.architectures.xd.network:XD",
         "cnn": "models.architectures.xd.cnn:CNN",

@@ -26,7 +26,7 @@ from models.workflows.cross_validation import cross_validate
 from models.workflows.fit import FitSpec, fit
 from models.workflows.scores import predict_samples
 
-CANDIDATES = ("pod", "fno")
+CANDIDATES = ("pod", "fno", "mesh-fno")
 """Each that has a closed form is tried, and the first network that can take the data."""
 GOOD_ENOUGH = 0.005
 """Networks seldom get below this error, so none is trained to beat it."""
