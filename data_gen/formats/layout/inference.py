@@ -15,6 +15,7 @@ from data_gen.formats.layout.clock import Clock, Spacing
 from data_gen.formats.layout.dataset import FileDataset
 from data_gen.formats.layout.grids import new_axis, pass_over, stored_axis
 from data_gen.formats.layout.meaning import constants
+from data_gen.formats.layout.own_solver_habits import habits_of
 from data_gen.formats.layout.plan import Course, Plan, Selection
 from data_gen.formats.layout.published import starts
 from data_gen.formats.layout.roles import is_initial, label_arrays
@@ -52,6 +53,7 @@ def infer(viewer: Viewer) -> FileDataset:
     dataset.provenance |= {
         "constants": constants(viewer.contents, unused, selection.kept),
         "named_axes": any(viewer.given(view.name) for view in fields),
+        "habits": habits_of(plan),
         **_conventions(plan, stored, builder.spacing),
     }
     return dataset

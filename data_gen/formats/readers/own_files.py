@@ -11,7 +11,7 @@ from data_gen.formats.readers.cf import text
 from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Contents
 from data_gen.signature import Signature
 
-_RESULT = "fieldcast-result"
+_RESULT, _RUNS = "fieldcast-result", "fieldcast-runs"
 
 
 def recognise(contents: Contents, attributes: Mapping[str, Any]) -> None:
@@ -21,6 +21,21 @@ def recognise(contents: Contents, attributes: Mapping[str, Any]) -> None:
         _dataset(contents, attributes)
     elif written_as == _RESULT:
         _result(contents, attributes)
+    elif written_as == _RUNS:
+        _runs(contents, attributes)
+
+
+def _runs(contents: Contents, attributes: Mapping[str, Any]) -> None:
+    """From `generate --solver`: plain arrays, with a header that gives their roles."""
+    header = json.loads(attributes["header"])
+    if not (attributes["complete"] and header["outputs"]):
+        raise FormatError("This dataset is unfinished. Repeat its `fieldcast generate` command.")
+    contents.kind, contents.attributes = "a solver's runs", {}
+    contents.inputs, contents.outputs = tuple(header["inputs"]), tuple(header["outputs"])
+    contents.names = tuple(header["names"])
+    for name in (*contents.inputs, *contents.outputs):
+        if len(contents[name].shape) == 1:
+            contents.label(name, (SAMPLE,))
 
 
 def _result(contents: Contents, attributes: Mapping[str, Any]) -> None:
