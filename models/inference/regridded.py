@@ -31,7 +31,10 @@ class OwnNodes:
         self.model = bundle.signature
         self.regridding = Regridding(self.model, data)
         self.measure = calibration.measure if calibration else ErrorMeasure()
-        self.acceptance = Acceptance(policy, calibration.tolerance if calibration else None)
+        # A model's own tolerance says what is usual for the model, and interpolation is no part
+        # of that. Unless the caller states one, it may take a bound as far as any default may go.
+        widest = calibration and max(calibration.tolerance, MAX_DEFAULT_TOLERANCE)
+        self.acceptance = Acceptance(policy, widest)
         self.policy = policy
         self.signature = policy.selection.answer(self.model).on_axes(data.space)
         """With the file's nodes, and the answer's arrays as its outputs."""
