@@ -48,7 +48,7 @@ class Folds:
         return InRuns(self.data, np.flatnonzero(kept), self.runs)
 
 
-def split(data: Dataset, runs: Runs, seed: int) -> HoldOut | Folds:
+def split(data: Dataset, runs: Runs, seed: int, folds: int = FOLDS) -> HoldOut | Folds:
     distinct = len(np.unique(runs.copies))
     if distinct < MIN_SAMPLES:
         has = f"{distinct}" if distinct == len(data) else f"{distinct}, not counting copies"
@@ -59,7 +59,7 @@ def split(data: Dataset, runs: Runs, seed: int) -> HoldOut | Folds:
     rng = np.random.default_rng(seed)
     if runs.count >= HOLD_OUT_RUNS:
         return _hold_out(data, runs, rng)
-    return Folds(data, runs, _fold_numbers(_blocks(runs), rng))
+    return Folds(data, runs, _fold_numbers(_blocks(runs), folds, rng))
 
 
 def _hold_out(data: Dataset, runs: Runs, rng: np.random.Generator) -> HoldOut:
@@ -87,11 +87,11 @@ def _blocks(runs: Runs) -> Array:
     return np.unique(blocks, return_inverse=True)[1][copies]
 
 
-def _fold_numbers(blocks: Array, rng: np.random.Generator) -> Array:
+def _fold_numbers(blocks: Array, count: int, rng: np.random.Generator) -> Array:
     """The largest blocks first, each to the fold that has least."""
     sizes = np.bincount(blocks)
     order = rng.permutation(len(sizes))
-    folds, loads = np.empty_like(sizes), np.zeros(FOLDS)
+    folds, loads = np.empty_like(sizes), np.zeros(count)
     for block in order[np.argsort(-sizes[order], kind="stable")]:
         folds[block] = loads.argmin()
         loads[folds[block]] += sizes[block]
