@@ -20,7 +20,7 @@ from app.http.request import Request
 from app.jobs.runner import JobRunner
 from app.jobs.store import JobStore
 from app.protocols import inference, umbridge
-from app.routes import derivatives, equations, health, jobs, models, predictions
+from app.routes import derivatives, equations, health, jobs, models, predictions, studies
 from app.runtime.logs import JsonHandler, log, writing_logs
 from app.runtime.memory import keep_freed_memory
 from app.runtime.service import Service
@@ -37,6 +37,7 @@ ENDPOINTS = [
     *models.endpoints,
     *equations.endpoints,
     *jobs.endpoints,
+    *studies.endpoints,
 ]
 ERROR_FORMS = {
     endpoint.path.split("/")[1]: protocol.error_answer

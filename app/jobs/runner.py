@@ -1,16 +1,18 @@
 """Runs jobs one at a time, oldest first, through the engine that answers requests."""
 
 import asyncio
+import functools
 import json
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import wait
 from typing import Any
 
 from app.http.answers import Problem
 from app.jobs.format_1 import carry_over
 from app.jobs.store import BUNDLE, RESULT, UPLOAD, Job, JobStore
+from app.jobs.studies import CHECKPOINT, FILES, InBackground, StudyOptions, load_groups
 from app.jobs.uploads import JobOptions
 from app.runtime.logs import log, log_failure
 from app.runtime.service import Service
@@ -18,14 +20,16 @@ from data_gen.errors import FieldcastError
 from data_gen.files import FULL
 from models.inference.batch_prediction import Cancelled, FileTask, predict_file
 from models.inference.predictor import Prediction
-from models.inference.results.summary import Summary
 from models.inference.results.targets import Target
+from models.workflows.studies.session import Place
 
 POLL_SECONDS = 0.25
 IDLE_SECONDS = 1
 SWEEP_SECONDS = 60
 MAX_ATTEMPTS = 5
 """A job that brings the server down must not do so at every start."""
+
+Progress = Callable[[int], None]
 
 
 class JobRunner(threading.Thread):
@@ -62,7 +66,7 @@ class JobRunner(threading.Thread):
             if job is None or job.finished is not None:
                 return False
             try:
-                summary = self._run(job)
+                outcome = self._run(job)
             except Cancelled:
                 # Stopping on purpose does not count against a job.
                 if self._stopping and self.store.update(job.id, status="queued", attempts=0):
@@ -75,11 +79,12 @@ class JobRunner(threading.Thread):
                 self.store.clear(job.id)
                 self.store.finish(job.id, "failed", error=Problem.of(error).detail)
             else:
-                self._succeed(job, summary)
+                self.store.finish(job.id, "succeeded", **outcome)
             self._tidy(job)
         return True
 
-    def _run(self, job: Job) -> Summary:
+    def _run(self, job: Job) -> dict[str, Any]:
+        """Gives the members that its record ends with."""
         if job.attempts >= MAX_ATTEMPTS:
             raise FieldcastError(f"The server died {MAX_ATTEMPTS} times at the same place in it.")
         self.store.update(job.id, status="running", attempts=job.attempts + 1)
@@ -88,15 +93,21 @@ class JobRunner(threading.Thread):
         model = self.service.catalogue.models.get(job.model)
         if model is None or model.version != job.version:
             model = self.service.catalogue.load(job.model, folder / BUNDLE)
-        options = JobOptions.model_validate_json(job.options)
-        target, written = Target.named(folder / RESULT), 0.0
+        written = 0.0
 
-        def progress(done: int, total: int) -> None:
+        def progress(done: int) -> None:
             nonlocal written
             if done > job.done and time.monotonic() - written > POLL_SECONDS:
                 written = time.monotonic()
-                self.store.update(job.id, done=done, attempts=0)
+                self.store.update(job.id, done=min(done, job.total), attempts=0)
 
+        backend = InBackground(self.service, model, functools.partial(self._wait, job))
+        return (self._study if job.study else self._predict)(job, backend, progress)
+
+    def _predict(self, job: Job, backend: InBackground, progress: Progress) -> dict[str, Any]:
+        model, folder = backend.model, self.store.folder(job.id)
+        options = JobOptions.model_validate_json(job.options)
+        target = Target.named(folder / RESULT)
         with options.open(folder / UPLOAD, model, json.loads(job.scalars)) as dataset:
             task = FileTask(
                 dataset, model.bundle, job.model, options.policy_for(model), options.steps
@@ -104,28 +115,40 @@ class JobRunner(threading.Thread):
             carry_over(task, target.working, job.id)
             summary = predict_file(
                 task,
-                lambda batch: self._wait(
-                    job, self.service.predict(model, batch, task.policy, background=True)
-                ),
+                lambda batch: backend.predict(batch, task.policy),
                 target.working,
                 identity=job.id,
-                progress=progress,
+                progress=lambda done, total: progress(done),
                 cancelled=lambda: self._cancelled(job),
             )
         target.deliver()
-        return summary
+        return {
+            "done": summary.samples,
+            "solved": summary.solver,
+            "refused": summary.refused,
+            "doubted": summary.doubted,
+            "reason": summary.first_reason or None,
+            "worst_bound": summary.worst_bound,
+        }
 
-    def _succeed(self, job: Job, summary: Summary) -> None:
-        self.store.finish(
-            job.id,
-            "succeeded",
-            done=summary.samples,
-            solved=summary.solver,
-            refused=summary.refused,
-            doubted=summary.doubted,
-            reason=summary.first_reason or None,
-            worst_bound=summary.worst_bound,
-        )
+    def _study(self, job: Job, backend: InBackground, progress: Progress) -> dict[str, Any]:
+        def report(done: int) -> None:
+            if self._cancelled(job):
+                raise Cancelled("The job was cancelled.")
+            progress(done)
+
+        folder = self.store.folder(job.id)
+        place = Place(backend, report, checkpoint=folder / CHECKPOINT)
+        options = StudyOptions.model_validate_json(job.options)
+        outcome = options.study(backend.model, load_groups(folder), place).run()
+        outcome.write(folder)
+        tally = outcome.session.tally
+        return {
+            **dict.fromkeys(("done", "total"), tally.evaluated),
+            "solved": tally.solved,
+            "doubted": tally.doubted,
+            "reason": tally.reason or None,
+        }
 
     def _wait(self, job: Job, work: Coroutine[Any, Any, Prediction]) -> Prediction:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -142,6 +165,6 @@ class JobRunner(threading.Thread):
     def _tidy(self, job: Job) -> None:
         ended = self.store.get(job.id)
         status = ended.status if ended else "cancelled"
-        self.store.clear(job.id, *([RESULT] if status == "succeeded" else []))
+        self.store.clear(job.id, *([RESULT, *FILES.values()] if status == "succeeded" else []))
         self.service.metrics.jobs.labels(status).inc()
         log("job_ended", job=job.id, status=status, error=ended and ended.error)

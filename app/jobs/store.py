@@ -49,9 +49,11 @@ class Job:
     doubted: int = 0
     reason: str | None = None
     worst_bound: float | None = None
+    study: str | None = None
+    """Its kind, if the job is a study and not a file to predict."""
 
 
-_ADDED_IN_FORMAT_2 = ("filename", "doubted DEFAULT 0", "reason", "worst_bound")
+_ADDED_IN_FORMAT_2 = ("filename", "doubted DEFAULT 0", "reason", "worst_bound", "study")
 
 
 class JobStore:

@@ -7,10 +7,11 @@ import secrets
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 from urllib.parse import parse_qsl
 
 from pydantic import Field
@@ -27,6 +28,7 @@ from app.http.request import Request
 from app.jobs.downloads import MEDIA, ResultOptions, convert, result_path
 from app.jobs.runner import JobRunner
 from app.jobs.store import BUNDLE, UPLOAD, Job, JobStore, Status
+from app.jobs.studies import StudyOptions
 from app.jobs.uploads import JobOptions, LayoutOptions
 from app.routes.models import answer_inputs
 from app.runtime.served import Served
@@ -46,12 +48,21 @@ JOB = schemas.record(
     **dict.fromkeys(["id", "model", "version", "created"], schemas.TEXT),
     **dict.fromkeys(["total", "done", "solved", "refused", "doubted"], schemas.INTEGER),
     **dict.fromkeys(["error", "finished", "expires"], schemas.nullable(schemas.TEXT)),
-    **dict.fromkeys(["filename", "reason"], schemas.nullable(schemas.TEXT)),
+    **dict.fromkeys(["filename", "reason", "study"], schemas.nullable(schemas.TEXT)),
     worst_bound=schemas.nullable(schemas.NUMBER),
     options={"type": "object"},
     status={"enum": list(get_args(Status))},
     progress=schemas.NUMBER,
 )
+
+
+class Accepted(NamedTuple):
+    """The members of a job that depend on what it is."""
+
+    total: int
+    scalars: str = "{}"
+    filename: str | None = None
+    study: str | None = None
 
 
 class ListOptions(Settings):
@@ -76,18 +87,33 @@ async def submit(request: Request) -> Answer:
     name = dict(parse_qsl(request.scope["query_string"].decode(errors="replace"))).get("model")
     if not name:
         raise InputError("model", "nothing", "a model's name")
-    model, store = await request.find_model(name), _store(request)
+    model = await request.find_model(name)
     options, values = request.query(JobOptions, scalar_names(model.signature))
     policy = options.policy_for(model)
-    await asyncio.to_thread(_check_room, request, store)
-    job_id = secrets.token_hex(12)
-    folder = store.folder(job_id)
 
-    def accept() -> Job:
+    def accept(folder: Path) -> Accepted:
         with options.open(folder / UPLOAD, model, values) as dataset:
-            total = len(dataset)
             # Refuses a file whose first sample, or whose options, cannot work.
             FileTask(dataset, model.bundle, model.name, policy, options.steps)
+            return Accepted(len(dataset), json.dumps(values), options.filename)
+
+    return await accept_job(request, model, options, accept, upload=True)
+
+
+async def accept_job(
+    request: Request,
+    model: Served,
+    options: Settings,
+    accept: Callable[[Path], Accepted],
+    upload: bool = False,
+) -> Answer:
+    """Queue a job once `accept` has checked its folder. The body is put there if an `upload`."""
+    store, job_id = _store(request), secrets.token_hex(12)
+    folder = store.folder(job_id)
+    await asyncio.to_thread(_check_room, request, store)
+
+    def add() -> Job:
+        accepted = accept(folder)
         model.bundle.copy_to(folder / BUNDLE)
         job = Job(
             id=job_id,
@@ -95,10 +121,8 @@ async def submit(request: Request) -> Answer:
             model=model.name,
             version=model.version,
             options=options.model_dump_json(),
-            scalars=json.dumps(values),
-            total=total,
             created=time.time(),
-            filename=options.filename,
+            **accepted._asdict(),
         )
         store.add(job)
         return job
@@ -106,8 +130,9 @@ async def submit(request: Request) -> Answer:
     with request.service.uploads.place():
         try:
             folder.mkdir()
-            await _receive(request, folder / UPLOAD, request.service.settings.max_upload_mb)
-            job = await request.service.uploads.run(accept)
+            if upload:
+                await _receive(request, folder / UPLOAD, request.service.settings.max_upload_mb)
+            job = await request.service.uploads.run(add)
         except BaseException:
             await asyncio.to_thread(store.remove, job_id)
             raise
@@ -143,16 +168,19 @@ async def watch(request: Request) -> Answer:
     answer=dict.fromkeys(MEDIA.values(), schemas.BINARY) | FILE,
 )
 async def result(request: Request) -> FileResponse:
-    """The result: each output, `source`, `error_bound` and `reason`, with their coordinates"""
+    """The result: each output, `source`, `error_bound` and `reason`, with their coordinates
+
+    A study's is its JSON, or with `format=html` its report.
+    """
     (options, _), job = request.query(ResultOptions), await _find(request)
     if job.status != "succeeded":
         raise Conflict(f"There is no result: the job's status is {job.status}. {job.error or ''}")
     folder = _store(request).folder(job.id)
-    path = result_path(folder, options.format)
+    path = result_path(folder, job, options.format)
     if not path.is_file():
         with request.service.uploads.place():
-            await request.service.uploads.run(convert, folder, options.format)
-    media = MEDIA.get(options.format, "application/octet-stream")
+            await request.service.uploads.run(convert, folder, path)
+    media = MEDIA.get(path.suffix[1:], "application/octet-stream")
     response = FileResponse(path, media_type=media, filename=f"{job.id}{path.suffix}")
     response.chunk_size = 2**20
     return response
@@ -261,7 +289,7 @@ def _store(request: Request) -> JobStore:
 
 def _describe(job: Job) -> dict[str, Any]:
     record = asdict(job)
-    options = JobOptions.model_validate_json(job.options)
+    options = (StudyOptions if job.study else JobOptions).model_validate_json(job.options)
     chosen = options.model_dump(exclude_defaults=True, exclude={"model", "version", "filename"})
     return {
         **{name: value for name, value in record.items() if name in JOB["properties"]},

@@ -19,6 +19,7 @@ from fieldcast_client.errors import (
 from fieldcast_client.jobs import Job
 from fieldcast_client.model import Model
 from fieldcast_client.prediction import Prediction
+from fieldcast_client.studies import Study
 
 __all__ = [
     "AuthenticationError",
@@ -37,5 +38,6 @@ __all__ = [
     "RefusedWarning",
     "ServerError",
     "SolverError",
+    "Study",
     "UnreachableError",
 ]

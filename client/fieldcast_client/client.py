@@ -4,13 +4,14 @@ import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from fieldcast_client.arrays import as_arrays, encode
 from fieldcast_client.connection import Body, Connection, route
 from fieldcast_client.jobs import Job, blocks
 from fieldcast_client.model import Model, Named, Policy, as_query
 from fieldcast_client.progress import Progress, reporting
+from fieldcast_client.studies import Study, StudyOptions, study_body
 
 
 class Client:
@@ -72,14 +73,25 @@ class Client:
             )
         return Job(self._connection, info)
 
+    def study(self, kind: str, model: str, **options: Unpack[StudyOptions]) -> Study:
+        """Start a study: `uncertainty`, `sensitivity`, `optimise`, `infer` or `suggest`."""
+        body, headers = study_body(kind, model, options), {"Content-Type": "application/json"}
+        info = self._connection.json(
+            "POST", route("studies"), body=body, headers=headers, repeatable=False
+        )
+        return Study(self._connection, info)
+
     def job(self, job_id: str) -> Job:
-        return Job(self._connection, self._connection.json("GET", route("jobs", job_id)))
+        return self._job(self._connection.json("GET", route("jobs", job_id)))
 
     def jobs(self, status: str | None = None, limit: int = 100) -> list[Job]:
         """This key's jobs, newest first."""
         query = {"status": status, "limit": limit}
         rows = self._connection.json("GET", route("jobs"), query=query)["jobs"]
-        return [Job(self._connection, row) for row in rows]
+        return list(map(self._job, rows))
+
+    def _job(self, info: dict[str, Any]) -> Job:
+        return (Study if info.get("study") else Job)(self._connection, info)
 
     def close(self) -> None:
         self._connection.http.close()

@@ -5,18 +5,19 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from fieldcast_client.connection import Connection, route
 from fieldcast_client.errors import JobError
 from fieldcast_client.progress import Progress, Report, reporting
 
 BLOCK = 2**20
-CONVERTED = ("nc", "npz", "npy", "csv", "vti", "vtr", "vtu", "zip")
 
 
 class Job:
     """`info` is the server's record as it was last read."""
+
+    formats: ClassVar[tuple[str, ...]] = ("nc", "npz", "npy", "csv", "vti", "vtr", "vtu", "zip")
 
     def __init__(self, connection: Connection, info: dict[str, Any]) -> None:
         self._connection = connection
@@ -65,7 +66,7 @@ class Job:
         """
         target = Path(path)
         kind = target.suffix.lower().removeprefix(".")
-        query = {"format": kind} if kind in CONVERTED else {}
+        query = {"format": kind} if kind in self.formats else {}
         if target.exists() and not overwrite:
             raise FileExistsError(f"{target} exists. Choose another name, or pass overwrite=True.")
         partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")

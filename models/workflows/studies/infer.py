@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from data_gen.datasets.study_designs import UnitPoints
-from data_gen.errors import FieldcastError, InputError, LimitError
+from data_gen.errors import FieldcastError, InputError
 from data_gen.signature import Array
 from models.workflows.studies import plots
 from models.workflows.studies.evaluation import Untrusted
@@ -32,7 +31,6 @@ from models.workflows.studies.space import probes, slices
 
 SAMPLES, MOST_SAMPLES = 8_000, 10**6
 MAX_UNKNOWNS = 32
-MOST_SCANNED = 2048
 STARTS, ROUNDS, CENTRES = 6, 4, 24
 FREEDOM = 5
 """Of the proposals, which are Student's so that their tails outlast the posterior's."""
@@ -58,9 +56,7 @@ class Mode(NamedTuple):
 class Infer:
     def __init__(self, session: Session) -> None:
         self.session = session
-        session.space.require_numbers("infer")
-        if session.dimension > MAX_UNKNOWNS:
-            raise LimitError("--vary", f"{session.dimension} unknowns", f"at most {MAX_UNKNOWNS}")
+        session.space.require_numbers("infer", MAX_UNKNOWNS)
         session.require_bounds("so that intervals can allow for its error")
         self.readings = Readings.placed(session)
         self.noise = self._stated_noise()
@@ -70,10 +66,7 @@ class Infer:
 
     def run(self) -> Findings:
         session, columns = self.session, self.readings.columns
-        count = min(self.total // 8, MOST_SCANNED)
-        unit = UnitPoints(session.dimension, session.request.seed).take(count)
-        scan = session.evaluate(unit, spread=True)
-        session.check_known(scan.unknown.mean(), "the ranges", most=0.5)
+        unit, scan = session.scan(self.total // 8)
         usual = np.median(scan.bounds[:, columns], 0)
         deviations = self._floored(np.hypot(0 if self.noise is None else self.noise, usual))
         costs = np.square((scan.values[:, columns] - self.readings.values) / deviations).sum(1)

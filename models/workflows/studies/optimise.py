@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from data_gen.datasets.study_designs import UnitPoints
 from data_gen.errors import FieldcastError, InputError
 from data_gen.signature import Array
 from models.workflows.studies import plots
@@ -17,7 +16,7 @@ from models.workflows.studies.session import Session
 from models.workflows.studies.space import probes
 
 SAMPLES, MOST_SAMPLES = 10_000, 10**6
-MOST_SCANNED = 2**13
+MAX_INPUTS = 200
 ATTEMPTS = 4
 """Each time that the solver finds a constraint broken, the search is repeated with more room."""
 INFEASIBLE = 1e6
@@ -34,7 +33,7 @@ class Optimise:
     def __init__(self, session: Session) -> None:
         self.session = session
         request, space, targets = session.request, session.space, session.targets
-        space.require_numbers("optimise")
+        space.require_numbers("optimise", MAX_INPUTS)
         for each in space.numbers:
             if each.law not in ("uniform", "loguniform", "choice"):
                 raise InputError(each.label, each.rule, "LOW:HIGH, loguniform or choice to search")
@@ -62,10 +61,7 @@ class Optimise:
 
     def run(self) -> Findings:
         session = self.session
-        count = min(self.total // 4, MOST_SCANNED)
-        unit = UnitPoints(session.dimension, session.request.seed).take(count)
-        scan = session.evaluate(unit, spread=True)
-        session.check_known(scan.unknown.mean(), "the ranges", most=0.5)
+        unit, scan = session.scan(self.total // 4)
         self._set_scales(scan)
         found, solved, warnings = self._checked_optimum(unit, scan)
         if found.tally.doubted and solved is None:

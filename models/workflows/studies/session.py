@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from data_gen.datasets.cluster import ordered_map
+from data_gen.datasets.study_designs import UnitPoints
 from data_gen.errors import InputError
 from data_gen.files import replacing
 from data_gen.signature import Array, Arrays
@@ -24,6 +25,7 @@ from models.workflows.studies.targets import Targets
 
 CHUNK_CELLS = 2**21
 MAX_CHUNK = 2**13
+SCAN_CELLS = 2**22
 MOST_UNKNOWN = 0.1
 """A study fails if the model knows nothing of more than this share of its samples."""
 KEEP_SECONDS = 2.0
@@ -117,6 +119,14 @@ class Session:
         )
         tally = functools.reduce(Tally.plus, (part.tally for part in parts))
         return Samples(values, bounds, errors, unknown, tally, {})
+
+    def scan(self, count: int) -> tuple[Array, Samples]:
+        """An even look at the ranges, from which a search starts."""
+        count = min(count, SCAN_CELLS // max(self.targets.width, 2**9))
+        unit = UnitPoints(self.dimension, self.request.seed).take(count)
+        samples = self.evaluate(unit, spread=True)
+        self.check_known(samples.unknown.mean(), "the ranges", most=0.5)
+        return unit, samples
 
     def solve(self, unit: Array) -> Array:
         """The solver's row for one point. Raises `Untrusted` if it gives none."""

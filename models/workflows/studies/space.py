@@ -72,7 +72,9 @@ class Space:
         rules = [each.rule for each in self.numbers] + ["from a file"] * len(self.pooled)
         return dict(zip(self.labels, [*rules, "from the equation"], strict=False))
 
-    def require_numbers(self, kind: str) -> None:
+    def require_numbers(self, kind: str, most: int) -> None:
+        if len(self.numbers) > most:
+            raise LimitError("--vary", f"{len(self.numbers)} numbers", f"at most {most} for {kind}")
         for label in self.labels[len(self.numbers) :]:
             remedy = "Put a field in --base, and give each number a range."
             raise InputError(label, "samples to draw", f"numbers alone to vary for {kind}", remedy)

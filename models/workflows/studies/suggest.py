@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from data_gen.datasets.study_designs import UnitPoints, table_text
+from data_gen.errors import LimitError
 from data_gen.signature import Array, Arrays
 from models.workflows.studies import plots
 from models.workflows.studies.evaluation import UNKNOWN, Backend, Evaluator, Tally
@@ -22,6 +23,7 @@ from models.workflows.studies.space import Draw, slices
 
 TABLE = "runs.csv"
 RUNS, MOST_RUNS = 10, 1_000
+MAX_INPUTS, MAX_QUANTITIES = 200, 16
 CANDIDATES = 4096
 MOST_KNOWN = 1_000
 SUMMARY = 32
@@ -34,7 +36,9 @@ LENGTH = 0.5
 class Suggest:
     def __init__(self, session: Session) -> None:
         self.session = session
-        session.space.require_numbers("suggest")
+        session.space.require_numbers("suggest", MAX_INPUTS)
+        if (count := len(session.request.quantity)) > MAX_QUANTITIES:
+            raise LimitError("--quantity", f"{count} of them", f"at most {MAX_QUANTITIES}")
         session.targets.add_stated(session.request.quantity)
         self.runs = session.count(RUNS, least=1, most=MOST_RUNS)
         self.total = CANDIDATES
