@@ -1,0 +1,148 @@
+"""Studies
+
+Sobol indices of a die's peak temperature in six inputs, from a million samples of a `pod` model of
+200 runs on 32² nodes. The peer is what one would write without fieldcast: SALib's sampler and
+analysis around scikit-learn's PCA and Gaussian process, with as many modes, in chunks that fit the
+cache. It has no error bound. Neither side's training is counted. The targets are 5 times the
+peer's rate, and 85% of the engine's. Times are CPU times on one thread.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from typer.testing import CliRunner
+
+from app.cli.main import cli
+from benchmarks.harness import Row, Run
+from data_gen.datasets.study_designs import design, parse_vary
+from data_gen.signature import Array, Arrays
+from models.bundles.bundle import SHIPPED, Bundle
+from models.inference.predictor import Predictor
+from models.workflows.studies.evaluation import Local
+from models.workflows.studies.request import Given, StudyRequest
+from models.workflows.studies.session import Place
+from models.workflows.studies.study import Study
+
+SECONDS = {"cpu": 120}
+ROWS, RUNS, CELLS, MODES = 2**17, 200, 32, 24
+RANGES = {
+    "k": (90.0, 150.0),
+    "h": (4e3, 2e4),
+    "power": (1e5, 3e5),
+    "x0": (0.35, 0.65),
+    "y0": (0.35, 0.65),
+    "width": (0.12, 0.2),
+}
+VARY = [f"{name}={low}:{high}" for name, (low, high) in RANGES.items()]
+CHUNK = 2048
+
+
+def die(inputs: Arrays) -> Array:
+    """Kelvin in a cooled 20 mm die with insulated edges and one hot spot, by cosine series."""
+    from scipy.fft import dctn, idctn
+
+    k, h, power, x0, y0, width = (inputs[name][:, None, None] for name in RANGES)
+    x, waves = (np.arange(CELLS) + 0.5) / CELLS, (np.pi * np.arange(CELLS) / 0.02) ** 2
+    heat = power * np.exp(-((x[:, None] - x0) ** 2 + (x - y0) ** 2) / (2 * width**2))
+    stiffness = 3e-4 * k * (waves[:, None] + waves) + h
+    return 300 + idctn(dctn(heat, axes=(1, 2)) / stiffness, axes=(1, 2))
+
+
+def measure(run: Run) -> Iterator[Row]:
+    from threadpoolctl import threadpool_limits
+
+    torch.set_num_threads(1)
+    rows = 2 ** int(np.log2(ROWS * min(1, run.seconds / SECONDS["cpu"])))
+    inputs = design(parse_vary(VARY), RUNS)
+    np.savez(run.folder / "runs.npz", **inputs, T=die(inputs))
+    training = [str(run.folder / "runs.npz"), "--arch=pod", f"--output={run.folder / 'die'}"]
+    training += ["--outputs=T", f"--inputs={','.join(RANGES)}"]
+    CliRunner().invoke(cli, ["train", *training], catch_exceptions=False)
+    predictor = Predictor(Bundle.load(run.folder / "die"), "cpu")
+    count = rows * (len(RANGES) + 2)
+    asked = {"vary": VARY, "quantity": "peak:max(T)"}
+    with threadpool_limits(1):
+        ours, found = _timed(_study(predictor, kind="sensitivity", n=rows, **asked).run)
+        peer, indices = _timed(partial(_peer, _peer_model(inputs), rows))
+        if not np.allclose(
+            list(found.findings.results["peak"]["total"].values()), indices, 0, 0.02
+        ):
+            raise AssertionError("The two sides found other indices")
+        yield _row("`pod`: SALib and scikit-learn", count, peer)
+        yield _row("`pod`: sensitivity", count, ours, peer=peer) | _shares(
+            predictor, asked, ours / count
+        )
+        for name, model, options, n in (
+            ("`pod`", predictor, asked, count // 4),
+            ("`darcy-fno`", _shipped("darcy-fno"), {"fallback": "none"}, max(16, rows // 128)),
+            ("`burgers-fno`", _shipped("burgers-fno"), {"fallback": "none"}, max(16, rows // 16)),
+        ):
+            seconds, _ = _timed(_study(model, kind="uncertainty", n=n, **options).run)
+            yield _row(f"{name}: uncertainty", n, seconds) | _shares(model, options, seconds / n)
+
+
+def _shipped(name: str) -> Predictor:
+    return Predictor(Bundle.load(SHIPPED / name), "cpu")
+
+
+def _study(predictor: Predictor, **asked: object) -> Study:
+    predictor.warm()
+    place = Place(Local(lambda: predictor))
+    return Study(StudyRequest.parse(asked), Given(), predictor, place, "model")
+
+
+def _timed(work: Callable[[], object]) -> tuple[float, object]:
+    began = time.process_time()
+    result = work()
+    return time.process_time() - began, result
+
+
+def _row(name: str, count: int, seconds: float, peer: float | None = None) -> Row:
+    return {
+        "Study": name,
+        "Samples": count,
+        "CPU seconds": seconds,
+        "Times the peer's rate": peer and peer / seconds,
+        "Share of the rate with bounds": None,
+        "Share of the bare engine's rate": None,
+    }
+
+
+def _shares(predictor: Predictor, asked: dict, seconds: float) -> Row:
+    """Against `Predictor.estimate` and `Engine.predict`, on inputs that are already in memory."""
+    session = _study(predictor, kind="uncertainty", **asked).session
+    unit = np.random.default_rng(0).random((session.chunk, session.dimension))
+    batch = session.space.batch(session.draw(unit))
+    sides = {
+        "Share of the rate with bounds": partial(predictor.estimate, batch),
+        "Share of the bare engine's rate": partial(predictor.engine.predict, batch.inputs),
+    }
+    each = {name: min(_timed(work)[0] for _ in range(3)) for name, work in sides.items()}
+    return {name: f"{spent / len(batch) / seconds:.0%}" for name, spent in each.items()}
+
+
+def _peer_model(inputs: Arrays) -> Callable[[Array], Array]:
+    from sklearn.decomposition import PCA
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    low, high = np.array(list(RANGES.values())).T
+    pca = PCA(MODES).fit(fields := die(inputs).reshape(RUNS, -1))
+    process = GaussianProcessRegressor(kernels.RBF(np.ones(len(low))), alpha=1e-8, normalize_y=True)
+    with warnings.catch_warnings(action="ignore"):
+        unit = (np.stack([inputs[name] for name in RANGES], 1) - low) / (high - low)
+        process.fit(unit, pca.transform(fields))
+    return lambda x: pca.inverse_transform(process.predict((x - low) / (high - low))).max(1)
+
+
+def _peer(peak: Callable[[Array], Array], rows: int) -> Array:
+    from SALib.analyze.sobol import analyze
+    from SALib.sample.sobol import sample
+
+    problem = {"num_vars": len(RANGES), "names": list(RANGES), "bounds": list(RANGES.values())}
+    x = sample(problem, rows, calc_second_order=False, seed=1)
+    y = np.concatenate([peak(x[start : start + CHUNK]) for start in range(0, len(x), CHUNK)])
+    return analyze(problem, y, calc_second_order=False, seed=1)["ST"]
