@@ -131,7 +131,8 @@ def _peer_model(inputs: Arrays) -> Callable[[Array], Array]:
 
     low, high = np.array(list(RANGES.values())).T
     pca = PCA(MODES).fit(fields := die(inputs).reshape(RUNS, -1))
-    process = GaussianProcessRegressor(kernels.RBF(np.ones(len(low))), alpha=1e-8, normalize_y=True)
+    kernel = kernels.RBF(np.ones(len(low)), (0.3, 30))
+    process = GaussianProcessRegressor(kernel, alpha=1e-4, normalize_y=True)
     with warnings.catch_warnings(action="ignore"):
         unit = (np.stack([inputs[name] for name in RANGES], 1) - low) / (high - low)
         process.fit(unit, pca.transform(fields))

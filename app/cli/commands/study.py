@@ -10,6 +10,13 @@ from app.cli.commands.predict import Fallback
 from app.cli.data_options import with_layout
 from app.cli.loading import lasting_imports
 from app.cli.options import Device, Model, Overwrite, Ray
+from app.cli.own_solver_options import (
+    Solver,
+    SolverSeconds,
+    SolverWorkers,
+    own_solver,
+    warn_of_no_solver,
+)
 
 if TYPE_CHECKING:
     from data_gen.formats import Layout
@@ -76,6 +83,9 @@ def command(
     fallback: Annotated[
         Fallback, typer.Option(help="What to do with a doubted sample.")
     ] = Fallback.solver,
+    solver: Solver = None,
+    solver_seconds: SolverSeconds = None,
+    solver_workers: SolverWorkers = None,
     output: Output = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the numbers as JSON.")] = False,
     device: Device = "auto",
@@ -108,6 +118,8 @@ def command(
     )
     folder = find_bundle(model)
     bundle, name = Bundle.load(folder), folder.resolve().name
+    own = own_solver(solver, solver_seconds, solver_workers)
+    warn_of_no_solver(bundle, own)
     target = Destination(output, request.kind) if output else None
     if not (target or as_json):
         target = Destination.unused(name, request.kind)
@@ -121,8 +133,9 @@ def command(
         make, cluster = functools.partial(Predictor, bundle), None
         if ray:
             there = pick_worker_device(device, ray).type
-            cluster = Cluster(ray, Local(functools.partial(make, there)), there == "cuda")
-        here = Local(functools.partial(make, "cpu" if ray else device))
+            alone = own and own.replace(workers=1, threads=1)
+            cluster = Cluster(ray, Local(functools.partial(make, there, alone)), there == "cuda")
+        here = Local(functools.partial(make, "cpu" if ray else device, own))
         with progress_bar(kind.value) as report:
             place = Place(here, lambda done: report(min(done / study.total, 1)), cluster)
             study: Study = Study(request, given, here.predictor, place, name)
