@@ -2,15 +2,17 @@
 
 Sobol indices of a die's peak temperature in six inputs, from a million samples of a `pod` model of
 200 runs on 32² nodes. The peer is what one would write without fieldcast: SALib's sampler and
-analysis around scikit-learn's PCA and Gaussian process, with as many modes, in chunks that fit the
+analysis around scikit-learn's PCA and Gaussian process, with 24 modes, in chunks that fit the
 cache. It has no error bound. Neither side's training is counted. The targets are 5 times the
 peer's rate, and 85% of the engine's. Times are CPU times on one thread.
 """
 
+import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,11 +20,12 @@ from typer.testing import CliRunner
 
 from app.cli.main import cli
 from benchmarks.harness import Row, Run
-from data_gen.datasets.study_designs import design, parse_vary
+from data_gen.datasets.study_designs import UnitPoints, design, parse_vary
 from data_gen.signature import Array, Arrays
 from models.bundles.bundle import SHIPPED, Bundle
 from models.inference.predictor import Predictor
 from models.workflows.studies.evaluation import Local
+from models.workflows.studies.given import pool_of
 from models.workflows.studies.request import Given, StudyRequest
 from models.workflows.studies.session import Place
 from models.workflows.studies.study import Study
@@ -39,6 +42,8 @@ RANGES = {
 }
 VARY = [f"{name}={low}:{high}" for name, (low, high) in RANGES.items()]
 CHUNK = 2048
+
+T = TypeVar("T")
 
 
 def die(inputs: Arrays) -> Array:
@@ -63,66 +68,48 @@ def measure(run: Run) -> Iterator[Row]:
     training += ["--outputs=T", f"--inputs={','.join(RANGES)}"]
     CliRunner().invoke(cli, ["train", *training], catch_exceptions=False)
     predictor = Predictor(Bundle.load(run.folder / "die"), "cpu")
-    count = rows * (len(RANGES) + 2)
     asked = {"vary": VARY, "quantity": "peak:max(T)"}
     with threadpool_limits(1):
-        ours, found = _timed(_study(predictor, kind="sensitivity", n=rows, **asked).run)
         peer, indices = _timed(partial(_peer, _peer_model(inputs), rows))
-        if not np.allclose(
-            list(found.findings.results["peak"]["total"].values()), indices, 0, 0.02
-        ):
+        row, found = _row("`pod`", predictor, Given(), kind="sensitivity", n=rows, **asked)
+        if not np.allclose(list(found["peak"]["total"].values()), indices, 0, 0.02):
             raise AssertionError("The two sides found other indices")
-        yield _row("`pod`: SALib and scikit-learn", count, peer)
-        yield _row("`pod`: sensitivity", count, ours, peer=peer) | _shares(
-            predictor, asked, ours / count
-        )
-        for name, model, options, n in (
-            ("`pod`", predictor, asked, count // 4),
-            ("`darcy-fno`", _shipped("darcy-fno"), {"fallback": "none"}, max(16, rows // 128)),
-            ("`burgers-fno`", _shipped("burgers-fno"), {"fallback": "none"}, max(16, rows // 16)),
-        ):
-            seconds, _ = _timed(_study(model, kind="uncertainty", n=n, **options).run)
-            yield _row(f"{name}: uncertainty", n, seconds) | _shares(model, options, seconds / n)
+        for side, seconds in (("SALib and scikit-learn", peer), ("fieldcast", row["CPU seconds"])):
+            yield {"Side": side, "CPU seconds": seconds, "Times the peer's rate": peer / seconds}
+        yield row
+        yield _row("`pod`", predictor, Given(), kind="uncertainty", n=2 * rows, **asked)[0]
+        for name, n in (("darcy-fno", max(16, rows // 256)), ("burgers-fno", max(16, rows // 16))):
+            model = Predictor(Bundle.load(SHIPPED / name), "cpu")
+            asked = {"kind": "uncertainty", "n": n, "fallback": "none"}
+            yield _row(f"`{name}`, drawn by its equation", model, Given(), **asked)[0]
+            drawn = model.bundle.equation.samples(1, range(n))
+            pool = pool_of(model.signature, {v.name: drawn[v.name] for v in model.signature.inputs})
+            yield _row(f"`{name}`, given fields", model, Given(pools=[pool]), **asked)[0]
 
 
-def _shipped(name: str) -> Predictor:
-    return Predictor(Bundle.load(SHIPPED / name), "cpu")
-
-
-def _study(predictor: Predictor, **asked: object) -> Study:
-    predictor.warm()
-    place = Place(Local(lambda: predictor))
-    return Study(StudyRequest.parse(asked), Given(), predictor, place, "model")
-
-
-def _timed(work: Callable[[], object]) -> tuple[float, object]:
+def _timed(work: Callable[[], T]) -> tuple[float, T]:
     began = time.process_time()
     result = work()
     return time.process_time() - began, result
 
 
-def _row(name: str, count: int, seconds: float, peer: float | None = None) -> Row:
-    return {
-        "Study": name,
-        "Samples": count,
-        "CPU seconds": seconds,
-        "Times the peer's rate": peer and peer / seconds,
-        "Share of the rate with bounds": None,
-        "Share of the bare engine's rate": None,
-    }
-
-
-def _shares(predictor: Predictor, asked: dict, seconds: float) -> Row:
-    """Against `Predictor.estimate` and `Engine.predict`, on inputs that are already in memory."""
-    session = _study(predictor, kind="uncertainty", **asked).session
-    unit = np.random.default_rng(0).random((session.chunk, session.dimension))
+def _row(name: str, predictor: Predictor, given: Given, **asked: object) -> tuple[Row, Any]:
+    """Beside `Predictor.estimate` and `Engine.predict`, on inputs that are already in memory."""
+    request, place = StudyRequest.parse(asked), Place(Local(lambda: predictor))
+    study = Study(request, given, predictor, place, name)
+    session = study.session
+    unit = UnitPoints(session.dimension, 1).take(min(session.chunk, study.total))
     batch = session.space.batch(session.draw(unit))
-    sides = {
-        "Share of the rate with bounds": partial(predictor.estimate, batch),
-        "Share of the bare engine's rate": partial(predictor.engine.predict, batch.inputs),
-    }
-    each = {name: min(_timed(work)[0] for _ in range(3)) for name, work in sides.items()}
-    return {name: f"{spent / len(batch) / seconds:.0%}" for name, spent in each.items()}
+    predictor.estimate(batch)
+    seconds, outcome = _timed(study.run)
+    row: Row = {"Study": f"{name}: {request.kind}", "Samples": study.total, "CPU seconds": seconds}
+    for side, work in (
+        ("the engine's rate, with bounds", partial(predictor.estimate, batch)),
+        ("its rate without", partial(predictor.engine.predict, batch.inputs)),
+    ):
+        each = statistics.median(_timed(work)[0] for _ in range(3)) / len(batch)
+        row[f"Share of {side}"] = f"{each * study.total / seconds:.0%}"
+    return row, outcome.findings.results
 
 
 def _peer_model(inputs: Arrays) -> Callable[[Array], Array]:

@@ -67,6 +67,9 @@ class InBackground:
     def predict(self, batch: Batch, policy: Policy) -> Prediction:
         return self.wait(self.service.predict(self.model, batch, policy, background=True))
 
+    def outputs(self, batch: Batch) -> Arrays:
+        return self.predict(batch, Policy(fallback="none")).outputs
+
     def solve(self, batch: Batch) -> Prediction:
         solve = Local(lambda: self.model.predictor).solve
         return self.wait(self.service.solvers.run(solve, batch, work=Work(background=True)))

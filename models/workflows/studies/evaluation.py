@@ -8,6 +8,7 @@ import numpy as np
 
 from data_gen.errors import FieldcastError, InputError
 from data_gen.signature import Array, Arrays
+from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.inference.acceptance import Acceptance
 from models.inference.prediction import Policy, Prediction
@@ -28,6 +29,9 @@ class Untrusted(FieldcastError):
 class Backend(Protocol):
     def predict(self, batch: Batch, policy: Policy) -> Prediction: ...
 
+    def outputs(self, batch: Batch) -> Arrays:
+        """The surrogate's alone, with no bound."""
+
     def solve(self, batch: Batch) -> Prediction: ...
 
 
@@ -46,6 +50,9 @@ class Local:
     def predict(self, batch: Batch, policy: Policy) -> Prediction:
         return self.predictor.predict(batch, policy)
 
+    def outputs(self, batch: Batch) -> Arrays:
+        return self.predictor.engine.predict(batch.inputs, batch.steps)
+
     def solve(self, batch: Batch) -> Prediction:
         predictor = self.predictor
         assert predictor.equation is not None
@@ -56,6 +63,8 @@ class Local:
 
 class Tally(NamedTuple):
     evaluated: int = 0
+    judged: int = 0
+    """Those whose bound was worked out."""
     solved: int = 0
     doubted: int = 0
     """Doubted and not solved, so that the surrogate's answer stands, with its wide bound."""
@@ -68,6 +77,7 @@ class Tally(NamedTuple):
         worse = other.unknown and not self.unknown
         return Tally(
             self.evaluated + other.evaluated,
+            self.judged + other.judged,
             self.solved + other.solved,
             self.doubted + other.doubted,
             self.unknown + other.unknown,
@@ -118,17 +128,28 @@ class Evaluator:
         if doubted.any():
             first = int(unknown.argmax() if unknown.any() else doubted.argmax())
             reason = str(failures.get(first) or self.acceptance.reason(answer, first))
-        counts = (np.count_nonzero(x) for x in (answer.source == "solver", doubted, unknown))
-        tally = Tally(len(batch), *map(int, counts), reason)  # type: ignore[call-arg, arg-type]
-        values, bounds = self.rows(draw, answer, reason)
+        solved = int((answer.source == "solver").sum()) if self.solving else 0
+        tally = Tally(
+            len(batch), len(batch), solved, int(doubted.sum()), int(unknown.sum()), reason
+        )
+        values, bounds = self.rows(draw, answer.outputs, reason)
         fields = {
             v.name: answer.outputs[v.name] for v in self.space.signature.outputs if self.fields
         }
         return Samples(values, bounds, answer.error_bound, unknown, tally, fields)
 
-    def rows(self, draw: Draw, answer: Prediction, reason: str = "") -> tuple[Array, Array]:
+    def unjudged(self, backend: Backend, draw: Draw) -> Samples:
+        """The values alone, which for a small model cost several times less than their bounds."""
+        outputs = to_tensors(backend.outputs(self.space.batch(draw)))
+        values, bounds = self.rows(
+            draw, to_arrays(self.selection.values(self.space.signature, outputs))
+        )
+        none = np.zeros(len(values))
+        return Samples(values, bounds, none, none > 0, Tally(len(values)), {})
+
+    def rows(self, draw: Draw, answer: Arrays, reason: str = "") -> tuple[Array, Array]:
         """The values and the bounds in an answer that holds the quantities."""
-        count, inputs = len(answer), len(self.targets.inputs)
+        count, inputs = len(draw.unit), len(self.targets.inputs)
         values, bounds = np.zeros((2, count, self.targets.width))
         if inputs:
             values[:, :inputs] = self.space.values(draw.unit)
@@ -136,14 +157,15 @@ class Evaluator:
             if target.quantity is None:
                 continue
             name = target.quantity.name
-            found = answer.outputs[name].reshape(count, -1)
+            found = answer[name].reshape(count, -1)
             if not np.isfinite(found).all():
                 if target.quantity.output in self.space.signature.with_gaps and not reason:
                     raise InputError(target.label, "a gap, where there is no value", "a number")
                 raise Untrusted(f"{target.label} is not finite in some samples. {reason}".strip())
             place = slice(target.start, target.start + found.shape[1])
             values[:, place] = found
-            bounds[:, place] = np.fmax(answer.outputs[name + BOUND].reshape(count, -1), 0)
+            if name + BOUND in answer:
+                bounds[:, place] = np.fmax(answer[name + BOUND].reshape(count, -1), 0)
         return values, bounds
 
 

@@ -40,7 +40,7 @@ class Sensitivity:
 
     def run(self) -> Findings:
         session = self.session
-        totals = session.sweep(self.total, self._units, _reduce, self._add)
+        totals = session.sweep(self.total, self._units, _reduce, self._add, averaged_bounds=True)
         indices, low, high, varies = self._indices(totals)
         targets, labels = list(session.targets.all.values()), session.space.labels
         results = {}
@@ -117,7 +117,8 @@ class Sensitivity:
         reach = Z95 * np.sqrt(np.maximum(scatter, 0) / self.rows) / variance
         # An index is the squared cosine of an angle between the quantity and a subspace. The
         # surrogate's error turns the quantity by at most this angle.
-        turn = np.arcsin(np.minimum(np.sqrt(totals["misses"] / self.total / variance), 1))
+        misses = totals["misses"] / self.session.tally.judged
+        turn = np.arcsin(np.minimum(np.sqrt(misses / variance), 1))
         low, high = (
             np.sin(
                 (np.arcsin((indices + s * reach).clip(0, 1) ** 0.5) + s * turn).clip(0, np.pi / 2)

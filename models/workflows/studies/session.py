@@ -28,6 +28,7 @@ MAX_CHUNK = 2**13
 SCAN_CELLS = 2**22
 MOST_UNKNOWN = 0.1
 """A study fails if the model knows nothing of more than this share of its samples."""
+ALL_JUDGED, JUDGED_ONE_IN = 2**16, 32
 KEEP_SECONDS = 2.0
 _NARROW = "Narrow the ranges, give a --solver, or train on more runs (see `study suggest`)."
 
@@ -80,6 +81,9 @@ class Session:
     def draw(self, unit: Array) -> Draw:
         return self.space.draw(unit, self.given.pools)
 
+    def draws(self, unit: Array) -> Iterator[Draw]:
+        return (self.draw(unit[rows]) for rows in slices(len(unit), self.chunk))
+
     def count(self, default: int, least: int, most: float = math.inf) -> int:
         count = self.request.n or default
         if not least <= count <= most:
@@ -94,9 +98,8 @@ class Session:
                 "model", got, f"one that has them, {purpose}", "Run `fieldcast calibrate`."
             )
 
-    def map(self, work: Callable[[Backend, Draw], T], units: Iterable[Array]) -> Iterator[T]:
+    def map(self, work: Callable[[Backend, Draw], T], draws: Iterable[Draw]) -> Iterator[T]:
         """In order, on the cluster if there is one."""
-        draws = map(self.draw, units)
         if (cluster := self.place.cluster) is None:
             return map(functools.partial(work, self.place.backend), draws)
         remote = functools.partial(work, cluster.backend)
@@ -108,10 +111,10 @@ class Session:
 
     def evaluate(self, unit: Array, spread: bool = False) -> Samples:
         """By the surrogate alone. Only work that is worth `spread`ing goes to a cluster."""
-        units = (unit[rows] for rows in slices(len(unit), self.chunk))
-        here = (self.evaluator(self.place.backend, self.draw(part)) for part in units)
+        draws = self.draws(unit)
+        here = (self.evaluator(self.place.backend, draw) for draw in draws)
         parts = []
-        for part in self.map(self.evaluator, units) if spread else here:
+        for part in self.map(self.evaluator, draws) if spread else here:
             self.note(part.tally)
             parts.append(part)
         values, bounds, errors, unknown = (
@@ -136,8 +139,8 @@ class Session:
         if solved.source[0] == "refused":
             raise Untrusted(solved.reasons[0])
         answer = self.predictor.selector(self.evaluator.selection, batch, solved)
-        self.note(Tally(evaluated=1, solved=1))
-        return self.evaluator.rows(draw, answer)[0][0]
+        self.note(Tally(evaluated=1, judged=1, solved=1))
+        return self.evaluator.rows(draw, answer.outputs)[0][0]
 
     def sweep(
         self,
@@ -146,19 +149,29 @@ class Session:
         reduce: Callable[[Samples], Arrays],
         add: Callable[[Arrays, Arrays], None],
         fields: bool = False,
+        averaged_bounds: bool = False,
     ) -> Arrays:
         """Stream `total` samples into running totals, with the doubted ones solved if they can be.
 
         `units` gives the chunks from a sample on. `reduce` runs on the worker, and `add` puts what
-        it made into the totals.
+        it made into the totals. If only `averaged_bounds` are needed, and a doubt would change no
+        value, a long sweep goes on to judge a share of its samples.
         """
         evaluator = replace(self.evaluator, solving=self.solvable, fields=fields)
         totals, kept = self._resume(), time.monotonic()
         work = functools.partial(_reduced, evaluator, reduce)
-        for part, tally in self.map(work, units(self.tally.evaluated)):
+        every = not averaged_bounds or self.solvable or self.request.fallback == "refuse"
+
+        def draws(start: int) -> Iterator[Draw]:
+            for unit in units(start):
+                judged = every or start < ALL_JUDGED or start // MAX_CHUNK % JUDGED_ONE_IN == 0
+                yield self.draw(unit)._replace(judged=judged)
+                start += len(unit)
+
+        for part, tally in self.map(work, draws(self.tally.evaluated)):
             add(totals, part)
             self.note(tally)
-            self._check_doubts(total)
+            self._check_doubts(total if every else min(total, max(ALL_JUDGED, self.tally.judged)))
             if self.place.checkpoint and time.monotonic() - kept > KEEP_SECONDS:
                 self._keep(self.place.checkpoint, totals)
                 kept = time.monotonic()
@@ -169,7 +182,8 @@ class Session:
         tally = self.tally
         if not tally.doubted:
             return []
-        lead = f"{tally.doubted:,} of {tally.evaluated:,} samples are doubted, and were not solved."
+        samples = "samples" if tally.judged == tally.evaluated else "samples that were checked"
+        lead = f"{tally.doubted:,} of {tally.judged:,} {samples} are doubted, and were not solved."
         kept = (
             " The surrogate's values are used"
             + ", and their bounds widen the intervals" * self.bounded
@@ -190,7 +204,7 @@ class Session:
             widen = "" if self.bounded else "After `fieldcast calibrate`, intervals allow for them."
             raise Untrusted(f"{lead} {tally.reason} {_NARROW} {widen}".strip())
         if tally.unknown > MOST_UNKNOWN * total:
-            self.check_known(tally.unknown / tally.evaluated, f"{tally.evaluated:,} samples")
+            self.check_known(tally.unknown / tally.judged, f"{tally.judged:,} samples")
 
     def _keep(self, path: Path, totals: Arrays) -> None:
         counts, reason = np.array(self.tally[:-1]), np.array(self.tally.reason)
@@ -209,5 +223,5 @@ class Session:
 def _reduced(
     evaluator: Evaluator, reduce: Callable[[Samples], Arrays], backend: Backend, draw: Draw
 ) -> tuple[Arrays, Tally]:
-    samples = evaluator(backend, draw)
+    samples = (evaluator if draw.judged else evaluator.unjudged)(backend, draw)
     return reduce(samples), samples.tally

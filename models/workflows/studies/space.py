@@ -29,6 +29,8 @@ class Draw(NamedTuple):
     unit: Array
     """[samples, factors]"""
     pooled: Arrays
+    judged: bool = True
+    """Whether the samples' bounds are wanted."""
 
 
 class Space:

@@ -63,6 +63,7 @@ class Outcome:
             "results": self.findings.results,
             **self.findings.details,
             "samples": tally.evaluated,
+            "checked": tally.judged,
             "solved": tally.solved,
             "doubted": tally.doubted,
             "reason": tally.reason or None,
@@ -85,6 +86,8 @@ class Outcome:
         tally = self.session.tally
         solved = f", {tally.solved:,} of them by the solver" if tally.solved else ""
         doubted = f"; {tally.doubted:,} doubted" if tally.doubted else ""
+        if tally.judged < tally.evaluated:
+            doubted = f"; {tally.judged:,} checked, and {tally.doubted:,} of those doubted"
         return f"{tally.evaluated:,} samples{solved}{doubted}"
 
     def text(self) -> str:

@@ -19,7 +19,7 @@ from models.workflows.studies import plots
 from models.workflows.studies.evaluation import UNKNOWN, Backend, Evaluator, Tally
 from models.workflows.studies.findings import Findings, Plot, Table
 from models.workflows.studies.session import Session
-from models.workflows.studies.space import Draw, slices
+from models.workflows.studies.space import Draw
 
 TABLE = "runs.csv"
 RUNS, MOST_RUNS = 10, 1_000
@@ -51,9 +51,7 @@ class Suggest:
         unit = np.vstack([known, (1.1 * points - 0.05).clip(0, 1)])
         evaluator = replace(session.evaluator, fields=not session.targets.all)
         work, parts = functools.partial(_summarised, evaluator), []
-        for summary, bound, tally in session.map(
-            work, (unit[r] for r in slices(len(unit), session.chunk))
-        ):
+        for summary, bound, tally in session.map(work, session.draws(unit)):
             parts.append((summary, bound))
             session.note(tally._replace(doubted=0, unknown=0, reason=""))
         summaries, bounds = map(np.concatenate, zip(*parts, strict=True))

@@ -6,7 +6,7 @@ from data_gen.datasets.study_designs import UnitPoints
 from models.workflows.studies import session
 from models.workflows.studies.given import pool_of
 from models.workflows.studies.request import Given
-from tests.models.workflows.studies.exact import LINE, model, study, table
+from tests.models.workflows.studies.exact import LINE, heat, model, study, table, with_solver
 
 NAMES = ("x1", "x2", "x3")
 VARY = [f"{name}={-np.pi}:{np.pi}" for name in NAMES]
@@ -63,3 +63,20 @@ def test_a_later_step_of_a_schedule_cannot_move_an_earlier_frame(filling):
     np.testing.assert_allclose(
         [total["flow[0]"], total["flow[1]"]], [[1, 0.2], [0, 0.8]], atol=0.01
     )
+
+
+def test_a_long_study_checks_a_share_of_its_samples_unless_it_could_solve_them(rod, monkeypatch):
+    asked = {"vary": ["a=1:3.1", "b=0:1"], "quantity": "middle:at(T,x=0.5)", "n": 4096}
+    monkeypatch.setattr(session, "MAX_CHUNK", 256)
+    whole = study(rod, "sensitivity", **asked)
+    monkeypatch.setattr(session, "ALL_JUDGED", 2048)
+    part = study(rod, "sensitivity", **asked)
+    assert part["checked"] < part["samples"] / 4 == whole["checked"] / 4
+    assert f"of {part['checked']:,} samples that were checked" in part["warnings"][0]
+    shares = [each["doubted"] / each["checked"] for each in (whole, part)]
+    assert shares[0] == pytest.approx(shares[1], rel=0.2)
+    ours, theirs = (each["results"]["middle"] for each in (part, whole))
+    assert ours["total"] == pytest.approx(theirs["total"])
+    assert ours["total_interval"]["a"] == pytest.approx(theirs["total_interval"]["a"], abs=0.02)
+    solved = study(with_solver(rod, heat, []), "sensitivity", **asked)
+    assert solved["checked"] == solved["samples"] and solved["solved"] == whole["doubted"]
