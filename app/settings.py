@@ -39,6 +39,8 @@ class ServerSettings(Settings, BaseSettings):
     """Each as MODEL=SOLVER. The variable has one on each line."""
     solver_seconds: PositiveFloat | None = None
     solver_workers: PositiveInt | None = None
+    keep_solved: Path | None = None
+    max_solved_mb: PositiveFloat = 256
     max_versions: PositiveInt = 4
     job_ttl_hours: PositiveFloat = 168
     reload_seconds: PositiveFloat = 2

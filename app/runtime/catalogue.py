@@ -14,8 +14,9 @@ import torch
 from app.errors import Conflict, NotFound
 from app.runtime.logs import log
 from app.runtime.served import Prepared, Served
+from app.runtime.solved_cases import SolvedCases
 from app.runtime.threads import WorkThreads
-from app.settings import ServerSettings
+from app.settings import MB, ServerSettings
 from data_gen.errors import BundleError, FieldcastError, InputError
 from data_gen.own_solver.solver import OwnSolver
 from models.bundles.bundle import MANIFEST, SHIPPED, Bundle, bundle_folders
@@ -49,6 +50,8 @@ class Catalogue:
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._keep_refreshing, name="reload", daemon=True)
         self._solvers = self._own_solvers()
+        keep, room = settings.keep_solved, int(settings.max_solved_mb * MB)
+        self._cases = SolvedCases(keep, room) if keep else None
 
     def __getitem__(self, name: str) -> Served:
         if model := self.models.get(name):
@@ -89,7 +92,11 @@ class Catalogue:
             if solver is None and (warning := missing_solver(bundle)):
                 log("no_solver", "warning", model=name, message=warning)
             prepare = partial(Prepared.on, bundle, solver=solver)
-            return Served(name, list(pool.map(prepare, self.devices)))
+            model = Served(name, list(pool.map(prepare, self.devices)))
+        if self._cases:
+            for predictor in model.predictors:
+                predictor.on_solved = partial(self._cases.keep, name, bundle.signature)
+        return model
 
     def watch(self) -> None:
         """Go on refreshing, on a thread, until closed."""

@@ -92,6 +92,12 @@ class Fingerprints:
         frames = np.union1d(sketches.given.hashes, sketches.produced.hashes)[:MAX_FRAMES]
         return cls(_placed(sketches, centres, spreads), centres, spreads, frames)
 
+    def extended(self, sketches: Sketches) -> "Fingerprints":
+        """With these samples too, placed as ours are."""
+        points = np.concatenate([self.points, _placed(sketches, self.centres, self.spreads)])
+        frames = np.union1d(self.frames, Fingerprints.of(sketches).frames)[:MAX_FRAMES]
+        return Fingerprints(points, self.centres, self.spreads, frames)
+
     def to_arrays(self) -> Arrays:
         return {
             "points": np.unique(self.points.astype(np.float32), axis=0),

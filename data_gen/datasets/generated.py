@@ -22,11 +22,13 @@ from data_gen.datasets.writer import Column, SampleWriter, attributes_of, lay_ou
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
 from data_gen.files import check_output, naming, rename, sole_writer
-from data_gen.signature import Arrays
+from data_gen.signature import Arrays, Signature
 
 FORMAT = "fieldcast-dataset"
 FORMAT_VERSION = 2
 """Format 1 lies on the disk alike. Its `signature` has fewer fields, which all have defaults."""
+SIZE = "~size."
+"""With a set axis's name: each sample's size along it. The arrays are padded to the largest."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,13 @@ def write_dataset(
         with closing(work):
             first = list(itertools.islice(work, 1))
             if not start:
-                _lay_out(partial, identity, request.equation, first[0])
+                _lay_out(partial, identity, request, first[0])
             with SampleWriter(partial) as writer:
                 for chunk in itertools.chain(first, work):
-                    _check_shapes(chunk, writer)
-                    writer.append(chunk)
+                    sizes = _set_sizes(request.equation.signature, chunk)
+                    if not sizes:
+                        _check_shapes(chunk, writer)
+                    writer.append(chunk | {SIZE + a: np.array([n]) for a, n in sizes.items()})
                     report(writer.written / request.samples)
         rename(partial, path)
         return start
@@ -114,8 +118,13 @@ def _unrelated(identity: dict[str, Any], path: Path) -> str | None:
     return None
 
 
-def _lay_out(path: Path, identity: dict[str, Any], equation: Equation, first: Arrays) -> None:
-    signature = stored_signature(equation, first)
+def _lay_out(path: Path, identity: dict[str, Any], request: Request, first: Arrays) -> None:
+    equation = request.equation
+    largest = _set_sizes(equation.signature, first)
+    for index in range(request.samples) if largest else ():
+        sizes = _set_sizes(equation.signature, equation.samples(request.seed, [index]))
+        largest |= {axis: max(size, largest[axis]) for axis, size in sizes.items()}
+    signature = stored_signature(equation, first).resized(largest)
 
     def describe(file: h5py.File) -> None:
         file.attrs.update(
@@ -127,8 +136,18 @@ def _lay_out(path: Path, identity: dict[str, Any], equation: Equation, first: Ar
             for dimension, label in zip(data.dims, ("sample", *variable.axes), strict=True):
                 dimension.label = label
 
-    columns = {name: Column(values.shape[1:], np.dtype("<f4")) for name, values in first.items()}
+    columns = {SIZE + axis: Column((), np.dtype(np.int64)) for axis in largest}
+    for variable in signature.variables:
+        shape = tuple(signature.axis(name).size for name in variable.axes)
+        columns[variable.name] = Column(shape, np.dtype(variable.dtype))
     lay_out(path, columns, identity["samples"], describe)
+
+
+def _set_sizes(signature: Signature, sample: Arrays) -> dict[str, int]:
+    """Samples on a set, such as a mesh, come one at a time."""
+    sets = {axis.name for axis in signature.axes if axis.kind == "set"}
+    sizes = signature.sizes(sample) if sets else {}
+    return {axis: size for axis, size in sizes.items() if axis in sets}
 
 
 def _check_shapes(chunk: Arrays, writer: SampleWriter) -> None:

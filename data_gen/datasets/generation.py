@@ -9,7 +9,8 @@ import torch
 
 from data_gen.arrays import join
 from data_gen.datasets.cluster import ordered_map, threaded_map
-from data_gen.datasets.dataset import MemoryDataset
+from data_gen.datasets.dataset import Dataset, MemoryDataset
+from data_gen.datasets.sample_sets import RaggedDataset
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError, SolverError
 from data_gen.numerics.batching import batch_size
@@ -21,6 +22,8 @@ MAX_CHUNK = 4096
 
 def chunk_size(equation: Equation, device: torch.device) -> int:
     signature = equation.signature
+    if signature.geometry == "set":
+        return 1  # Each sample has a size of its own.
     nodes = math.prod(equation.generation_grid())
     points = math.prod(axis.size for axis in signature.axes if axis.kind == "points")
     return min(MAX_CHUNK, batch_size(nodes * points, device))
@@ -46,7 +49,7 @@ def generate_chunk(
         if value.is_complex() or value.ndim != 1 + len(variable.axes) or len(value) != len(indices):
             got = f"{value.dtype} of shape {list(value.shape)} from {equation.name}"
             raise InputError(name, got, expected)
-        chunk[name] = value.float()
+        chunk[name] = value.float() if variable.dtype == "float32" else value
         finite = chunk[name].isfinite().reshape(len(indices), -1).all(1)
         if not finite.all():
             index = indices[int(finite.int().argmin())]
@@ -79,10 +82,12 @@ def generate_arrays(
 
 def generate_dataset(
     equation: Equation, seed: int, indices: Sequence[int], device: str | torch.device = "cpu"
-) -> MemoryDataset:
+) -> Dataset:
     chunks = [to_arrays(chunk) for chunk in generate_chunks(equation, seed, indices, device)]
-    arrays = join(chunks)
     provenance = {"equation": equation.name, "seed": seed, "samples": len(indices)}
+    if equation.signature.geometry == "set":
+        return RaggedDataset(equation.signature, chunks, equation, provenance)
+    arrays = join(chunks)
     return MemoryDataset(stored_signature(equation, arrays), arrays, equation, provenance)
 
 

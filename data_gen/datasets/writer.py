@@ -90,12 +90,12 @@ class SampleWriter:
         self._saved_at = -math.inf
 
     def append(self, arrays: Arrays) -> None:
-        """The next samples of every column. Entries that are short are filled out with NaN."""
+        """The next samples of every column. Entries that are short are filled out: NaN, or 0."""
         for name, values in arrays.items():
             offset, whole, dtype = self.arrays[name]
             shape = whole[len(whole) - values.ndim + 1 :]
             if values.shape[1:] != shape:
-                padded = np.full((len(values), *shape), np.nan, dtype)
+                padded = np.full((len(values), *shape), np.nan if dtype.kind == "f" else 0, dtype)
                 padded[tuple(map(slice, values.shape))] = values
                 values = padded
             content = np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8).data

@@ -126,8 +126,9 @@ class Equation(Settings):
     def samples(self, seed: int, indices: Sequence[int]) -> Arrays:
         """The inputs that `generate` gives, without solving."""
         drawn = [self.sample(np.random.default_rng([seed, index])) for index in indices]
+        types = {variable.name: variable.dtype for variable in self.signature.inputs}
         return {
-            name: np.stack([sample[name] for sample in drawn]).astype(np.float32)
+            name: np.stack([sample[name] for sample in drawn]).astype(types.get(name, "float32"))
             for name in drawn[0]
         }
 

@@ -96,7 +96,7 @@ class _Work:
 
     def adopt(self, paths: list[Path], files: ExitStack) -> dict[int, tuple[RunFile, int]]:
         """The file and the row of each run that is done, by its place in the design."""
-        rows = {}
+        rows: dict[int, tuple[RunFile, int]] = {}
         for file in (files.enter_context(RunFile(path)) for path in paths if path.exists()):
             self.shapes = {n: x for n, x in file.shapes.items() if n not in self.design.inputs}
             self.header = self.header.replace(units=file.header.units)

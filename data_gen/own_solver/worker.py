@@ -51,6 +51,14 @@ def kill_group(leader: int) -> None:
             os.killpg(leader, signal.SIGKILL)
 
 
+def save_npz(file: Path | BinaryIO, arrays: Mapping[str, Any]) -> None:
+    """`numpy.savez` would take an array named `file` for its own argument."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, value in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, value)
+
+
 def _load(file: Path, name: str) -> Callable[..., Any]:
     sys.path.insert(0, str(file.parent))
     sys.argv = [str(file)]
@@ -82,11 +90,7 @@ def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
 def _command(words: list[str], folder: str, /, **inputs: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as own:
         given, wanted = Path(own, "input.npz"), Path(own, "output.npz")
-        # numpy.savez would take an input named `file` for its own argument.
-        with zipfile.ZipFile(given, "w") as archive:
-            for name, value in inputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, value)
+        save_npz(given, inputs)
         words = [w.replace("{input}", str(given)).replace("{output}", str(wanted)) for w in words]
         if status := subprocess.run(words).returncode:
             raise Failed(ending(status))

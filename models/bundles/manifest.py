@@ -52,6 +52,22 @@ class Origin(TypedDict, total=False):
 
 
 @_with_notes
+class Errors(TypedDict, total=False):
+    """Relative errors over a set of samples. JSON stores one that is not finite as None."""
+
+    relative_l2: float | None
+    median: float | None
+    p99: float | None
+    worst: float | None
+    samples: int
+
+
+class Comparison(TypedDict):
+    old: Errors
+    new: Errors
+
+
+@_with_notes
 class Training(TypedDict, total=False):
     steps: int
     seconds: float
@@ -63,19 +79,10 @@ class Training(TypedDict, total=False):
     """How `--arch auto` chose, as lines to print."""
     parent: str
     """The version that this one was fine-tuned from."""
+    comparison: dict[str, Comparison]
+    """That version beside this one, by the held-out runs on which they were measured."""
     error_before: float | None
     error_after: float | None
-
-
-@_with_notes
-class Errors(TypedDict, total=False):
-    """Relative errors over a set of samples. JSON stores one that is not finite as None."""
-
-    relative_l2: float | None
-    median: float | None
-    p99: float | None
-    worst: float | None
-    samples: int
 
 
 class Manifest(Settings):

@@ -1,7 +1,7 @@
 """A model as users meet it: a prediction, its error bound, and the solver behind it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +47,8 @@ class Predictor:
         self.selector = Selector(bundle)
         self.tolerance = self.guard.tolerance
         """The default; None for a model with no bound."""
+        self.on_solved: Callable[[Arrays], None] | None = None
+        """Is given the inputs and the fields of the samples that the solver has answered well."""
         self._outputs = [variable.name for variable in self.signature.outputs]
         self._lock = threading.Lock()
 
@@ -202,6 +204,9 @@ class Predictor:
         solved = solve_batch(
             self.equation, batch, self.engine.device, acceptance.tolerance, self.guard.measure
         )
+        good = (solved.source == "solver") & ~(solved.error_bound > (self.tolerance or 0))
+        if self.on_solved and good.any():
+            self.on_solved({name: x[good] for name, x in (batch.inputs | solved.outputs).items()})
         solved = self.selector(policy.selection, batch, solved)
         return acceptance.of_solver(solved, estimate.error_bound[samples], reasons)
 

@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 
+import torch
+
 from data_gen.datasets.dataset import Dataset
 from data_gen.datasets.fingerprints import Fingerprints, Sketches
 from data_gen.datasets.runs import find_runs
 from data_gen.datasets.splits import Folds, split
 from models.training.trainer import Budget
+from models.workflows.auto import fold_count
 from models.workflows.fit import FitSpec
+from models.workflows.improving.memory import KEPT_BYTES
 from models.workflows.recipes.base import Split, as_dataset, solved
 from models.workflows.train import ModelSpec
 
@@ -24,20 +28,27 @@ def from_data(fitting: FitSpec) -> ModelSpec:
     data, task = fitting.task.training, fitting.task
     assert data is not None
     sketches = Sketches.of(data)
-    parts = split(data, find_runs(data, sketches), fitting.seed)
+    parts = split(
+        data, find_runs(data, sketches), fitting.seed, fold_count(fitting.architecture, data)
+    )
     held_out: Dataset | Folds
     if isinstance(parts, Folds):
-        held_out, samples = parts, len(parts.without([0]))
-        seconds = 2 * DEFAULT_SECONDS
+        held_out, taught = parts, parts.without([0])
     else:
-        held_out, samples, seconds = parts.calibration, len(parts.training), DEFAULT_SECONDS
+        held_out, taught = parts.calibration, parts.training
         task = replace(task, training=parts.training, validation=parts.validation)
     budget = fitting.budget
     if budget == Budget():
-        examples = samples * (data.signature.default_steps or 1)
-        budget = Budget(max(MIN_STEPS, PASSES[task.device.type] * examples // 16), seconds)
+        budget = default_budget(taught, task.device, isinstance(parts, Folds))
     fitting = replace(fitting, task=task, budget=budget)
-    return ModelSpec(fitting, held_out, fingerprints=Fingerprints.of(sketches))
+    prints = Fingerprints.of(sketches)
+    return ModelSpec(fitting, held_out, fingerprints=prints, kept_bytes=KEPT_BYTES)
+
+
+def default_budget(training: Dataset, device: torch.device, in_folds: bool) -> Budget:
+    examples = len(training) * (training.signature.default_steps or 1)
+    steps = max(MIN_STEPS, PASSES[device.type] * examples // 16)
+    return Budget(steps, DEFAULT_SECONDS * (2 if in_folds else 1))
 
 
 def describe_split(spec: ModelSpec) -> str:

@@ -1,5 +1,6 @@
 """From an architecture and a task to a trained, uncalibrated bundle."""
 
+import copy
 import hashlib
 import time
 from collections import Counter
@@ -41,6 +42,8 @@ class FitSpec:
     """Weights of `architecture` to start from, which are trained in place."""
     adjust: Callable[[Stage], Stage] = lambda stage: stage
     """Changes the architecture's stages, for a fit that is one part of a longer training."""
+    rescales: bool = True
+    """False keeps the scalings of `surrogate`, without which its weights would mean nothing."""
 
 
 class _Started(NamedTuple):
@@ -119,8 +122,11 @@ def _start(spec: FitSpec) -> _Started:
     settings = bundle.manifest.model_dump_json(), spec.budget, spec.seed, task.device.type
     digest.update(repr(settings).encode())
     surrogate = bundle.surrogate.to(task.device).requires_grad_(True)
+    before = None if spec.rescales else copy.deepcopy(surrogate.state_dict())
     with _seeded(spec.seed):
         stages = as_sized(spec.architecture, bundle).stages(surrogate, task)
+    if before:
+        surrogate.load_state_dict(before)
     if not stages:
         return _Started(bundle, None, time.monotonic() - began)
     checkpoint = spec.checkpoints.path(digest.hexdigest()) if spec.checkpoints else None

@@ -22,6 +22,13 @@ def record_of(training: Dataset, fingerprints: Fingerprints | None) -> Arrays:
     return {prefix + name: x for prefix, group in groups.items() for name, x in group.items()}
 
 
+def fingerprints_with(bundle: Bundle, sketches: Sketches) -> Fingerprints:
+    """Those of all that a model has met, once it has met these samples as well."""
+    if stored := _group(bundle.seen, _FINGERPRINTS):
+        return Fingerprints.from_arrays(stored).extended(sketches)
+    return Fingerprints.of(sketches)
+
+
 def trained_means(bundle: Bundle) -> Arrays:
     return _group(bundle.seen, _MEANS)
 
@@ -31,7 +38,11 @@ def seen_samples(bundle: Bundle, data: Dataset, sketches: Sketches) -> Array:
     if stored := _group(bundle.seen, _FINGERPRINTS):
         seen = Fingerprints.from_arrays(stored).matches(sketches)
         # A rough field changes with its grid, and then only its seed gives it away.
-        return seen if data.signature.grid == bundle.signature.grid else seen | _drawn(bundle, data)
+        # The samples of a parent that kept no fingerprints are also known by that alone.
+        complete = "parent" not in bundle.manifest.training
+        if complete and data.signature.grid == bundle.signature.grid:
+            return seen
+        return seen | _drawn(bundle, data)
     return _drawn(bundle, data) | _holds_an_example(bundle, sketches)
 
 

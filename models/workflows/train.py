@@ -24,7 +24,11 @@ from models.workflows.calibrate import Evidence, with_bound, with_scores
 from models.workflows.checkpoints import Checkpoints
 from models.workflows.cross_validation import cross_validate
 from models.workflows.fit import FitSpec, fit_together
+from models.workflows.improving.memory import with_memory
 from models.workflows.seen import record_of
+
+Fitted = tuple[Bundle, Dataset | Sequence[Fold]]
+"""A model before its calibration, and the samples that can calibrate it."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class ModelSpec:
     """The owner's choice of a default."""
     rivals: Sequence[Architecture] = ()
     """Others to try after the architecture in `fitting`. The best is kept."""
+    fit: Callable[[FitSpec, Report, str], Fitted] | None = None
+    """Fits the model in a way of its own, such as from an earlier one."""
+    kept_bytes: int = 0
+    """The room in the bundle for runs, from which `train --from` goes on."""
 
 
 def claim(folder: Path, overwrite: bool) -> AbstractContextManager[Destination]:
@@ -83,13 +91,15 @@ def fit_models(
     plain = {
         name: spec.fitting
         for name, spec in specs.items()
-        if isinstance(spec.held_out, Dataset) and not spec.rivals
+        if isinstance(spec.held_out, Dataset) and not (spec.rivals or spec.fit)
     }
     bundles, fitted = fit_together(plain, report), {}
     for name, spec in specs.items():
         task = spec.fitting.task
         unseen: Dataset | Sequence[Fold]
-        if isinstance(spec.held_out, Dataset):
+        if spec.fit:
+            bundle, unseen = spec.fit(spec.fitting, report, name)
+        elif isinstance(spec.held_out, Dataset):
             if spec.rivals:
                 bundles[name], _ = best_of(spec.fitting, spec.rivals, None, report, name)
             bundle, unseen = bundles[name], spec.held_out
@@ -108,6 +118,9 @@ def _finished(bundle: Bundle, evidence: Evidence, spec: ModelSpec) -> Bundle:
     bundle = with_bound(bundle, evidence, device, spec.tolerance)
     for name, data in spec.tests.items():
         bundle = with_scores(bundle, name, [Fold(bundle.surrogate, data)], device)
+    if spec.kept_bytes:
+        folds = spec.held_out if isinstance(spec.held_out, Folds) else None
+        bundle = with_memory(bundle, evidence, folds, spec.kept_bytes)
     return bundle
 
 

@@ -35,6 +35,10 @@ def command(
     ] = None,
     solver_seconds: SolverSeconds = None,
     solver_workers: SolverWorkers = None,
+    keep_solved: Annotated[
+        Path | None, Option(help="Keep the solver's cases in this folder, for `train --from`.")
+    ] = None,
+    max_solved_mb: Annotated[Amount, Option(help="Room for those. Default: 256.")] = None,
     max_versions: Annotated[
         int | None, Option(help="Earlier versions to hold in memory. Default: 4.")
     ] = None,

@@ -10,6 +10,7 @@ import typer
 
 from app.cli.data_options import with_layout
 from app.cli.options import Assignments, Device, Overwrite, parse_assignments, split_names
+from app.cli.own_solver_options import warn_of_no_solver
 from data_gen.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,13 +28,20 @@ if TYPE_CHECKING:
 @with_layout(steps=False)
 def command(
     layout: "Layout",
-    output: Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")],
     data: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="DATA...",
             help="Data files, or folders or zips of runs; or an equation's name for a PINN.",
         ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The bundle's folder. With --from, that by default."),
+    ] = None,
+    parent: Annotated[
+        str | None,
+        typer.Option("--from", metavar="BUNDLE", help="A model to add DATA to. It keeps the rest."),
     ] = None,
     arch: Annotated[
         str | None,
@@ -47,6 +55,12 @@ def command(
     steps: Annotated[int | None, typer.Option(min=1, help="Train for this many steps.")] = None,
     tolerance: Annotated[
         float | None, typer.Option(help="The model's default tolerance; else at most 0.1.")
+    ] = None,
+    keep_mb: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=2**20, help="Room in the bundle for runs, for --from. Default: 32."
+        ),
     ] = None,
     assignments: Assignments = None,
     scale: Annotated[float, typer.Option(min=0, help="Multiplies a recipe's samples.")] = 1.0,
@@ -66,6 +80,9 @@ def command(
         raise InputError("DATA", "both" if data else "nothing", "either DATA or --recipe")
     if recipe and (arch or seed):
         raise InputError("--recipe", "--arch or --seed too", "neither, as the recipe sets them")
+    if parent and (recipe or arch or assignments):
+        raise InputError("--from", "--arch, --set or --recipe too", "none, as the model sets them")
+    output = output or _in_place(parent)
     for flag, value in (("--minutes", minutes), ("--tolerance", tolerance)):
         if value is not None and not 0 < value < float("inf"):
             raise InputError(flag, f"{value:g}", "a number above 0")
@@ -73,18 +90,31 @@ def command(
     with ExitStack() as held:
         place = held.enter_context(ranks(pick_device(device)))
         request = _Request(output, overwrite, settings, budget, place, held)
-        if data:
+        if data and parent:
+            specs = _from_parent(request, data, layout, parent, seed)
+        elif data:
             specs = _from_data(request, data, layout, arch or "auto", seed)
         else:
             specs = _from_recipes(request, recipe or "", scale)
         specs = {
-            folder: replace(spec, tolerance=tolerance or spec.tolerance)
+            folder: replace(
+                spec,
+                tolerance=tolerance or spec.tolerance,
+                kept_bytes=spec.kept_bytes if keep_mb is None else round(keep_mb * 2**20),
+            )
             for folder, spec in specs.items()
         }
         report = held.enter_context(progress_bar("training")) if leads() else lambda *_: None
         saved = train(specs, report)
     for folder, bundle in saved.items():
         typer.echo(_summary(folder, bundle))
+        warn_of_no_solver(bundle, None)
+
+
+def _in_place(parent: str | None) -> Path:
+    if parent is None or not Path(parent).is_dir():
+        raise InputError("--output", "nothing", "a folder for the model")
+    return Path(parent)
 
 
 @dataclass(frozen=True)
@@ -139,6 +169,28 @@ def _from_data(
     return {destination: replace(spec, rivals=rivals)}
 
 
+def _from_parent(
+    request: _Request, sources: list[str], layout: "Layout", model: str, seed: int
+) -> dict["Destination", "ModelSpec"]:
+    from models.bundles.bundle import Bundle, find_bundle
+    from models.inference.batch_prediction import bundle_data
+    from models.workflows.improving.planning import from_parent
+    from models.workflows.train import claim
+
+    # Locked first, so that two commands that add to one model do not lose each other's runs.
+    request.held.enter_context(claim(request.output, request.overwrite))
+    parent = Bundle.load(find_bundle(model))
+    if not parent.architecture.needs_data:
+        got = "a model that learns from its equation"
+        raise InputError("--from", got, "one that learns from data", "See `fieldcast finetune`.")
+    destination = request.claim(request.output, parent.signature, parent.equation)
+    data = request.held.enter_context(bundle_data(parent, list(map(Path, sources)), layout))
+    _say("\n".join(data.describe()))
+    spec, note = from_parent(parent, data, request.device, request.budget, seed)
+    _say(note)
+    return {destination: spec}
+
+
 def _from_recipes(request: _Request, names: str, scale: float) -> dict["Destination", "ModelSpec"]:
     from models.workflows.recipes import recipes
     from models.workflows.recipes.making import from_recipe
@@ -166,6 +218,7 @@ def _say(text: str) -> None:
 
 def _summary(folder: Path, bundle: "Bundle") -> str:
     from models.workflows.calibrate import describe_accuracy
+    from models.workflows.improving.comparison import comparison_lines
     from models.workflows.scores import Scores
 
     training, errors = bundle.manifest.training, bundle.manifest.errors
@@ -176,4 +229,5 @@ def _summary(folder: Path, bundle: "Bundle") -> str:
         f" Relative error {scores.relative_l2:.3g} (worst {scores.worst:.3g})"
         f" on {scores.samples:,} held out."
     )
-    return "\n".join([*training.get("choice", []), line, describe_accuracy(bundle, scores)])
+    lines = [*training.get("choice", []), *comparison_lines(bundle), line]
+    return "\n".join([*lines, describe_accuracy(bundle, scores)])

@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from data_gen.datasets import generated, generation
 from data_gen.datasets.generated import Request, partial_path, write_dataset
+from data_gen.equations import EQUATIONS
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.errors import FieldcastError, InputError, SolverError
@@ -28,6 +29,7 @@ TINY = Burgers(grid=8, solver_grid=8)
 KILLABLE = """
 import os, signal
 from data_gen.datasets import writer
+from data_gen.equations import EQUATIONS
 from data_gen.equations.burgers import Burgers
 
 class Killable(Burgers):
@@ -220,3 +222,13 @@ def test_a_wrong_argument_is_named_and_leaves_no_file(tmp_path, arguments, messa
     with pytest.raises(InputError, match=message):
         generate(*arguments, "-n", 1, "-o", tmp_path / "u.h5")
     assert not list(tmp_path.iterdir())
+
+
+def test_meshes_are_padded_to_the_largest_and_keep_their_types(tmp_path):
+    plate = EQUATIONS["plate"]()
+    write_dataset(Request(plate, 0, 3), tmp_path / "plates.h5")
+    with h5py.File(tmp_path / "plates.h5") as file:
+        assert len(set(file["~size.node"])) > 1
+        for name, axis in (("points", "node"), ("cells", "cell")):
+            stored, [drawn] = file[name][1, : file[f"~size.{axis}"][1]], plate.samples(0, [1])[name]
+            np.testing.assert_array_equal(stored, drawn, strict=True)

@@ -1,0 +1,169 @@
+"""How a model learns more runs: its spec, its fits, and what it inherits."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.fingerprints import Sketches
+from data_gen.datasets.regridding import on_model_nodes
+from data_gen.datasets.runs import InRuns
+from data_gen.errors import InputError
+from models.bundles.bundle import Bundle
+from models.bundles.manifest import Training
+from models.engine import Engine
+from models.surrogates.base import Surrogate
+from models.training.stage import Stage, Task
+from models.training.trainer import Budget, Report
+from models.trust.calibration import Fold
+from models.workflows.cross_validation import cross_validate
+from models.workflows.defaults import default_budget
+from models.workflows.fit import FitSpec, fit
+from models.workflows.improving.comparison import compare
+from models.workflows.improving.memory import KEPT_BYTES, RECALLED
+from models.workflows.improving.pooling import Pooled, pool
+from models.workflows.seen import fingerprints_with, seen_samples
+from models.workflows.train import Fitted, ModelSpec
+
+SLOWDOWN = 2.0
+"""Divides the learning rate, so that training does not undo what the weights know."""
+STEPS_SHARE = 0.4
+"""Of the steps that a new model would get."""
+NEW_SHARE = 0.3
+MOST_REPEATS = 16
+"""New runs are repeated until they are this share of the examples, but only so many times."""
+
+
+def from_parent(
+    parent: Bundle, more: Dataset, device: torch.device, budget: Budget, seed: int
+) -> tuple[ModelSpec, str]:
+    """The spec, and how the runs are used, in words."""
+    signature, calibration = parent.signature, parent.manifest.calibration
+    more = on_model_nodes(more, signature)
+    if more.signature.grid != signature.grid:
+        got, expected = (list(each.grid) for each in (more.signature, signature))
+        raise InputError("DATA", f"runs on the grid {got}", f"the model's grid, {expected}")
+    sketches = Sketches.of(more, signature)
+    seen = seen_samples(parent, more, sketches)
+    pooled = pool(parent, more, seen, Engine(parent.surrogate, device), seed)
+    folds = pooled.folds
+    folds.data.provenance = _provenance(parent, more, pooled)
+    training = folds.without([0] if pooled.held_out else [])
+    if budget == Budget():
+        usual = default_budget(training, device, not pooled.held_out)
+        budget = replace(usual, steps=round(STEPS_SHARE * (usual.steps or 0)))
+    fitting = FitSpec(parent.architecture, Task(device, parent.equation, training), budget, seed)
+    spec = ModelSpec(
+        fitting,
+        folds,
+        fingerprints=fingerprints_with(parent, sketches),
+        tolerance=calibration.tolerance if calibration and calibration.tolerance_stated else None,
+        fit=partial(_fit, parent, pooled),
+        kept_bytes=KEPT_BYTES,
+    )
+    return spec, _described(pooled)
+
+
+def _fit(parent: Bundle, pooled: Pooled, spec: FitSpec, report: Report, name: str) -> Fitted:
+    folds = pooled.folds
+    if parent.architecture.closed_form:
+        bundle, crossed = cross_validate(spec, folds, report, name)
+        models = [fold.surrogate for fold in crossed]
+    else:
+        jobs = [(start, [fold]) for fold, start in enumerate(pooled.starts)]
+        jobs += [] if pooled.held_out else [(parent.surrogate, [])]
+        spec = replace(spec, budget=_shared(spec.budget, len(jobs)))
+
+        def progress(done: int, fraction: float, note: str, _: str) -> None:
+            report((done + fraction) / len(jobs), note, name)
+
+        fits = [
+            _go_on(spec, pooled, start, left_out, partial(progress, done))
+            for done, (start, left_out) in enumerate(jobs)
+        ]
+        bundle, models = fits[-1], [each.surrogate for each in fits[: len(folds)]]
+        seconds = round(sum(each.manifest.training["seconds"] for each in fits), 1)
+        training = bundle.manifest.training | Training(seconds=seconds)
+        bundle.manifest = bundle.manifest.replace(training=training)
+    record = Training(
+        parent=parent.version, comparison=compare(parent, pooled, models, spec.task.device)
+    )
+    assert spec.task.training is not None
+    bundle.manifest = bundle.manifest.replace(
+        description=parent.manifest.description,
+        equation=parent.manifest.equation,
+        data=folds.data.provenance | {"training_samples": len(spec.task.training)},
+        training=bundle.manifest.training | record,
+        ranges=_widened(bundle, parent) if pooled.remembers else bundle.manifest.ranges,
+    )
+    if pooled.held_out:
+        return bundle, folds.only(0)
+    return bundle, [Fold(model, folds.only(fold)) for fold, model in enumerate(models)]
+
+
+def _go_on(
+    spec: FitSpec, pooled: Pooled, start: Surrogate, left_out: list[int], report: Report
+) -> Bundle:
+    """Train a copy of `start` on all but these folds."""
+    folds = pooled.folds
+    taught = folds.without(left_out)
+    assert isinstance(taught, InRuns)
+    new = pooled.new[taught.indices]
+    wanted = NEW_SHARE / (1 - NEW_SHARE) * (~new).sum() / max(1, new.sum())
+    repeats = np.where(new, np.clip(round(wanted), 1, MOST_REPEATS), 1)
+    task = replace(
+        spec.task, training=InRuns(folds.data, taught.indices.repeat(repeats), folds.runs)
+    )
+    own = replace(spec, task=task, surrogate=copy.deepcopy(start), adjust=_slowed, rescales=False)
+    return fit(own, report)
+
+
+def _slowed(stage: Stage) -> Stage:
+    return replace(stage, groups=[group.slowed(SLOWDOWN) for group in stage.groups])
+
+
+def _shared(budget: Budget, fits: int) -> Budget:
+    """Each fit takes all of the steps, and its share of the time."""
+    return replace(budget, seconds=budget.seconds and budget.seconds / fits)
+
+
+def _widened(bundle: Bundle, parent: Bundle) -> dict[str, tuple[float, float]]:
+    ranges = dict(bundle.manifest.ranges)
+    for name, (low, high) in parent.manifest.ranges.items():
+        ours = ranges.get(name, (low, high))
+        ranges[name] = min(low, ours[0]), max(high, ours[1])
+    return ranges
+
+
+def _provenance(parent: Bundle, more: Dataset, pooled: Pooled) -> dict[str, Any]:
+    """The parent's, by which later files are read, with a note of what was added."""
+    data: dict[str, Any] = dict(parent.manifest.data)
+    added = {"file": more.provenance.get("file", ""), "samples": int(pooled.new.sum())}
+    if "seed" in data:  # Which samples of that seed it has met.
+        data.setdefault("samples", data.get("training_samples", 0))
+    else:
+        data["samples"] = data.get("samples", 0) + added["samples"]
+    return data | {"added": [*data.get("added", []), added]}
+
+
+def _described(pooled: Pooled) -> str:
+    numbers = pooled.folds.numbers
+    new, recalled = int(pooled.new.sum()), int((numbers == RECALLED).sum())
+    line = f"{new:,} new samples join {len(numbers) - new - recalled:,} earlier ones"
+    line += f" and {recalled:,} of the model's own answers." if recalled else "."
+    how = (
+        "are held out to calibrate"
+        if pooled.held_out
+        else f"calibrate, in {len(pooled.folds)} folds"
+    )
+    line += f" {(numbers >= 0).sum():,} {how}."
+    if pooled.remembers:
+        return line
+    return (
+        f"{line} The model keeps none of its runs, so its bound will rest on the new ones alone,"
+        " and it may forget the rest. To prevent that, give its earlier data as well."
+    )
