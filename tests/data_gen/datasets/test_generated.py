@@ -18,9 +18,9 @@ from typer.testing import CliRunner
 from app.cli.main import cli
 from data_gen.datasets import generated, generation
 from data_gen.datasets.generated import Request, partial_path, write_dataset
-from data_gen.equations import EQUATIONS
 from data_gen.equations.burgers import Burgers
 from data_gen.equations.navier_stokes import NavierStokes
+from data_gen.equations.plate import Plate
 from data_gen.errors import FieldcastError, InputError, SolverError
 from data_gen.files import Occupied
 from data_gen.formats import open_dataset
@@ -29,7 +29,6 @@ TINY = Burgers(grid=8, solver_grid=8)
 KILLABLE = """
 import os, signal
 from data_gen.datasets import writer
-from data_gen.equations import EQUATIONS
 from data_gen.equations.burgers import Burgers
 
 class Killable(Burgers):
@@ -225,7 +224,7 @@ def test_a_wrong_argument_is_named_and_leaves_no_file(tmp_path, arguments, messa
 
 
 def test_meshes_are_padded_to_the_largest_and_keep_their_types(tmp_path):
-    plate = EQUATIONS["plate"]()
+    plate = Plate()
     write_dataset(Request(plate, 0, 3), tmp_path / "plates.h5")
     with h5py.File(tmp_path / "plates.h5") as file:
         assert len(set(file["~size.node"])) > 1
