@@ -1,6 +1,5 @@
 """What a detector of unfamiliar inputs reports, and how that raises a bound."""
 
-import functools
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
@@ -53,11 +52,9 @@ def edge(distances: Array) -> Array:
 
 
 def strained(bounds: Array, alarms: Iterable[Alarm]) -> Array:
-    """Raised by the greatest strain so far."""
-    strains = [alarm.strain for alarm in alarms if alarm.strain is not None]
-    if not strains:
-        return bounds
-    return bounds * np.maximum.accumulate(np.fmax(functools.reduce(np.fmax, strains), 1), axis=1)
+    """Raised by the greatest strain so far. What the alarms add is summed."""
+    added = [np.fmax(alarm.strain - 1, 0) for alarm in alarms if alarm.strain is not None]
+    return bounds * np.maximum.accumulate(sum(added, np.ones((1, 1))), axis=1) if added else bounds
 
 
 def sounded(alarms: Iterable[Alarm], count: int, steps: int) -> tuple[Array | None, list[str]]:

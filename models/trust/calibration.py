@@ -23,7 +23,7 @@ from models.surrogates.base import Surrogate
 from models.training.metrics import ErrorMeasure, summarise
 from models.trust import conformal
 from models.trust.neighbours import fit_neighbours
-from models.trust.observers import OBSERVERS
+from models.trust.observers import observer_of
 from models.trust.observers.base import Subject
 from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Measured, fit_profile
@@ -60,10 +60,8 @@ def calibrate(
     with one `Dataset.group` count as one run. `training` only sharpens the estimate and what is
     familiar. `tolerance` is the owner's, and is kept until another is given.
     """
-    signature, precision = bundle.signature, bundle.manifest.precision
-    if signature.geometry not in OBSERVERS:
-        expected = "one on " + ", ".join(OBSERVERS)
-        raise InputError("model", f"one on a {signature.geometry}", expected)
+    precision = bundle.manifest.precision
+    kind = observer_of(bundle.surrogate)
     engine = Engine(bundle.surrogate, device, precision)
     if isinstance(data, Dataset):
         first = _held_out(engine, data, training)
@@ -73,8 +71,7 @@ def calibrate(
         )
     sets = [first, *(_held_out(engine, other, training) for other in other_grids)]
     subject = _subject(bundle, first, engine.device)
-    kind, measured = OBSERVERS[signature.geometry], dict[Grid, Measured]()
-    state = kind.fit(subject, first)
+    state, measured = kind.fit(subject, first), dict[Grid, Measured]()
     observer = kind(subject, state)
 
     def progress(share: float) -> None:
@@ -90,7 +87,8 @@ def calibrate(
     # A model that learns from its equation has seen every value within its ranges.
     if bundle.architecture.needs_data:
         sweeps = fit_sweeps(engine, subject.measure, subject.ranges, first.known)
-        state |= named("neighbours", fit_neighbours(subject.ranges, first.known))
+        if observer.detects:
+            state |= named("neighbours", fit_neighbours(subject.ranges, first.known))
     state |= named("sweeps", sweeps) | {"ranges": subject.ranges.table}
     bounds = np.concatenate([found.bounds for found in measured.values()])
     tolerance, stated = _tolerance(bundle, tolerance, bounds, usual_allowance(sweeps))
@@ -148,8 +146,8 @@ def _tolerance(
         stated = earlier.tolerance
     if stated is not None:
         return stated, True
-    # A few samples have not shown how high an ordinary bound can be.
-    wanted = (2 + 12 / len(bounds)) * np.quantile(bounds, 0.99, method="higher") + allowance
+    # These bounds bear no strain, and a few have not shown how high an ordinary one can be.
+    wanted = (3 + 12 / len(bounds)) * np.quantile(bounds, 0.99, method="higher") + allowance
     return min(float(f"{wanted:.3g}"), MAX_DEFAULT_TOLERANCE), False
 
 

@@ -13,8 +13,10 @@ CONFIDENCE = 0.9
 """How sure we are, over the draw of the calibration set, that the coverage is reached."""
 MIN_SAMPLES = math.ceil(COVERAGE / (1 - COVERAGE) - 1e-9)
 """With fewer, even the largest score covers less than `COVERAGE` on average."""
-MARGINS = math.log(1.5), math.log(2.2)
-"""Over the median score. Even a near-perfect estimate is raised by the first, for the sake of other
+MANY_RUNS = 100
+"""From this many, the level is set by rank alone, with `CONFIDENCE`."""
+MARGINS = 1.5, 2.2
+"""Over the median error. Even a near-perfect estimate is raised by the first, for the sake of other
 devices and neighbouring grids, and by more if the runs are few. Up to the second, a bound is cheap
 enough to cover 99%."""
 PRIOR_SPREAD, PRIOR_SAMPLES = 0.4, 3
@@ -59,14 +61,22 @@ def upper_level(scores: Array, runs: Array) -> Array:
     The samples of one run count as one between them.
     """
     _, run, sizes = np.unique(runs, return_inverse=True, return_counts=True)
-    if position := rank(len(sizes)):
-        share, weights = (position - 1e-6) / len(sizes), 1 / sizes[run]
-        level = np.quantile(scores, share, axis=0, method="inverted_cdf", weights=weights)
-        median, rare = np.quantile(scores, [0.5, 0.99], axis=0)
-        least = np.log(np.exp(MARGINS[0]) + 20 / len(sizes))
-        return np.maximum(level, median + np.clip(rare - median, least, MARGINS[1]))
-    # Too few to be sure by rank alone, so a normal fit may only raise the largest score.
-    return np.maximum(scores.max(0), _normal_level(scores, len(sizes), 0.98))
+    count = len(sizes)
+
+    def ranked(position: int) -> Array:
+        share, weights = min(1, (position - 1e-6) / count), 1 / sizes[run]
+        return np.quantile(scores, share, axis=0, method="inverted_cdf", weights=weights)
+
+    if count < MIN_SAMPLES:
+        return np.maximum(scores.max(0), _normal_level(scores, count, 0.98))
+    needed = ranked(rank(count) or count)
+    if count < MANY_RUNS:
+        # The surest rank is then the one worst run or so. A normal fit is steadier, and the plain
+        # conformal rank keeps the guarantee.
+        fitted = _normal_level(scores, count, 0.97)
+        plain = ranked(math.ceil(COVERAGE * (count + 1) - 1e-9))
+        return np.maximum(plain, np.minimum(needed, fitted) if rank(count) else fitted)
+    return needed
 
 
 def crossed_level(scores: Array, runs: Array) -> Array:
@@ -74,9 +84,15 @@ def crossed_level(scores: Array, runs: Array) -> Array:
 
     They come from models that are worse than the one that is saved, and that is their margin.
     """
-    usual = _normal_level(scores, len(np.unique(runs)), COVERAGE)
-    cheap = np.minimum(upper_level(scores, runs), np.median(scores, axis=0) + MARGINS[1])
-    return np.max([usual, np.quantile(scores, COVERAGE, axis=0), cheap], axis=0)
+    count = len(np.unique(runs))
+    return np.maximum(_normal_level(scores, count, COVERAGE), np.quantile(scores, COVERAGE, 0))
+
+
+def cheap_level(scores: Array, runs: Array) -> Array:
+    """A level that is worth having even where the coverage needs less; see `MARGINS`."""
+    median, rare = np.quantile(scores, [0.5, 0.99], axis=0, method="higher")
+    least, most = math.log(MARGINS[0] + 20 / len(np.unique(runs))), math.log(MARGINS[1])
+    return median + np.minimum(np.maximum(rare - median, least), most)
 
 
 def _normal_level(scores: Array, runs: int, coverage: float) -> Array:

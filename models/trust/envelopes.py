@@ -2,7 +2,8 @@
 
 Three distances are taken: how far the field lies below each node's own trained range, how far above
 it, and how far from the span of the training fields. The sides are kept apart because one tail is
-often much the longer. Gaps that vary are treated in the same way.
+often much the longer, and each node counts by its own range, as one that varies little may matter
+most. Gaps that vary are treated in the same way.
 """
 
 import math
@@ -29,6 +30,8 @@ MAX_FIELDS = 600
 FRAMES = 3
 """Of a schedule, this many frames of each run are learned."""
 MAX_STRAIN = 3.0
+NARROWEST = 0.3
+"""No node's range counts as narrower than about this share of the usual one."""
 
 
 class Envelope(NamedTuple):
@@ -36,6 +39,8 @@ class Envelope(NamedTuple):
 
     low: torch.Tensor
     high: torch.Tensor
+    weights: torch.Tensor
+    """For what lies outside each node's range."""
     centre: torch.Tensor
     basis: torch.Tensor
     """Orthonormal rows."""
@@ -47,13 +52,17 @@ class Envelope(NamedTuple):
         energies, mixes = torch.linalg.eigh(centred @ centred.T)
         kept = energies > centred.numel() * (harmless / 10) ** 2
         basis = (mixes[:, kept] / energies[kept].sqrt())[:, -MAX_RANK:].T @ centred
-        return cls(fields.amin(0), fields.amax(0), centre, basis.float())
+        low, high = fields.aminmax(dim=0)
+        squares = (high - low).square() + harmless**2
+        squares += NARROWEST**2 * squares.mean()
+        return cls(low, high, (squares.mean() / squares).sqrt(), centre, basis.float())
 
     def misses(self, fields: torch.Tensor) -> torch.Tensor:
         """[fields, 3, values]: what lies below the nodes' ranges, above them, and off the span."""
         centred = fields - self.centre
         off_span = torch.addmm(centred, centred @ self.basis.T, self.basis, alpha=-1)
-        return torch.stack([(self.low - fields).relu_(), (fields - self.high).relu_(), off_span], 1)
+        outside = (fields - fields.clamp(self.low, self.high)).mul_(self.weights)
+        return torch.stack([outside.clamp(max=0), outside.relu(), off_span], 1)
 
 
 class Watched(NamedTuple):
@@ -81,7 +90,7 @@ class Envelopes:
         self.watched = _watched(observer, grid)
         self.usual, self.edges = state["envelope_limits"].swapaxes(0, 1)
         tables = to_tensors({w.key: state[w.key] for w in self.watched}, observer.subject.device)
-        self.envelopes = [Envelope(x[0], x[1], x[2], x[3:]) for x in tables.values()]
+        self.envelopes = [Envelope(x[0], x[1], x[2], x[3], x[4:]) for x in tables.values()]
 
     def __call__(self, values: Tensors) -> Tensors:
         """The observer's evidence, and distances as [samples, steps, watched, 3]."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from data_gen.signature import Array, Arrays
+from models.bundles.calibration import MAX_DEFAULT_TOLERANCE
 from models.trust import conformal
 from models.trust.nearness import PRIOR_SLOPES
 from models.trust.observers import Observer
@@ -19,6 +20,8 @@ MISFIT_WEIGHT = 3.0
 """An unusual misfit is added to the bound this many times over, as it may understate the error."""
 SATURATION = 2.0
 """Two unrelated fields of about the same size differ by less than this."""
+AFFORDABLE = 0.99 * MAX_DEFAULT_TOLERANCE
+"""A margin beyond what 95% needs never takes a bound past this, where it would cost the answer."""
 CREEP = 0.02
 """The power of the number of steps by which a bound rises at least, if errors never fall."""
 
@@ -83,6 +86,8 @@ class Estimate:
         self.check = Check(*state["check"].tolist())
         self.horizon = len(self.levels)
         self.nearness_slopes = state.get("nearness_slopes", np.zeros(2))
+        self.farthest, self.spare = state.get("margins", np.array([math.inf, 1.0])).tolist()
+        """The usual uncertainty of a `Nearness`, and the factor by which 95% is overshot."""
         self.rise = state.get("rise", (1 + np.arange(self.horizon)) ** CREEP)
 
     def scaled(self, rows: Array) -> Array:
@@ -93,7 +98,9 @@ class Estimate:
         steps, check = scaled.shape[1], self.check
         logs = np.vecdot(scaled[:, : self.horizon], self.slopes) + self.levels[:steps]
         if nearness is not None:
-            logs += np.vecdot(nearness, self.nearness_slopes)[:, None]
+            # Further from the runs than is usual, errors grow faster than the slopes have shown.
+            beyond = (nearness[:, 0] - self.farthest).clip(0, math.log(2))
+            logs += (np.vecdot(nearness, self.nearness_slopes) + beyond)[:, None]
         bounds = np.exp(logs)
         if not check.usual:
             bounds = np.maximum(bounds, self.lowest)
@@ -104,6 +111,12 @@ class Estimate:
         if check.exact:
             return bounds
         return bounds + MISFIT_WEIGHT * np.maximum(misfit - check.usual, 0)
+
+    def afforded(self, bounds: Array) -> Array:
+        """Without the margin beyond 95%, where that alone would have an answer refused."""
+        if self.spare == 1:
+            return bounds
+        return np.minimum(bounds, np.maximum(bounds / self.spare, AFFORDABLE))
 
     def exact_bounds(self, misfits: Array) -> Array:
         """`bounds` with no need of the features, if the check is exact."""
@@ -176,6 +189,12 @@ def fit_estimate(
     The `teacher` sets the slopes, and `judged` the levels. Cross-validation gives one set as both.
     """
 
+    used, least = (
+        np.append(resolution.unsigned, [True] * 3),
+        np.append(resolution.least, [1e-3] * 3),
+    )
+    penalties = np.geomspace(observer.least_penalty, 100, 7)
+
     def design(part: Observed) -> Array:
         """The scaled features, then the nearness and the logarithm of the misfit."""
         rows = scaled(part.rows, resolution.floors, observer.energies)
@@ -184,15 +203,11 @@ def fit_estimate(
         return np.dstack([rows, further[:, None].repeat(rows.shape[1], 1)])
 
     def fitted(part: Observed) -> Array:
-        slopes = np.concatenate([np.zeros(observer.width), PRIOR_SLOPES, [check.slope]])
+        slopes = np.concatenate([observer.prior_slopes, PRIOR_SLOPES, [check.slope]])
         if len(teacher.rows) >= MIN_FITTING and not check.exact:
-            used, least = (
-                np.append(resolution.unsigned, [True] * 3),
-                np.append(resolution.least, [1e-3] * 3),
-            )
             features = design(part)
             left = _logs(part.errors) - features @ slopes
-            slopes[used] += _ridge(features[..., used], left, part.runs, least[used])
+            slopes[used] += _ridge(features[..., used], left, part.runs, least[used], penalties)
         return slopes
 
     slopes, logs = fitted(teacher), _logs(judged.errors)
@@ -205,8 +220,11 @@ def fit_estimate(
     scores, lengths = logs - estimates + own_help, judged.lengths
     level = conformal.crossed_level if teacher is judged else conformal.upper_level
     reached = (lengths > step for step in range(logs.shape[1]))
-    levels = np.array([level(scores[x, step], judged.runs[x]) for step, x in enumerate(reached)])
+    each = [(scores[x, step], judged.runs[x]) for step, x in enumerate(reached)]
+    needed = np.array([level(*samples) for samples in each])
+    levels = np.maximum(needed, [conformal.cheap_level(*samples) for samples in each])
     levels = np.maximum(levels, 0.0) if check == KNOWN_ERROR else levels
+    spare = 1.0 if check.usual else np.exp((levels - needed).min())
     # A linear estimate is not to be believed below anything that it has been tested on.
     lowest = 0.0 if check.exact else np.exp((estimates + levels).min())
     changes = np.diff(logs, axis=1)
@@ -218,6 +236,7 @@ def fit_estimate(
         "slopes": slopes[:-3],
         "nearness_slopes": slopes[-3:-1],
         "levels": levels,
+        "margins": np.array([np.quantile(judged.nearness[:, 0], 0.95), spare]),
         "limits": np.array([lowest, *_growth(logs)]),
         "rise": np.exp(np.append(0.0, least_change).cumsum()),
         "check": np.array(check._replace(slope=slopes[-1])),
@@ -244,13 +263,15 @@ def _logs(errors: Array) -> Array:
     return np.where(np.isnan(errors), np.nan, conformal.logarithm(errors))
 
 
-def _ridge(design: Array, targets: Array, runs: Array, least: Array) -> Array:
+def _ridge(design: Array, targets: Array, runs: Array, least: Array, penalties: Array) -> Array:
     """Slopes for [samples, steps, features], with the penalty that predicts held-out folds best."""
     known = np.isfinite(targets)
     count = np.maximum(known.sum(0), 1)
     targets = np.nan_to_num(targets - np.nansum(targets, 0) / count)
     design = known[..., None] * (design - (design * known[..., None]).sum(0) / count[:, None])
-    scale = np.hypot(design.std((0, 1)), least)
+    # A feature that varies by less than counts is rounding noise, and gets no slope.
+    spread = design.std((0, 1))
+    scale = np.where(spread > least / 2, np.hypot(spread, least), np.inf)
     parts = [((design[f] / scale).reshape(-1, len(scale)), targets[f].ravel()) for f in folds(runs)]
     grams, moments = np.array([x.T @ x for x, _ in parts]), np.array([x.T @ y for x, y in parts])
 
@@ -262,4 +283,4 @@ def _ridge(design: Array, targets: Array, runs: Array, least: Array) -> Array:
         fits = (solve(penalty, others) for others in ~np.eye(len(parts), dtype=bool))
         return sum(np.sum((x @ w - y) ** 2) for (x, y), w in zip(parts, fits, strict=True))
 
-    return solve(min(np.logspace(-4, 2, 7), key=miss), np.ones(len(parts), bool)) / scale
+    return solve(min(penalties, key=miss), np.ones(len(parts), bool)) / scale

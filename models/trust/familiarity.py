@@ -15,7 +15,10 @@ from data_gen.signature import Array, Arrays
 from models.trust.trials import folds
 
 RARITY = 0.002
-"""The share of ordinary samples that lie past the edge."""
+"""The share of ordinary samples that lie past the edge, before it is given `HEADROOM`."""
+HEADROOM = 1.2
+USUAL = 0.68
+"""From this novelty on, errors outgrow their estimate, so a bound rises as its square."""
 SAMPLES_PER_REGIME = 120
 MAX_REGIMES = 6
 MAX_NUMBERS = 30_000
@@ -28,6 +31,8 @@ class Familiarity:
     def __init__(self, groups: Groups, state: Arrays) -> None:
         """`state` holds `centres` [regimes, features] and each group's `whitening.N`."""
         self.state = state
+        # Format 1 raised no bound inside the edge.
+        self._usual = float(state["usual"][0]) if "usual" in state else None
         self.centres = state["centres"].astype(np.float64)
         regimes, width = self.centres.shape
         owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
@@ -48,6 +53,9 @@ class Familiarity:
 
     def novelty(self, rows: Array) -> Array:
         return np.sqrt(self.squared_distances(rows).max(2).min(1))
+
+    def strain(self, novelty: Array) -> Array | None:
+        return np.square(novelty.clip(self._usual, 1.0) / self._usual) if self._usual else None
 
 
 def fit_familiarity(
@@ -78,10 +86,9 @@ def fit_familiarity(
     edge = max(1.0, np.quantile(novelty, 1 - RARITY)) * (1 + 0.15 * max(0, math.log(300 / count)))
     state = fitted(np.ones(len(flat), bool))
     for index, squared in enumerate(reach * edge):
-        state[f"whitening.{index}"] = (state[f"whitening.{index}"] / math.sqrt(squared)).astype(
-            "f4"
-        )
-    return state
+        key = f"whitening.{index}"
+        state[key] = (state[key] / (HEADROOM * math.sqrt(squared))).astype("f4")
+    return state | {"usual": np.array([USUAL])}
 
 
 def _regimes(rows: Array, sample: Array, count: int) -> Array:

@@ -17,10 +17,9 @@ from models.training.metrics import ErrorMeasure
 from models.trust import other_grids
 from models.trust.alarms import UNBOUNDED, raised, sounded, strained
 from models.trust.estimate import KNOWN_ERROR
-from models.trust.nearness import stated_nearness
 from models.trust.neighbours import Neighbours
 from models.trust.normalisers import Normalisers
-from models.trust.observers import OBSERVERS
+from models.trust.observers import observer_of
 from models.trust.observers.base import Subject
 from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Profile
@@ -70,7 +69,7 @@ class Guard:
         subject = Subject(
             signature, bundle.equation, self.measure, self.ranges, calibration.ranges, engine.device
         )
-        self._observer = OBSERVERS[signature.geometry](subject, state)
+        self._observer = observer_of(engine.surrogate)(subject, state)
         self._neighbours = Neighbours(self.ranges, under(state, "neighbours"))
         self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
         for grid in [entry.grid for entry in calibration.grids] or [()]:
@@ -131,7 +130,7 @@ class Guard:
         estimate, observer = profile.estimate, self._observer
         positions = self.ranges.positions(batch.inputs, batch.steps)
         misfits = observer.misfits(results, positions)
-        alarms = list(self.ranges.alarms(batch.inputs, positions))
+        alarms = [*observer.alarms(batch.inputs), *self.ranges.alarms(batch.inputs, positions)]
         suspects: list[int] = []
         if exact and misfits is not None:
             usual = estimate.check.usual
@@ -140,20 +139,17 @@ class Guard:
         else:
             raw = observer.rows(results, positions)
             rows = estimate.scaled(raw)
-            nearness = (
-                profile.nearness.features(rows) if profile.nearness else stated_nearness(results)
-            )
+            nearness = profile.nearness.features(rows) if profile.nearness else None
             bounds = estimate.bounds(rows, misfits, nearness)
             alarms += profile.alarms(batch.inputs, results, raw, rows, misfits)
-        nearest = positions
-        if self._sweeps.tables:
-            added, nearest = self._sweeps.allowances(positions)
-            allowance = added.sum(1, keepdims=True)
+        added, nearest = self._sweeps.allowances(positions)
+        alarms += self._neighbours.alarms(nearest)
+        bounds = estimate.afforded(strained(bounds, alarms))
+        if added is not None:
+            allowance = strained(added.sum(1, keepdims=True), alarms)
             bounds = bounds + allowance
             doubted = (bounds > self.tolerance) & (allowance > 0.1 * bounds)
             alarms += self._sweeps.alarms(positions, added, doubted)
-        alarms += self._neighbours.alarms(nearest)
-        bounds = strained(bounds, alarms)
         novelty, reasons = sounded(alarms, *positions.shape[:2])
         if novelty is not None:
             bounds = raised(bounds, novelty)

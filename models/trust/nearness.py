@@ -8,8 +8,6 @@ import numpy as np
 import torch
 
 from data_gen.signature import Array, Arrays
-from models.surrogates.base import UNCERTAINTY
-from models.training.metrics import ROUNDING
 from models.trust import conformal
 from models.trust.observers import Observer
 
@@ -47,14 +45,6 @@ class Nearness:
             sample, anchor = np.nonzero(distances.numpy() < SAME)
             features[sample] = self._held_out[anchor]
         return features
-
-
-def stated_nearness(results: Arrays) -> Array | None:
-    """For a model that gives its own uncertainty: features that the bound is proportional to."""
-    if UNCERTAINTY not in results:
-        return None
-    logs = np.log(results[UNCERTAINTY].astype(np.float64) + ROUNDING) / PRIOR_SLOPES.sum()
-    return np.column_stack([logs, logs])
 
 
 def fit_nearness(observer: Observer, rows: Array, errors: Array) -> Arrays:

@@ -28,7 +28,7 @@ class Normalisers:
         self.normalisers: dict[str, Array | None] = {}
         # A surrogate scales its inputs before anything else.
         scaling = next((part for part in surrogate.modules() if isinstance(part, Scaling)), None)
-        if scaling is None:
+        if scaling is None or signature.geometry == "set":
             return
         table = torch.stack([scaling.mean, scaling.spread, scaling.logarithmic]).double().cpu()
         for variable in signature.inputs:

@@ -16,7 +16,7 @@ from models.trust.conformal import Parts
 from models.trust.envelopes import DISTANCES, Envelopes, fit_envelopes
 from models.trust.estimate import Estimate, Observed, Resolution, fit_check, fit_estimate, scaled
 from models.trust.familiarity import SAMPLES_PER_REGIME, Familiarity, fit_familiarity
-from models.trust.nearness import MAX_ANCHORS, Nearness, fit_nearness, stated_nearness
+from models.trust.nearness import MAX_ANCHORS, Nearness, fit_nearness
 from models.trust.observers import Observer
 from models.trust.reasons import explain, mismatch
 from models.trust.state import named, under
@@ -26,6 +26,8 @@ HORIZON_SAMPLES = 5
 """Of runs that differ in length, this many must reach a step for it to be calibrated."""
 FEW_RUNS = 400
 """With more training samples, the distance to the nearest says little of the error."""
+USUAL_WHOLE = 0.55
+"""Distances over so many features vary little, so a small excess already means much."""
 
 
 class Profile:
@@ -35,7 +37,7 @@ class Profile:
         self.exact = bool(self.estimate.check.exact) and checked
         """Whether the misfit alone gives the bound."""
         groups, whole = [group.columns for group in observer.groups], under(state, "whole")
-        self.familiarity = None if observer.knows_error else Familiarity(groups, state)
+        self.familiarity = Familiarity(groups, state) if observer.detects else None
         self.whole = Familiarity(_whole_inputs(observer), whole) if whole else None
         self.nearness = Nearness(observer, state) if "interpolant" in state else None
         self.smallest = state.get("smallest")
@@ -48,7 +50,8 @@ class Profile:
     ) -> Iterator[Alarm]:
         """For rows before and after scaling. An answer that is known to be good raises none."""
         familiarity, observer, whole = self.familiarity, self.observer, self.whole
-        assert familiarity is not None
+        if familiarity is None:
+            return
 
         def reason(sample: int, step: int) -> Reason:
             own = {name: value[sample] for name, value in inputs.items()}
@@ -57,15 +60,17 @@ class Profile:
         novelty = familiarity.novelty(rows.reshape(-1, rows.shape[2])).reshape(rows.shape[:2])
         if self.exact and misfits is not None:
             novelty[misfits <= self.estimate.check.usual] = 0
-        strain = None
+        strain = familiarity.strain(novelty)
         if self.smallest is not None:
             # A network's miss does not shrink with its answer.
             smallest = self.smallest.take(range(raw.shape[1]), 0, mode="clip")
-            strain = np.sqrt((smallest / observer.sizes(raw)).max(2, initial=1))
+            smallness = np.sqrt((smallest / observer.sizes(raw)).max(2, initial=1))
+            strain = smallness if strain is None else strain * smallness
         yield Alarm(novelty, reason, strain)
         if whole:
             given = np.ascontiguousarray(rows[:, 0, : whole.centres.shape[1]])
-            yield Alarm(whole.novelty(given)[:, None], partial(mismatch, observer, whole, given))
+            novelty = whole.novelty(given)[:, None]
+            yield Alarm(novelty, partial(mismatch, observer, whole, given), whole.strain(novelty))
         if self.envelopes and DISTANCES in results:
             yield from self.envelopes.alarms(inputs, results)
 
@@ -85,32 +90,27 @@ def fit_profile(
     parts, held_out = samples.parts, _observe(observer, samples.unseen, report)
     horizon = int(np.sort(held_out.lengths[parts.conformal])[-HORIZON_SAMPLES:][0])
     held_out, state = held_out.cut(horizon), dict[str, Array]()
-    trained = samples.training and _observe(observer, samples.training).cut(horizon)
+    training = samples.training if observer.detects else None
+    trained = training and _observe(observer, training).cut(horizon)
     seen = unchecked = held_out.take(np.union1d(parts.fitting, parts.conformal))
     check = fit_check(observer, unchecked)
-    # Such a model passes through its training runs, so its errors on them teach nothing.
-    assessed = samples.unseen.parts[0][0].surrogate.assesses
-    if (
-        trained
-        and not (check.exact or assessed)
-        and (parts.crossed or len(trained.runs) <= FEW_RUNS)
-    ):
+    if trained and not check.exact and (parts.crossed or len(trained.runs) <= FEW_RUNS):
         state, held_out = _with_nearness(observer, samples, trained, held_out)
     judged = held_out.take(parts.conformal)
     teacher = judged if parts.crossed else held_out.take(parts.fitting)
     if trained and not parts.crossed:
         seen = Observed.joined([seen, trained._replace(runs=trained.runs + len(held_out.runs))])
-        if not len(parts.fitting) and not assessed:
+        if not len(parts.fitting):
             teacher = seen.take(np.arange(len(unchecked.runs), len(seen.runs)))
     harmless = float(np.clip(np.median(unchecked.errors[:, 0]), 1e-4, 0.03))
     resolution = Resolution.fit(observer, seen.rows, harmless)
     fitted, own_help = fit_estimate(observer, resolution, check, teacher, judged)
     state |= fitted
-    if not observer.knows_error:
+    if observer.detects:
         rows = scaled(seen.rows, resolution.floors, observer.energies)
         groups = [group.columns for group in observer.groups]
         state |= fit_familiarity(rows, seen.runs, groups, resolution.least, resolution.unsigned)
-    if not check.exact:
+    if observer.detects and not check.exact:
         if len(observer.owners) > len(_whole_inputs(observer)):
             state["smallest"] = np.quantile(observer.sizes(seen.rows), 0.03, axis=0)
         state |= fit_whole_inputs(observer, resolution, seen.rows, seen.runs)
@@ -119,6 +119,7 @@ def fit_profile(
     estimate = Estimate(observer, state)
     bounds = estimate.bounds(estimate.scaled(held_out.rows), held_out.misfits, held_out.nearness)
     bounds[parts.conformal] /= np.exp(own_help)
+    bounds = estimate.afforded(bounds)
     steps = np.minimum(held_out.lengths, observer.signature.default_steps or 1)
     errors, bounds = (x[np.arange(len(x)), steps - 1] for x in (held_out.errors, bounds))
     return state, Measured(errors, bounds, _coverage(errors, bounds, judged, parts))
@@ -137,7 +138,8 @@ def fit_whole_inputs(
     given = slice(groups[-1][-1] + 1)
     rows = scaled(rows[:, :1], resolution.floors, observer.energies)[..., given]
     least, unsigned = resolution.least[given], resolution.unsigned[given]
-    return named("whole", fit_familiarity(rows, runs, groups, least, unsigned))
+    state = fit_familiarity(rows, runs, groups, least, unsigned)
+    return named("whole", state | {"usual": np.array([USUAL_WHOLE])})
 
 
 def _whole_inputs(observer: Observer) -> list[range]:
@@ -182,9 +184,7 @@ def _observe(
         errors = subject.measure.running({n: results[n] for n in truth}, truth, batch.steps)
         misfits = np.full(len(batch), np.nan) if misfits is None else misfits
         runs = trials.runs[done : done + len(batch)]
-        stated = stated_nearness(results)
-        nearness = np.zeros((len(batch), 2)) if stated is None else stated
-        parts.append(Observed(rows, misfits, errors.max(2), runs, nearness))
+        parts.append(Observed(rows, misfits, errors.max(2), runs, np.zeros((len(batch), 2))))
         done += len(batch)
         report(done / len(trials))
     return Observed.joined(parts)
@@ -198,7 +198,8 @@ def _coverage(errors: Array, bounds: Array, judged: Observed, parts: Parts) -> C
         scores = conformal.logarithm(errors[parts.conformal]) - np.log(bounds[parts.conformal])
         numbers, covered = blocks(judged.runs), np.zeros(len(scores), bool)
         for left in (numbers == number for number in np.unique(numbers) if numbers.any()):
-            covered[left] = scores[left] <= level(scores[~left], judged.runs[~left])
+            others = scores[~left], judged.runs[~left]
+            covered[left] = scores[left] <= max(f(*others) for f in (level, conformal.cheap_level))
     whole = len(np.unique(judged.runs[judged.lengths == judged.rows.shape[1]]))
     without_spare = "cross-validation" if parts.crossed else "leave one out"
     return Coverage(

@@ -32,8 +32,10 @@ class Sweeps:
         self.ranges = ranges
         self.tables = {int(column): table for column, table in state.items()}
 
-    def allowances(self, positions: Array) -> tuple[Array, Array]:
+    def allowances(self, positions: Array) -> tuple[Array | None, Array]:
         """What each column adds to a bound; and the positions, moved to the nearest swept ones."""
+        if not self.tables:
+            return None, positions
         added, nearest = np.zeros_like(positions[:, 0]), positions.copy()
         for column, (swept, allowance) in self.tables.items():
             own = positions[:, 0, column]

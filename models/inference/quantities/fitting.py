@@ -25,7 +25,7 @@ def with_levels(
     )
     guard = load_guard(bundle, trials.parts[0][0])
     answers = (
-        (results, truth, guard.judge(batch, results).bounds)
+        (results, batch.inputs | truth, guard.judge(batch, results).bounds)
         for batch, truth, results in trials.predictions(
             guard.observer(Batch(next(trials.chunks())))
         )

@@ -28,7 +28,7 @@ PEAK = 10.0
 """Where no level applies, a node's error is taken to be at most this many times the miss."""
 EVEN_SHARE = 0.1
 """Of a node's squared error, the part that does not follow the field's roughness."""
-NODE, OWN = "node", "own"
+NODE, OWN, ALIKE = "node", "own", "alike"
 REDUCTIONS = tuple(kind for kind in get_args(Kind) if kind != "at")
 
 
@@ -66,6 +66,15 @@ def roughness(signature: Signature, variable: Variable, values: Array) -> Array 
     return np.sqrt(EVEN_SHARE + squares / squares.mean(space, keepdims=True, where=present))
 
 
+def mesh_size(
+    signature: Signature, quantity: Quantity, values: Array, inputs: Arrays
+) -> Array | float:
+    """Meshes differ in size, so the level of an integral over one is for each unit of that."""
+    if quantity.kind != "integral" or signature.geometry != "set":
+        return 1.0
+    return quantity(signature, torch.ones(values.shape), inputs).numpy()
+
+
 @np.errstate(all="ignore")
 def fit_levels(
     signature: Signature,
@@ -73,8 +82,9 @@ def fit_levels(
     answers: Iterable[tuple[Arrays, Arrays, Array]],
     count: int,
 ) -> Tensors:
-    """From chunks of predictions, truths and bounds [samples, steps], for `count` samples."""
+    """From chunks of predictions, whole samples and bounds [samples, steps]: `count` in all."""
     tails: dict[str, _Tail] = {}
+    pairs: dict[str, list[Array]] = {}
     for predicted, truth, bounds in answers:
         for variable in signature.outputs:
             name = variable.name
@@ -84,17 +94,39 @@ def fit_levels(
             miss = misses(signature, measure, variable, predicted[name], bounds)
             scores = {OWN: own if signature.stepping else own[:, 0]}
             local = miss * roughness(signature, variable, predicted[name])
-            scores[NODE] = _at_gaps(np.abs(predicted[name] - truth[name]) / local)
+            signed = (predicted[name] - truth[name]) / local
+            if signature.space and signature.is_field(variable):
+                pairs.setdefault(f"{ALIKE}.{name}", []).append(_pairs(signed, len(signature.space)))
+            nodes = _at_gaps(np.abs(signed))
+            # A mesh's nodes differ from one sample to the next, so one level serves them all.
+            on_set = signature.geometry == "set" and signature.is_field(variable)
+            scores[NODE] = nodes.max(-1, keepdims=True) if on_set else nodes
             for kind in REDUCTIONS:
+                quantity = Quantity("", kind, name)
                 ours, exact = (
-                    Quantity("", kind, name)(signature, torch.tensor(side[name]).double()).numpy()
+                    quantity(signature, torch.tensor(side[name]).double(), truth).numpy()
                     for side in (predicted, truth)
                 )
-                scores[kind] = np.abs(ours - exact) / miss.reshape(miss.shape[: ours.ndim])
+                unit = mesh_size(signature, quantity, predicted[name], truth)
+                scores[kind] = np.abs(ours - exact) / miss.reshape(miss.shape[: ours.ndim]) / unit
             for kind, found in scores.items():
-                tail = tails.setdefault(f"{kind}.{name}", _Tail(count))
+                rank = len(signature.space) * (kind == NODE and signature.is_field(variable))
+                tail = tails.setdefault(f"{kind}.{name}", _Tail(count, rank))
                 tail.add(found if signature.stepping else found[:, None])
-    return {key: torch.from_numpy(tail.levels()).float() for key, tail in tails.items()}
+    levels = {key: tail.levels() for key, tail in tails.items()}
+    for key, found in pairs.items():
+        products, squares = np.sum(found, 0).T
+        levels[key] = np.nan_to_num(products / squares, nan=1.0).clip(0, 1)
+    return {key: torch.from_numpy(value).float() for key, value in levels.items()}
+
+
+def _pairs(scores: Array, rank: int) -> Array:
+    """[axes, 2]: sums whose ratio is how alike the errors at neighbouring nodes are."""
+    sums = []
+    for axis in range(-rank, 0):
+        before, after = (np.delete(scores, end, axis).astype(np.float64) for end in (-1, 0))
+        sums.append([np.nansum(before * after), np.nansum(before**2 + after**2) / 2])
+    return np.array(sums)
 
 
 def _at_gaps(scores: Array) -> Array:
@@ -106,7 +138,9 @@ def _at_gaps(scores: Array) -> Array:
 class _Tail:
     """Keeps, for each step, only as many of the highest scores as the quantile needs."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, rank: int) -> None:
+        """Scores end with `rank` axes of a grid."""
+        self.space = tuple(range(-rank, 0))
         self.kept = max(1, self._from_top(count))
         self.highest: list[Array] = []
         self.squares: list[Array] = []
@@ -129,12 +163,17 @@ class _Tail:
         levels = []
         for highest, squares, count in zip(self.highest, self.squares, self.counts, strict=True):
             if rank := min(self._from_top(count), len(highest)):
-                levels.append(highest[-rank])
+                levels.append(self._steadied(highest[-rank], np.sqrt(squares / count) + 1e-30))
             else:
                 # Too few for a rank, so a normal fit may only raise the highest.
                 reach = scipy.special.stdtrit(count, (1 + COVERAGE) / 2)
                 levels.append(np.maximum(highest[-1], reach * np.sqrt(squares / count)))
         return np.stack(levels)
+
+    def _steadied(self, ranked: Array, usual: Array) -> Array:
+        """A node's rank is noisy, unlike its usual score. Their ratio is shared with neighbours."""
+        window = [max(3, ranked.shape[axis] // 2) for axis in self.space]
+        return usual * scipy.ndimage.uniform_filter(ranked / usual, window, axes=self.space)
 
     @staticmethod
     def _from_top(count: int) -> int:
@@ -158,10 +197,25 @@ class Levels:
         if self.stored is None:
             return np.full_like(values, self._peak(variable))
         levels = self._of(NODE, variable.name)
+        if self.signature.geometry == "set":
+            return np.broadcast_to(levels.numpy(), values.shape)
         if levels.shape != values.shape[1:]:
             grid = values.shape[-len(self.signature.space) :]
             levels = resample(levels, self.signature.space, grid).clamp(min=float(levels.min()))
         return levels.numpy() * roughness(self.signature, variable, values)
+
+    def between(self, quantity: Quantity, values: Array) -> float:
+        """The share of its nodes' bands that a probe needs, as their errors partly cancel."""
+        stored, key, grid = self.stored, f"{ALIKE}.{quantity.output}", self.signature.grid
+        if stored is None or key not in stored or values.shape[-len(grid) :] != grid:
+            return 1.0
+        share = 1.0
+        for alike, index in zip(stored[key].tolist(), np.indices(grid), strict=True):
+            # A probe of alternating signs gives 1 on a node, and 0 midway between two.
+            signs = torch.from_numpy(1.0 - 2 * (index % 2)).expand(1, *values.shape[1:])
+            lean = float(quantity(self.signature, signs).flatten()[0])
+            share *= 1 - (1 - lean**2) * (1 - alike) / 2
+        return math.sqrt(share)
 
     def reduction(self, quantity: Quantity, variable: Variable) -> Array | float:
         """For one sample of any quantity but a probe."""

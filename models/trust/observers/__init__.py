@@ -1,12 +1,20 @@
 """What the guard sees of a prediction, by the geometry that its values lie on."""
 
 from data_gen.signature import Geometry
+from models.surrogates.base import Surrogate
+from models.trust.observers.assessed import AssessedObserver
 from models.trust.observers.base import Observer
 from models.trust.observers.grid import GridObserver
 from models.trust.observers.points import PointObserver
+from models.trust.observers.sets import SetObserver
 
 OBSERVERS: dict[Geometry, type[Observer]] = {
     "table": Observer,
     "grid": GridObserver,
     "points": PointObserver,
+    "set": SetObserver,
 }
+
+
+def observer_of(surrogate: Surrogate) -> type[Observer]:
+    return AssessedObserver if surrogate.assesses else OBSERVERS[surrogate.signature.geometry]

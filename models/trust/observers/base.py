@@ -6,7 +6,7 @@ how a field is summarised, by `columns` and `summarise`.
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from data_gen.tensors import Tensors, to_tensors
 from models.bundles.calibration import Range
 from models.surrogates.scaling import Scaling
 from models.training.metrics import ErrorMeasure
+from models.trust.alarms import Alarm
 from models.trust.ranges import Ranges
 from models.trust.trials import Samples
 
@@ -69,6 +70,10 @@ class Observer:
 
     knows_error = False
     """Whether `misfits` is already a bound, which calibration can only raise."""
+    detects = True
+    """Whether the guard needs detectors to tell an unfamiliar input within the trained ranges."""
+    least_penalty = 1e-4
+    """On slopes that differ from `prior_slopes`."""
 
     def __init__(self, subject: Subject, state: Arrays) -> None:
         """`state` holds `units.FIELD`: [mean, spread, whether in logarithms] for each component."""
@@ -82,15 +87,15 @@ class Observer:
         self.units = {v.name: state[f"units.{v.name}"] for v in self.fields}
         self._scalings = {v.name: self._scaling(v) for v in self.fields}
         timed = {*signature.forcing, *(v.name for v in signature.outputs)}
-        self._numbers = [v for v in signature.outputs if not signature.is_field(v)]
+        self._reported = self.reported()
         counts = [_channels(signature, variable) for variable in self.fields]
         pairs = zip(self.fields, counts, strict=True)
         self.owners = [variable for variable, n in pairs for _ in range(min(n, MAX_CHANNELS))]
         self._pooling = _pooling(counts) if sum(counts) > len(self.owners) else None
         self._fixed = np.repeat([v.name not in timed for v in self.fields], counts)
         self.field_width = len(self.owners) * self.where.size
-        numbers = sum(_channels(signature, variable) for variable in self._numbers)
-        self.width = self.field_width + subject.ranges.count + numbers
+        self.width = self.field_width + subject.ranges.count + sum(self._reported.values())
+        self.prior_slopes = np.zeros(self.width)
         self.energies = np.zeros(self.width, bool)
         self.energies[self.each([*self.where.bands, self.where.total])] = True
         self.groups = self._groups()
@@ -121,6 +126,11 @@ class Observer:
                 units[start] = units[end].repeat(1, units[start].shape[1] // units[end].shape[1])
         return {f"units.{name}": value.numpy() for name, value in units.items()}
 
+    def reported(self) -> dict[str, int]:
+        """The results that enter a row as they are, with the columns that each takes."""
+        numbers = (v for v in self.signature.outputs if not self.signature.is_field(v))
+        return {variable.name: _channels(self.signature, variable) for variable in numbers}
+
     def columns(self) -> Columns:
         return Columns()
 
@@ -150,6 +160,10 @@ class Observer:
         frames = [part.unflatten(1, x.shape[1:3]).expand(-1, steps, -1, -1) for part, x in each]
         return {EVIDENCE: torch.cat(frames, 2)}
 
+    def alarms(self, inputs: Arrays) -> Iterator[Alarm]:
+        """What is unfamiliar about the inputs in ways that a row does not show."""
+        return iter(())
+
     def misfit_alone(self, values: Tensors) -> Tensors:
         """In place of the whole observation, where the misfit is the error itself."""
         misfit = self.equation.misfit(values, values) if self.equation else None
@@ -173,7 +187,7 @@ class Observer:
     def rows(self, results: Arrays, positions: Array) -> Array:
         """[samples, steps, width], with energies not yet in logarithms."""
         count, steps, _ = positions.shape
-        parts = [positions, *(results[v.name].reshape(count, steps, -1) for v in self._numbers)]
+        parts = [positions, *(results[name].reshape(count, steps, -1) for name in self._reported)]
         if self.fields:
             evidence = results[EVIDENCE][..., : self.where.size].astype(np.float64)
             if steps > 1:

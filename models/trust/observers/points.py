@@ -37,6 +37,7 @@ class PointObserver(Observer):
     """`state` holds the `map` [*cells, outputs], and the interpolant of the level and the size."""
 
     knows_error = True
+    detects = False
 
     def __init__(self, subject: Subject, state: Arrays) -> None:
         super().__init__(subject, state)
