@@ -52,6 +52,8 @@ def measure(run: Run) -> Iterator[Row]:
     verdicts: list[Row] = []
     for name in bundle_folders(SHIPPED):
         bundle, engine = engine_of(name, run.device)
+        if bundle.signature.geometry == "set":  # `plates` sets it beside its solver.
+            continue
         recipe = recipes()[name]
         problem = next((p for p in RESOLUTIONS if recipe.equation.name.startswith(p)), name)
         problem = problem if bundle.signature.space else recipe.equation.name

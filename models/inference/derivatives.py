@@ -10,6 +10,7 @@ import torch
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError, LimitError, SolverError
 from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.mesh_geometry.description import is_geometry
 from data_gen.numerics.recomputation import recomputing
 from data_gen.signature import Arrays, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays, to_tensors
@@ -32,8 +33,11 @@ def check_directions(
     outputs = answer.output_shapes(batch.inputs, batch.steps)
     names = [variable.name for variable in signature.outputs if selection.fields]
     names += [quantity.name for quantity in selection.quantities]
+    if not (floats := _floats(signature, batch)):
+        expected = "one with other inputs, as nothing is differentiated by a mesh"
+        raise InputError("model", "one whose only input is its mesh", expected)
     shapes = {
-        "tangents": {name: batch.inputs[name].shape[1:] for name in _floats(batch)},
+        "tangents": {name: batch.inputs[name].shape[1:] for name in floats},
         "cotangents": {name: outputs[name] for name in names},
     }
     return {
@@ -41,8 +45,10 @@ def check_directions(
     }
 
 
-def _floats(batch: Batch) -> list[str]:
-    return [name for name, value in batch.inputs.items() if value.dtype.kind == "f"]
+def _floats(signature: Signature, batch: Batch) -> list[str]:
+    """A mesh is left out: its geometry is found off the tape, so its gradient would be 0."""
+    mesh = {variable.name for variable in signature.inputs if is_geometry(variable)}
+    return [name for name, x in batch.inputs.items() if x.dtype.kind == "f" and name not in mesh]
 
 
 def _check(
@@ -57,8 +63,10 @@ def _check(
     direction = {}
     for name, value in given.items():
         if name not in shapes:
-            whole = kind == "tangents" and name in batch.inputs
-            got = "an input of whole numbers" if whole else "an unknown name"
+            got = "an unknown name"
+            if kind == "tangents" and name in batch.inputs:
+                whole = batch.inputs[name].dtype.kind != "f"
+                got = "an input of whole numbers" if whole else "a mesh, which has no derivative"
             raise InputError(f"{kind}.{name}", got, "one of " + ", ".join(shapes))
         full = (len(batch), *shapes[name])
         if value.shape != shapes[name] and not (batch.batched and value.shape == full):
@@ -89,7 +97,7 @@ def differentiate(
     outgrows `memory` bytes is stopped there with a `LimitError`.
     """
     device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
-    products = _Products(surrogate, selection, _floats(batch), memory, device)
+    products = _Products(surrogate, selection, _floats(surrogate.signature, batch), memory, device)
     return products.of(batch, cotangents, tangents)
 
 
@@ -136,7 +144,7 @@ def differentiate_solver(
 
     With cotangents, the results are for the `wanted` inputs: by default, all that the batch holds.
     """
-    names = list(wanted or _floats(batch)) if cotangents else []
+    names = list(wanted or _floats(solver.signature, batch)) if cotangents else []
     names += [name for name in tangents or {} if name not in names]
     if refusal := solver_refusal(solver.equation, names):
         raise SolverError(refusal)
@@ -179,7 +187,9 @@ class _Products:
     ) -> Tensors:
         inputs = {name: given[name].requires_grad_() for name in self.names}
         outputs = self.function(given | self._filled(inputs, torch.nan), steps)
-        outputs = self.selection.values(self.function.signature, self._filled(outputs, torch.nan))
+        outputs = self.selection.values(
+            self.function.signature, self._filled(outputs, torch.nan), given
+        )
         outputs = self._filled(outputs, 0.0)
         if not tangents:
             return _pull_back(outputs, inputs, cotangents)

@@ -8,7 +8,7 @@ from typing import Self
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Signature, Variable
 from data_gen.tensors import Tensors
-from models.inference.quantities.expressions import Quantity
+from models.inference.quantities.expressions import Inputs, Quantity
 
 MAX_QUANTITIES = 256
 BOUND, BAND, OWN_BOUND = "_bound", "_band", "_error_bound"
@@ -64,9 +64,11 @@ class Selection:
             rollout = rollout.replace(state=())
         return signature.replace(outputs=outputs, rollout=rollout)
 
-    def values(self, signature: Signature, outputs: Tensors) -> Tensors:
-        """The quantities, and the fields if they are wanted. Differentiable."""
-        found = {q.name: q(signature, outputs[q.output]) for q in self.quantities}
+    def values(
+        self, signature: Signature, outputs: Tensors, inputs: Inputs | None = None
+    ) -> Tensors:
+        """The quantities, and any fields that are wanted. Differentiable. Meshes need `inputs`."""
+        found = {q.name: q(signature, outputs[q.output], inputs) for q in self.quantities}
         return (outputs if self.fields else {}) | found
 
     def _added(self, signature: Signature) -> list[Variable]:

@@ -44,7 +44,7 @@ class Selector:
         signature, bounds = self.signature, fields.step_bounds
         if bounds is None:
             bounds = fields.error_bound[:, None].repeat(signature.steps_of(fields.outputs) or 1, 1)
-        outputs = to_arrays(selection.values(signature, to_tensors(fields.outputs)))
+        outputs = to_arrays(selection.values(signature, to_tensors(fields.outputs), batch.inputs))
         from_surrogate = fields.source[0] == "surrogate"
         calibrated = from_surrogate and self._at_usual_points(batch.inputs)
         frames = range(first, first + bounds.shape[1])
@@ -62,7 +62,7 @@ class Selector:
             for quantity in quantities:
                 value = outputs[quantity.name]
                 if quantity.kind == "at":
-                    bound = quantity(signature, torch.from_numpy(band)).numpy()
+                    bound = quantity(signature, torch.from_numpy(band), batch.inputs).numpy()
                 else:
                     bound = miss.reshape(miss.shape[: value.ndim]) * levels.reduction(
                         quantity, variable

@@ -162,8 +162,8 @@ class Shapes:
         size = _size(mesh.box)
         if not self.least_size / OTHER_UNITS <= size <= self.most_size * OTHER_UNITS:
             seen = _span(self.least_size, self.most_size)
-            text = f"The mesh is {size:.4g} across, and those of the training runs were {seen}."
-            return Reason(Rank.NUMBER, f"{text} Is it in other units?")
+            text = f"points span {size:.4g}, and those of the training runs spanned {seen}."
+            return Reason(Rank.NUMBER, f"{text} Are they in other units?")
         case = f"The nearest training case is {self.names[nearest]}."
         if excess.max() <= 1:
             return Reason(Rank.NEIGHBOUR, f"The shape is unlike any that was trained on. {case}")

@@ -1,0 +1,28 @@
+"""The shipped model of meshes."""
+
+import torch
+
+from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.generation import generate_dataset
+from data_gen.equations.plate import Plate
+from models.architectures.mesh_fno.model import MeshFNO
+from models.workflows.recipes.base import Recipe, Split
+
+
+def _plates(split: Split, count: int, device: torch.device) -> Dataset:
+    return generate_dataset(Plate(), int(split), range(count), device)
+
+
+RECIPES = {
+    "plate-mesh-fno": Recipe(
+        "Von Mises stress in a unit square under tension, with one to three elliptical holes.",
+        Plate(),
+        MeshFNO(layers=6, batch=8, mirrors="xy", training_precision="bfloat16"),
+        steps=14_000,
+        samples=1200,
+        data=_plates,
+        validation=48,
+        calibration=400,
+        compact=True,
+    ),
+}
