@@ -35,7 +35,9 @@ def measure(run: Run) -> Iterator[Row]:
     predictor = _predictor()
     for spacing, (count, exact) in CASES.items():
         count = max(1, round(count * min(1, run.seconds / SECONDS["cpu"])))
-        plates = [Plate(spacing=spacing).sample(np.random.default_rng([9, i])) for i in range(count)]
+        plates = [
+            Plate(spacing=spacing).sample(np.random.default_rng([9, i])) for i in range(count)
+        ]
         truths = [_solved(exact, plate) for plate in plates]
         methods = {"Surrogate, with its bound": partial(_estimated, predictor)}
         methods |= {f"Elements of degree {d}": partial(_solved, d) for d in range(1, exact)}

@@ -48,7 +48,9 @@ def full_batch(bundle: Bundle, inputs: Arrays, device: torch.device) -> Arrays:
 
 
 def measure(run: Run) -> Iterator[Row]:
-    names = list(bundle_folders(SHIPPED))
+    # A mesh that is repeated has its geometry found once, so `plates` times those on new ones.
+    bundles = {name: Bundle.load(folder) for name, folder in bundle_folders(SHIPPED).items()}
+    names = [name for name, bundle in bundles.items() if bundle.signature.geometry != "set"]
     compile_in_parallel([partial(engine_of, name, run.device) for name in names], run.device)
     seconds, by_points = 0.3 * run.seconds / len(names), []
     for name in names:

@@ -11,7 +11,7 @@ from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundles.bundle import Bundle
 from models.inference.prediction import Prediction
-from models.inference.quantities.levels import GROUP, Levels, misses
+from models.inference.quantities.levels import GROUP, Levels, mesh_size, misses
 from models.inference.quantities.selection import BAND, BOUND, OWN_BOUND, Selection
 from models.training.metrics import ErrorMeasure
 
@@ -64,9 +64,9 @@ class Selector:
                 if quantity.kind == "at":
                     bound = quantity(signature, torch.from_numpy(band), batch.inputs).numpy()
                 else:
-                    bound = miss.reshape(miss.shape[: value.ndim]) * levels.reduction(
-                        quantity, variable
-                    )
+                    size = mesh_size(signature, quantity, values, batch.inputs)
+                    level = size * levels.reduction(quantity, variable)
+                    bound = miss.reshape(miss.shape[: value.ndim]) * level
                 outputs[quantity.name + BOUND] = np.minimum(
                     bound + ROUNDING * np.abs(value), _LARGEST
                 )
