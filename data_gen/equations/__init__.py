@@ -14,5 +14,7 @@ EQUATIONS = EquationRegistry(
         "helmholtz": "data_gen.equations.helmholtz:Helmholtz",
         "allen-cahn": "data_gen.equations.allen_cahn:AllenCahn",
         "schrodinger": "data_gen.equations.schrodinger:Schrodinger",
+        "plate": "data_gen.equations.plate:Plate",
+        "terms": "data_gen.equations.terms.equation:TermsEquation",
     },
 )
