@@ -1,0 +1,1 @@
+"""Finds the equation behind measurements, and saves it as a model."""

@@ -1,0 +1,1 @@
+"""One file for each method that goes beyond the shared weak-form flow."""
