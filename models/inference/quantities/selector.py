@@ -63,6 +63,7 @@ class Selector:
                 value = outputs[quantity.name]
                 if quantity.kind == "at":
                     bound = quantity(signature, torch.from_numpy(band), batch.inputs).numpy()
+                    bound = bound * levels.between(quantity, values)
                 else:
                     size = mesh_size(signature, quantity, values, batch.inputs)
                     level = size * levels.reduction(quantity, variable)
