@@ -79,13 +79,13 @@ def upper_level(scores: Array, runs: Array) -> Array:
     return needed
 
 
-def crossed_level(scores: Array, runs: Array) -> Array:
+def crossed_level(scores: Array, runs: Array, coverage: float = COVERAGE) -> Array:
     """The same for scores from cross-validation, which guarantee nothing.
 
     They come from models that are worse than the one that is saved, and that is their margin.
     """
     count = len(np.unique(runs))
-    return np.maximum(_normal_level(scores, count, COVERAGE), np.quantile(scores, COVERAGE, 0))
+    return np.maximum(_normal_level(scores, count, coverage), np.quantile(scores, COVERAGE, 0))
 
 
 def cheap_level(scores: Array, runs: Array) -> Array:

@@ -79,7 +79,7 @@ class Estimate:
     """The logarithm of the bound is linear in the features, plus a level for each step."""
 
     def __init__(self, observer: Observer, state: Arrays) -> None:
-        self.energies = observer.energies
+        self.energies, self._any_energies = observer.energies, observer.energies.any()
         self.floors, self.slopes, self.levels = state["floors"], state["slopes"], state["levels"]
         # Format 1 always took the error to grow at least in proportion to time.
         self.lowest, self.growth, self.power = [*state["limits"].tolist(), 1.0][:3]
@@ -91,7 +91,7 @@ class Estimate:
         self.rise = state.get("rise", (1 + np.arange(self.horizon)) ** CREEP)
 
     def scaled(self, rows: Array) -> Array:
-        return scaled(rows, self.floors, self.energies)
+        return scaled(rows, self.floors, self.energies) if self._any_energies else rows
 
     def bounds(self, scaled: Array, misfits: Array | None, nearness: Array | None) -> Array:
         """[samples, steps], for samples that are familiar."""
@@ -223,6 +223,9 @@ def fit_estimate(
     each = [(scores[x, step], judged.runs[x]) for step, x in enumerate(reached)]
     needed = np.array([level(*samples) for samples in each])
     levels = np.maximum(needed, [conformal.cheap_level(*samples) for samples in each])
+    if teacher is judged:
+        wanted = [conformal.crossed_level(*samples, observer.crossed_coverage) for samples in each]
+        levels = np.maximum(levels, wanted)
     levels = np.maximum(levels, 0.0) if check == KNOWN_ERROR else levels
     spare = 1.0 if check.usual else np.exp((levels - needed).min())
     # A linear estimate is not to be believed below anything that it has been tested on.

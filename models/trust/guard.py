@@ -24,6 +24,7 @@ from models.trust.observers.base import Subject
 from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Profile
 from models.trust.ranges import MARGIN_STRAIN, Ranges, drawn
+from models.trust.scope import judged_by_scope, scope_of
 from models.trust.state import under
 from models.trust.sweeps import Sweeps
 
@@ -70,6 +71,7 @@ class Guard:
             signature, bundle.equation, self.measure, self.ranges, calibration.ranges, engine.device
         )
         self._observer = observer_of(engine.surrogate)(subject, state)
+        self._scope = scope_of(bundle.architecture)
         self._neighbours = Neighbours(self.ranges, under(state, "neighbours"))
         self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
         for grid in [entry.grid for entry in calibration.grids] or [()]:
@@ -141,6 +143,9 @@ class Guard:
             rows = estimate.scaled(raw)
             nearness = profile.nearness.features(rows) if profile.nearness else None
             bounds = estimate.bounds(rows, misfits, nearness)
+            if self._scope:
+                arrays = batch.inputs | results
+                return Verdict(*judged_by_scope(self._scope, profile, arrays, bounds, alarms))
             alarms += profile.alarms(batch.inputs, results, raw, rows, misfits)
         added, nearest = self._sweeps.allowances(positions)
         alarms += self._neighbours.alarms(nearest)

@@ -116,18 +116,22 @@ class Ranges:
         if not self.count or (beyond := np.abs(positions - self._middle) - self._middle).max() <= 0:
             return
         excess = beyond - self._margin
-        novelty = np.where(excess > 0, OUTSIDE + excess, 0.0).max(2)
-        strain = 1 + self._strain * (beyond / np.maximum(self._margin, 0.01)).max(2).clip(0, 1)
-        reason = partial(self._reason, self.values(inputs, excess.shape[1]), excess)
+        # Reductions over a short last axis are slow, so only the few rows outside take them.
+        outside = np.unravel_index(np.flatnonzero(beyond > 0), beyond.shape)[:2]
+        novelty, strain = np.zeros(beyond.shape[:2]), np.ones(beyond.shape[:2])
+        worst = excess[outside].max(1)
+        novelty[outside] = np.where(worst > 0, OUTSIDE + worst, 0.0)
+        depth = (beyond[outside] / np.maximum(self._margin, 0.01)).max(1)
+        strain[outside] = 1 + self._strain * np.minimum(depth, 1)
+        reason = partial(self._reason, inputs, excess)
         yield Alarm(novelty, reason, strain)
 
-    def _reason(self, values: Array, excess: Array, sample: int, step: int) -> Reason:
+    def _reason(self, inputs: Arrays, excess: Array, sample: int, step: int) -> Reason:
         column = int(excess[sample, step].argmax())
         low, high = self.table[:2, column]
         seen = f"{low:g} to {high:g}" if high > low else f"{low:g} alone"
-        value = (
-            f"{values[sample, step, column]:g}" + f" at step {step + 1}" * self.scheduled[column]
-        )
+        own = self.values({name: x[[sample]] for name, x in inputs.items()}, excess.shape[1])
+        value = f"{own[0, step, column]:g}" + f" at step {step + 1}" * self.scheduled[column]
         text = f"{self.label(column)} is {value}; the model was trained on {seen}."
         return Reason(Rank.NUMBER, text)
 

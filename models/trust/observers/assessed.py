@@ -18,6 +18,8 @@ class AssessedObserver(Observer):
     """A row holds the inputs' positions and the logarithm of the uncertainty."""
 
     detects = False
+    # Each fold's uncertainty has a scale of its own, and the saved model's is never tested.
+    crossed_coverage = 0.98
     least_penalty = 1.0
 
     def __init__(self, subject: Subject, state: Arrays) -> None:

@@ -19,6 +19,7 @@ from models.bundles.calibration import Range
 from models.surrogates.scaling import Scaling
 from models.training.metrics import ErrorMeasure
 from models.trust.alarms import Alarm
+from models.trust.conformal import COVERAGE
 from models.trust.ranges import Ranges
 from models.trust.trials import Samples
 
@@ -72,6 +73,8 @@ class Observer:
     """Whether `misfits` is already a bound, which calibration can only raise."""
     detects = True
     """Whether the guard needs detectors to tell an unfamiliar input within the trained ranges."""
+    crossed_coverage = COVERAGE
+    """What a level from cross-validation aims for, where that costs no answer."""
     least_penalty = 1e-4
     """On slopes that differ from `prior_slopes`."""
 
