@@ -6,10 +6,11 @@ relative error on fresh runs, and *Nearest* that of the training run with the ne
 surrogate answers. *CPU s* is all of training and calibration. *µs* is the CPU time for one sample
 of a large batch, with its bound.
 
-The first three are public data on meshes: Poisson's equation around a moving hole (mathLab's PINA),
+The wave is p cos(qx + ry) on 20 × 20 nodes.
+The next three are public data on meshes: Poisson's equation around a moving hole (mathLab's PINA),
 a clamped beam (Dalton and others), and a sharp front (Morrison, Pichi and Hesthaven). The channel
 is potential flow on 48 × 32 nodes, around a cylinder that leaves a moving gap. These four are read
-from `../shared`, and are left out where it is absent. The wave is p cos(qx + ry) on 20 × 20 nodes.
+from `../shared`, and are left out where it is absent.
 """
 
 import runpy
@@ -36,7 +37,7 @@ from models.workflows.defaults import from_data
 from models.workflows.fit import FitSpec
 from models.workflows.train import claim, train
 
-SECONDS = {"cpu": 300}
+SECONDS = {"cpu": 500}
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 MESHES = SHARED / "data" / "public" / "meshes"
 BATCH = 4096
@@ -53,8 +54,9 @@ class Problem(NamedTuple):
 
 
 def measure(run: Run) -> Iterator[Row]:
-    public = (holed_poisson, beam, advection) if SHARED.is_dir() else ()
-    for problem in (*public, wave, *([channel] if public else [])):
+    # The last two train a network, which takes most of the time.
+    public = (holed_poisson, beam, advection, channel) if SHARED.is_dir() else ()
+    for problem in (wave, *public):
         yield assess(problem(), run)
 
 

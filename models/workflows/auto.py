@@ -35,6 +35,7 @@ TRIAL_SHARE = 1 / 8
 TRIAL_GAIN = 8.0
 """The whole budget is not expected to divide a trial's error by more than this."""
 SMALL_BYTES = 2**26
+"""Past this much data, the models of further folds would take too much memory."""
 
 
 def fold_count(architecture: Architecture, data: Dataset) -> int:

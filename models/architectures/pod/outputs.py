@@ -83,11 +83,10 @@ class Output(Fitted):
     def forward(self, positions: torch.Tensor, assess: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """The output, and its relative error to expect, which means nothing unless `assess`."""
         rows, variances = zip(*(part(positions, assess) for part in self.parts), strict=True)
-        values, error = torch.cat(rows, 1) if len(rows) > 1 else rows[0].contiguous(), self.least
+        values, error = torch.cat(rows, 1) if len(rows) > 1 else rows[0], self.least
         if assess:
-            error = (torch.stack(variances).sum(0) / values.shape[1]).sqrt() / self._divisors(
-                values
-            )
+            miss = (torch.stack(variances).sum(0) / values.shape[1]).sqrt()
+            error = miss / self._divisors(values)
         absent = self.absent
         if self.margin is not None:
             absent, wrong = self.margin(positions, assess)

@@ -25,8 +25,9 @@ class Regression(Fitted):
     def forward(self, positions: torch.Tensor, assess: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """[samples, size], and the squared norm of the miss to expect, if it is to `assess`."""
         if not self.basis.rank:
-            count = positions.shape[0]
-            return self.basis.mean.expand(count, -1), self.truncation.expand(count)
+            # A sum, so that the answer has a derivative and shares no memory with the model.
+            zeros = 0 * positions[:, :1]
+            return self.basis.mean + zeros.to(self.basis.mean.dtype), self.truncation + zeros[:, 0]
         covariances = self.process.covariances(positions)
         variance = self.process.variance(covariances) if assess else 0.0
         return self.basis.expand(self.process.mean(covariances)), self.truncation + variance

@@ -157,6 +157,13 @@ def test_power_laws_over_decades_keep_their_relative_accuracy():
         assert np.allclose(values, fresh[name], rtol=5e-3, atol=0)
 
 
+def test_an_output_that_never_varied_is_exact_and_has_no_slope():
+    bundle = fitted(TABLE, waves(8, 0) | {"u": np.full(8, 293.15)})
+    inputs = {name: torch.tensor([0.5], requires_grad=True) for name in "ab"}
+    answer = bundle.surrogate(inputs)["u"]
+    assert answer == np.float32(293.15) and torch.autograd.grad(answer, inputs["a"])[0] == 0
+
+
 def test_noise_is_averaged_and_copies_do_not_hide_it():
     a, b = draw(150, 0)
     noisy = np.sin(3 * a) + b + 1 + 0.05 * np.random.default_rng(2).normal(size=150)
