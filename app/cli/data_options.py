@@ -39,6 +39,8 @@ _FLAGS = (
     _flag("table", Path, "FILE.csv", "Numbers for each run, whose name is in the first column."),
     _flag("fill", str, "N,M", "Numbers that mark an absent value, such as -9999, or none."),
     _flag("gaps", str, "A,B", "Arrays in which any NaN marks an absent value."),
+    _flag("points", str, "A|X,Y", "A mesh's nodes: one array, or one for each coordinate."),
+    _flag("cells", str, "A", "A mesh's cells, as rows of node numbers."),
 )
 
 
@@ -83,6 +85,8 @@ def _layout(flags: dict[str, Any]) -> "Layout":
             "periodic": None if flags["periodic"] is None else periodic,
             "values": values,
             "fill": None if flags["fill"] is None else fill,
+            "points": split_names(flags["points"]),
+            "cells": flags["cells"],
             "table": flags["table"],
             "start": flags["start"],
             "steps": flags.get("steps", flags.get("frames")),

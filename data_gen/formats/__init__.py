@@ -9,16 +9,27 @@ from data_gen.equations.base import Equation
 from data_gen.formats.layout.arrangement import Arrangement, StoredAxis
 from data_gen.formats.layout.choice import Unnamed
 from data_gen.formats.layout.dataset import FileDataset
-from data_gen.formats.layout.gathering import Request, gather
+from data_gen.formats.layout.gathering import Gathered, Request, gather
 from data_gen.formats.layout.inference import infer
 from data_gen.formats.layout.matching import match
 from data_gen.formats.layout.meaning import Model
-from data_gen.formats.layout.options import Layout
+from data_gen.formats.layout.options import Layout, renames
 from data_gen.formats.layout.preparing import prepare
+from data_gen.formats.readers.mesh_files import mesh_contents
 from data_gen.formats.readers.storage import reading
-from data_gen.signature import Signature
+from data_gen.mesh_files.kinds import Kind
+from data_gen.numerics.mesh_geometry.description import CELLS, POINTS, has_mesh
+from data_gen.signature import Arrays, Signature
 
-__all__ = ["Arrangement", "FileDataset", "Layout", "StoredAxis", "Unnamed", "open_dataset"]
+__all__ = [
+    "Arrangement",
+    "FileDataset",
+    "Layout",
+    "StoredAxis",
+    "Unnamed",
+    "open_dataset",
+    "open_parsed_mesh",
+]
 
 
 def open_dataset(
@@ -40,6 +51,8 @@ def open_dataset(
     trained_on = trained_on or {}
     if layout.fill is None and "fill" in trained_on:
         layout = layout.replace(fill=trained_on["fill"])
+    if has_mesh(signature) if signature else {POINTS, CELLS} <= renames(layout.inputs).keys():
+        layout = layout.with_mesh_apart()
     request = Request(layout, signature, untrusted)
     with ExitStack() as resources:
         data = gather(listed, request, resources)
@@ -53,3 +66,17 @@ def open_dataset(
                 dataset = match(viewer, Model(signature, equation, trained_on), with_outputs)
         dataset.resources = resources.pop_all()
     return dataset
+
+
+def open_parsed_mesh(kind: Kind, arrays: Arrays, signature: Signature) -> FileDataset:
+    """The inputs that one mesh file holds for a model, less the scalars that it does not."""
+    contents = mesh_contents(kind, arrays)
+    held = {*contents.arrays, *contents.attributes}
+    absent = [variable for variable in signature.inputs if variable.name not in held]
+    if all(variable.required or not variable.axes for variable in absent):
+        # No other array can be a mistyped input, for which a default would be taken.
+        contents.auxiliary.update(contents.arrays)
+    signature = signature.without([variable.name for variable in absent if not variable.axes])
+    with reading("body"):
+        viewer = prepare(Gathered(contents, "body"), Request(Layout(), signature, untrusted=True))
+        return match(viewer, Model(signature), with_outputs=False)

@@ -82,13 +82,13 @@ def _list(
     from data_gen.formats import open_dataset
 
     drawn = None
-    names = sorted(contents.candidates(), key=lambda name: -contents[name].size)[:8]
+    names = sorted(contents.candidates(), key=lambda n: (n in contents.tags, -contents[n].size))[:8]
     # Any roles will do for a picture. Arrays that cannot be read together go without one.
     guess = layout.replace(inputs=names[1:], outputs=names[:1])
     with contextlib.suppress(FormatError, InputError), open_dataset(paths, guess) as data:
         _draw(data, picture)
         drawn = str(picture)
-    shapes = {name: list(stored.shape) for name, stored in contents.arrays.items()}
+    shapes = {name: list(stored.shape) for name, stored in contents.shown().items()}
     if as_json:
         typer.echo(json.dumps(contents.provenance | {"arrays": shapes, "picture": drawn}))
         return

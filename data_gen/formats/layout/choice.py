@@ -7,7 +7,7 @@ from data_gen.formats.layout.meaning import is_bookkeeping
 from data_gen.formats.layout.options import renames
 from data_gen.formats.layout.published import starts
 from data_gen.formats.layout.views import Viewer
-from data_gen.formats.readers.contents import Contents
+from data_gen.formats.readers.contents import GEOMETRY, Contents, on_mesh
 
 
 class Unnamed(FormatError):
@@ -27,12 +27,15 @@ def chosen_arrays(viewer: Viewer) -> tuple[dict[str, str], dict[str, str]]:
     if layout.values:
         raise InputError("--value", "a number for every sample", "one only for a trained model")
     inputs, outputs = renames(layout.inputs), renames(layout.outputs)
+    if contents.has_mesh:
+        inputs = {name: array for name, array in inputs.items() if array not in GEOMETRY}
     if inputs and outputs:
         return inputs, outputs
     numbers = _run_numbers(viewer)
     # A lone number is a setting of the whole file.
     names = [n for n in contents.candidates() if contents[n].size > 1 and n not in numbers]
     known = [name for name in contents.inputs if name in names or name in numbers]
+    names = [name for name in names if name not in contents.tags]
     if not outputs:
         implied, outputs = _implied(viewer, names, {*inputs.values(), *known})
         known += implied
@@ -41,7 +44,11 @@ def chosen_arrays(viewer: Viewer) -> tuple[dict[str, str], dict[str, str]]:
         if not viewer.data.table:
             _check_left_over(contents, [n for n in names if n not in known], [*outputs.values()])
     parameters = [name for name, drives in numbers.items() if drives]
-    chosen = [name for name in dict.fromkeys([*known, *parameters]) if name not in outputs.values()]
+    chosen = [
+        name
+        for name in dict.fromkeys([*known, *contents.tags, *parameters])
+        if name not in outputs.values()
+    ]
     return inputs or {name: name for name in chosen}, outputs
 
 
@@ -51,6 +58,7 @@ def _check_left_over(contents: Contents, names: list[str], outputs: list[str]) -
     for name in names:
         stored = contents[name]
         smaller = len(stored.shape) < len(shape) and stored.shape[:1] == shape[:1]
+        smaller &= not on_mesh(stored.labels)
         if smaller and name not in outputs and not is_bookkeeping(name):
             count = min(shape[0], 2 + 2**16 * shape[0] // stored.size)
             head = stored.read((slice(0, count), *stored.everything[1:]))
@@ -90,6 +98,7 @@ def _implied(viewer: Viewer, names: list[str], given: set[str]) -> tuple[list[st
     others = [name for name in names if name not in (*inputs, *outputs, *given)]
     count = contents[outputs[0]].shape[0] if outputs else 0
     # Leaving out an array that has one entry per sample could leave out an input.
-    if not outputs or any(count in contents[name].shape[:2] for name in others):
+    doubt = contents.has_mesh and others
+    if not outputs or doubt or any(count in contents[name].shape[:2] for name in others):
         raise Unnamed(contents)
     return inputs, {name: name for name in outputs}

@@ -13,9 +13,11 @@ from data_gen.datasets.dataset import Dataset, Shapes
 from data_gen.errors import InputError
 from data_gen.formats.layout.arrangement import Arrangement
 from data_gen.formats.layout.description import describe, origins
+from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.plan import Plan, Selection
 from data_gen.formats.layout.units import conversion
 from data_gen.formats.readers.storage import reading
+from data_gen.numerics.mesh_geometry.description import CELL, NODE, is_geometry
 from data_gen.signature import Array, Arrays, Signature, Variable
 from data_gen.validation import check_values
 
@@ -32,11 +34,13 @@ class FileDataset(Dataset):
         signature: Signature,
         arrangement: Arrangement,
         unused: list[str],
+        meshes: Meshes | None = None,
     ) -> None:
         plan = self._plan = selection.plan
         self._data = plan.viewer.data
         self.resources = ExitStack()
         self.signature, self.arrangement = signature, arrangement
+        self.meshes = meshes
         self.batched = plan.count is not None
         """False when the file holds one sample with no sample axis."""
         self.left_out = selection.left_out
@@ -48,12 +52,15 @@ class FileDataset(Dataset):
         self._window = signature.default_steps or plan.steps or 1
         self._runs, self._shifts, self._steps = _cuts(plan, selection, signature.default_steps)
         self.ragged = signature.stepping and bool((self._steps != self._window).any())
+        self.ragged |= bool(meshes and meshes.ragged)
         self.runs = len(selection.kept)
         self.equation = self._data.contents.equation
         self.provenance: dict[str, Any] = self._data.contents.provenance | {
             "samples": len(self),
             "unused": unused[:MAX_LISTED],
         }
+        if meshes:
+            self.provenance["extents"] = meshes.extents
         if self.left_out:
             self.provenance["left_out"] = dict(list(self.left_out.items())[:MAX_LISTED])
 
@@ -76,11 +83,12 @@ class FileDataset(Dataset):
         return self._data.name(self.group(index))
 
     def shapes(self, index: int) -> Shapes:
-        shapes = super().shapes(index)
-        for variable in self.signature.variables if self.ragged else ():
-            if variable.axes and self.signature.axis(variable.axes[0]).kind == "steps":
-                shapes[variable.name] = (int(self._steps[index]), *shapes[variable.name][1:])
-        return shapes
+        if not self.ragged:
+            return super().shapes(index)
+        steps = int(self._steps[index])
+        sizes = {a.name: steps if a.kind == "steps" else a.size for a in self.signature.axes}
+        sizes |= self.meshes.sizes(self.group(index)) if self.meshes else {}
+        return {v.name: tuple(sizes[axis] for axis in v.axes) for v in self.signature.variables}
 
     def times(self, index: int, steps: int) -> Array | None:
         """When a sample's next frames fall, in `arrangement.time_units`, if the file has times."""
@@ -103,17 +111,23 @@ class FileDataset(Dataset):
     def _stretches(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Samples that lie next to each other in the file."""
         apart = (np.diff(self._runs[start:stop]) != 1) | (np.diff(self._shifts[start:stop]) != 0)
+        apart |= self.meshes is not None  # Each mesh is cut to its own size.
         edges = [start, *(start + 1 + np.flatnonzero(apart)).tolist(), stop]
         return pairwise(edges)
 
     def _read(self, start: int, stop: int) -> Arrays:
         run, arrays = self.group(start), {}
         frame, steps = self._plan.start + int(self._shifts[start]), int(self._steps[start])
-        for variable in self.signature.variables:
-            with reading(variable.name):
-                values = _values(self._plan, variable.name, (run, run + stop - start), frame, steps)
-            arrays[variable.name] = self._checked(variable, values, run)
-        return arrays
+        variables, runs = self.signature.variables, (run, run + stop - start)
+        for name in (variable.name for variable in variables if not is_geometry(variable)):
+            with reading(name):
+                arrays[name] = _values(self._plan, name, runs, frame, steps)
+        if self.meshes:
+            lying = (v for v in variables if v.axes[-1:] in ((NODE,), (CELL,)))
+            arrays |= self.meshes.modelled(
+                run, {v.name: (v.axes[-1], arrays[v.name]) for v in lying}
+            )
+        return {v.name: self._checked(v, arrays[v.name], run) for v in variables}
 
     def _checked(self, variable: Variable, values: Array, first: int) -> Array:
         absent = self.signature.absent(variable)

@@ -6,6 +6,7 @@ from data_gen.formats.layout.gathering import Gathered
 from data_gen.formats.layout.plan import Plan
 from data_gen.formats.layout.run_tables import some
 from data_gen.formats.layout.views import View
+from data_gen.numerics.mesh_geometry.description import CELLS, POINTS
 from data_gen.signature import Axis, Signature, Variable
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ def origins(plan: Plan) -> dict[str, str]:
             return f"the table's column {view.name}"
         return view.name if view.name in plan.viewer.contents.supplied else view.describe()
 
-    found = {name: of(view) for name, view in plan.steady.items()}
+    found = dict.fromkeys((POINTS, CELLS) if plan.viewer.contents.has_mesh else (), "the mesh")
+    found |= {name: of(view) for name, view in plan.steady.items()}
     for name, timeline in plan.schedules.items():
         delay = f" + {timeline.skip}" if timeline.skip else ""
         which = f"; value k{delay} drives the step from frame k" if timeline.later.frames else ""
@@ -55,6 +57,9 @@ def describe(dataset: "FileDataset", data: Gathered) -> list[str]:
     for axis in signature.axes:
         if axis.kind == "steps":
             detail = f"{'up to ' * dataset.ragged}{axis.size} frames{_interval(signature)}"
+        elif axis.kind == "set" and dataset.meshes:
+            detail = f"{'up to ' * dataset.meshes.ragged}{axis.size:,}"
+            detail += ", on one mesh" if dataset.meshes.shared else ", on each run's own mesh"
         else:
             detail = _nodes(axis, axis.name in turned) if axis.kind == "space" else str(axis.size)
         lines.append(f"axis     {axis.name}: {detail}")

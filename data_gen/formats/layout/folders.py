@@ -15,6 +15,7 @@ from typing import NamedTuple
 from data_gen.errors import FormatError, LimitError
 from data_gen.formats.readers import torch_files
 from data_gen.formats.readers.storage import Opened
+from data_gen.mesh_files import kinds
 
 MAX_ZIP_MEMBERS = 200_000
 MAX_DEPTH = 8
@@ -23,7 +24,7 @@ _BINARY = (".npz", ".npy", ".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf", ".mat"
 _SUFFIXES = (*_BINARY, *TABLE_SUFFIXES)
 _TEXT_SUFFIXES = (".txt", ".dat", "")
 """These are as often notes as numbers, so they count only where there is nothing else."""
-_ALL_SUFFIXES = (*_SUFFIXES, ".txt", ".dat")
+_ALL_SUFFIXES = (*_SUFFIXES, *kinds.SUFFIXES, ".txt", ".dat")
 _NOTES = re.compile(r"readme|licen[cs]e|makefile|notes?\b|std(out|err)|(.*[._-])?log\b", re.I)
 _DIGITS = re.compile(r"(\d+)")
 
@@ -124,6 +125,18 @@ def _entries(folder: str) -> tuple[list[str], list[str]]:
             if not entry.name.startswith((".", "~$", "__MACOSX", "__pycache__")):
                 (subfolders if entry.is_dir() else files).append(entry.name)
     data = [name for name in files if name.lower().endswith(_SUFFIXES)]
+    tables = [name for name in data if name.lower().endswith(TABLE_SUFFIXES)]
+    if "constant" in subfolders and Path(folder, kinds.FOAM_CASE).is_file():
+        return [kinds.FOAM_CASE], []
+    meshes = [name for name in files if name.lower().endswith(kinds.SUFFIXES)]
+    meshes = [name for name in meshes if not kinds.describes_grid(Path(folder, name))]
+    if indexes := [name for name in meshes if name.lower().endswith(kinds.INDEX_SUFFIXES)]:
+        # The files and subfolders beside these are their parts.
+        if len(subfolders) <= len(indexes):
+            return sorted(indexes + tables, key=natural), []
+    # Beside as many files of arrays, meshes are copies that were saved for a viewer.
+    elif len(meshes) > len(data) - min(2, len(tables)):
+        data += meshes
     if not subfolders and all(name.lower().endswith(TABLE_SUFFIXES) for name in data):
         texts = (name for name in files if _suffix(name) in _TEXT_SUFFIXES)
         data += [name for name in texts if not _NOTES.match(name)]
@@ -157,10 +170,10 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
         if len(inner.runs) > 1 or (inner.runs and not found.tables) or not inner.runs:
             inner.tables = inner.tables + found.tables
             return inner
-    kinds = {family(run.name) for run in found.runs}
+    run_families = {family(run.name) for run in found.runs}
     beside_runs = len(found.runs) > len(files) - len(tables)
     for name in files:
-        if not beside_runs or family(stem(name)) in kinds:
+        if not beside_runs or family(stem(name)) in run_families:
             found.runs.append(Run(stem(name), root, name, ()))
         elif name not in tables:
             found.passed_over.append(name)
@@ -210,7 +223,7 @@ def _members(archive: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, tuple[
             raise FormatError(f"{name[:80]}: lies outside the zip. Zip the folder of runs itself.")
         if len(parts) > 2 * MAX_DEPTH:
             raise LimitError("file", "folders nested deeper", f"at most {2 * MAX_DEPTH} levels")
-        if name.endswith("/") or _suffix(name) not in _SUFFIXES + _TEXT_SUFFIXES:
+        if name.endswith("/") or _suffix(name) not in _SUFFIXES + _TEXT_SUFFIXES + kinds.SUFFIXES:
             continue
         # Other methods unpack each block whole, whatever size is stated.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

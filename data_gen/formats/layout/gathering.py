@@ -9,15 +9,17 @@ import numpy as np
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout import folders
+from data_gen.formats.layout.bare_meshes import find_mesh
 from data_gen.formats.layout.batches import sampled_arrays
 from data_gen.formats.layout.folders import Folder, Run
 from data_gen.formats.layout.options import Layout
 from data_gen.formats.layout.run_files import RunReader, entries, read_file
 from data_gen.formats.layout.run_tables import check_unique, find_table, rows_of, unmatched
 from data_gen.formats.layout.stack import Joined, Stack
-from data_gen.formats.readers.contents import SAMPLE, Contents, Stored, in_memory
+from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import Table, read_table
+from data_gen.numerics.mesh_geometry.description import has_mesh
 from data_gen.signature import Array, Signature
 
 
@@ -71,7 +73,10 @@ class Request:
 
     @property
     def listed(self) -> bool:
-        return bool(self.signature and any(v.domain for v in self.signature.inputs))
+        """Whether a table's rows are points, even if they happen to lie on a grid."""
+        if self.signature is None:
+            return bool(self.layout.points)
+        return has_mesh(self.signature) or any(v.domain for v in self.signature.inputs)
 
     @property
     def arrays(self) -> set[str]:
@@ -110,6 +115,7 @@ def _called(opened: Opened) -> str:
 def _one_file(opened: Opened, request: Request) -> Gathered:
     with reading(_called(opened)):
         contents = read_file(opened, request.listed)
+        find_mesh(contents, request.layout, request.signature, one_of_many=False)
     data = Gathered(contents, _called(opened), opened, sources=[opened.path])
     if path := request.layout.table:
         table = read_table(path)
@@ -148,8 +154,10 @@ def _folders(
         data.passed_over += [path.name for path in folder.tables if path.name not in entered]
     runs = _named_apart(found)
     if not runs:
-        raise FormatError(f"{title}: holds no data files, such as .npz, .h5, .nc, .mat or .csv.")
-    reader = RunReader(request.layout, request.listed, upload)
+        raise FormatError(
+            f"{title}: holds no data files, such as .npz, .h5, .nc, .mat, .csv or .vtu."
+        )
+    reader = RunReader(request.layout, request.signature, request.listed, upload)
     if len(runs) == 1 and not runs[0].files and not data.sources:
         return _one_file(resources.enter_context(reader.open(runs[0].paths()[0])), request)
     data.runs = runs
@@ -226,6 +234,8 @@ def _stack(
     stack = resources.enter_context(Stack(lambda i, files: entries(reader.read(runs[i], files)[0])))
     attributes, alike = set[str](), True
     first: Contents | None = None
+    tags: dict[str, None] = {}
+    mesh = set[str]()
     for index, run in enumerate(runs):
         with ExitStack() as files:
             try:
@@ -241,6 +251,8 @@ def _stack(
             alike &= (contents.signature, contents.equation) == (first.signature, first.equation)
             attributes.update(contents.attributes.keys() - contents.arrays.keys())
             data.axes.update(contents.coordinates)
+            tags |= dict.fromkeys(contents.tags)
+            mesh.update(GEOMETRY if contents.has_mesh else ())
     if first is None:
         raise FormatError(
             f"{data.title}: no run can be read. {runs[0].name}: {data.faults.get(0)}."
@@ -253,7 +265,8 @@ def _stack(
     data.bounds = _bounds(stack, sampled, len(runs))
     unreadable = example.unreadable | data.contents.unreadable
     contents = replace(example, arrays={}, coordinates={}, attributes={}, unreadable=unreadable)
-    data.contents, contents.names = contents, ()
+    data.contents, contents.names, contents.tags = contents, (), tuple(tags)
+    contents.auxiliary |= mesh
     contents.provenance.pop("seed", None)
     if not alike:
         contents.signature, contents.equation, contents.provenance = None, None, {}

@@ -15,14 +15,17 @@ from data_gen.formats.layout.clock import Clock, Spacing
 from data_gen.formats.layout.dataset import FileDataset
 from data_gen.formats.layout.grids import new_axis, pass_over, stored_axis
 from data_gen.formats.layout.meaning import constants
+from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.own_solver_habits import habits_of
 from data_gen.formats.layout.plan import Course, Plan, Selection
 from data_gen.formats.layout.published import starts
 from data_gen.formats.layout.roles import is_initial, label_arrays
+from data_gen.formats.layout.run_tables import some
 from data_gen.formats.layout.units import MAX_LENGTH, step_units
 from data_gen.formats.layout.views import Timeline, View, Viewer, shared
-from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, coordinate_label
+from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, coordinate_label, on_mesh
 from data_gen.masks import encode_mask
+from data_gen.numerics.mesh_geometry.description import CELL
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.validation import MAX_STEPS, MIN_AXIS
 
@@ -36,19 +39,23 @@ _RESERVED = ("source", "error_bound", "reason")
 def infer(viewer: Viewer) -> FileDataset:
     inputs, outputs = chosen_arrays(viewer)
     views = _timed(label_arrays(viewer, [*inputs.values()], [*outputs.values()]), inputs, outputs)
-    _check_grid(viewer, views)
+    views = _on_grid_or_listed(viewer, views, {*outputs.values()})
     views = _without_repeated_ends(viewer, views)
     given = {name: shared(views[a]) for name, a in inputs.items() if a not in outputs.values()}
     plan = _plan(viewer, given, {name: views[array] for name, array in outputs.items()})
     selection = Selection(plan)
-    fields = [view for view in views.values() if view.space]
+    meshes = Meshes(selection) if viewer.contents.has_mesh else None
+    fields = _grid_fields(views)
     sizes = zip(fields[0].space, fields[0].grid, strict=True) if fields else ()
     stored = tuple(stored_axis(viewer, label, label, size) for label, size in sizes)
-    builder = _Builder(selection, [new_axis(viewer, a, fields, i) for i, a in enumerate(stored)])
+    space = [new_axis(viewer, axis, fields, index) for index, axis in enumerate(stored)]
+    builder = _Builder(selection, space, meshes)
     signature = builder.signature([*given], [*outputs])
     arrangement = Arrangement(stored, plan.clock.units if plan.clock else "")
     unused = [name for name in viewer.contents.candidates() if name not in views]
-    dataset = FileDataset(selection, signature, arrangement, unused)
+    if meshes and meshes.shared and len(selection.kept) > 1 and not plan.courses:
+        _check_driven(viewer, given, unused)
+    dataset = FileDataset(selection, signature, arrangement, unused, meshes)
     dataset.equation = None
     dataset.provenance |= {
         "constants": constants(viewer.contents, unused, selection.kept),
@@ -57,6 +64,19 @@ def infer(viewer: Viewer) -> FileDataset:
         **_conventions(plan, stored, builder.spacing),
     }
     return dataset
+
+
+def _grid_fields(views: dict[str, View]) -> list[View]:
+    return [view for view in views.values() if view.space and not on_mesh(view.labels)]
+
+
+def _check_driven(viewer: Viewer, given: dict[str, View], unused: list[str]) -> None:
+    if all(view.name in viewer.contents.tags for view in given.values()):
+        others = f" They also hold {some(unused)}." if unused else ""
+        raise FormatError(
+            "Every run has the same mesh, and no input tells them apart. Give --inputs, or a"
+            f" --table of parameters.{others}"
+        )
 
 
 def _conventions(plan: Plan, axes: Sequence[StoredAxis], spacing: Spacing | None) -> dict[str, Any]:
@@ -93,8 +113,11 @@ def _timed(
     return {name: view.relabelled(TIME, role) for name, view in views.items()}
 
 
-def _check_grid(viewer: Viewer, views: dict[str, View]) -> None:
-    fields = [view for view in views.values() if view.space]
+def _on_grid_or_listed(
+    viewer: Viewer, views: dict[str, View], outputs: set[str]
+) -> dict[str, View]:
+    """Outputs at nodes in no order are a plain list, if numbers alone drive them."""
+    fields = _grid_fields(views)
     space, grid = (fields[0].space, fields[0].grid) if fields else ((), ())
     if len(space) > 3 or min(grid, default=MIN_AXIS) < MIN_AXIS:
         expected = f"1 to 3 space axes of at least {MIN_AXIS} nodes"
@@ -102,19 +125,23 @@ def _check_grid(viewer: Viewer, views: dict[str, View]) -> None:
     for name in set(viewer.layout.periodic or ()) - set(space):
         raise InputError("--periodic", repr(name), f"none, or some of {', '.join(space)}")
     if len(space) != 1 or space[0] in viewer.coordinates.nodes:
-        return
+        return views
     if any(viewer.layout.axes and viewer.given(view.name) for view in fields):
-        return
+        return views
     others = (name for name in viewer.contents.candidates() if name not in views)
     places = [n for n in others if coordinate_label(n) in ("x", "y", "points", "nodes", "coords")]
     placed = any(grid[0] in viewer.contents[name].shape for name in places)
     for view in fields:
-        if placed or evidence.scattered(view):
-            why = (
-                "seems to hold values at nodes in no order, such as a mesh's, and only grids are"
-                " read. They may be learned as a plain list of values, or as a line"
-            )
-            raise ambiguous(why, [replace(view, labels=off_grid(view.labels)), view])
+        if not placed and not evidence.scattered(view):
+            continue
+        if not placed and all(field.name in outputs and not field.frames for field in fields):
+            return {name: viewer(name, off_grid(each.labels)) for name, each in views.items()}
+        why = (
+            "seems to hold values at nodes in no order, such as a mesh's. Name their coordinates"
+            " with --points. With none, they may be learned as a plain list of values, or as a line"
+        )
+        raise ambiguous(why, [replace(view, labels=off_grid(view.labels)), view])
+    return views
 
 
 def _without_repeated_ends(viewer: Viewer, views: dict[str, View]) -> dict[str, View]:
@@ -188,7 +215,8 @@ def _courses(viewer: Viewer, given: dict[str, View], wanted: dict[str, View]) ->
 
 
 class _Builder:
-    def __init__(self, selection: Selection, space: list[Axis]) -> None:
+    def __init__(self, selection: Selection, space: list[Axis], meshes: Meshes | None) -> None:
+        self.meshes = meshes
         self.selection, self.plan, self.axes = selection, selection.plan, space
         plan = self.plan
         last = plan.steps and plan.start + plan.steps
@@ -197,7 +225,11 @@ class _Builder:
     def signature(self, given: list[str], wanted: list[str]) -> Signature:
         plan = self.plan
         rollout = self._rollout({*given, *wanted}) if plan.courses else None
-        inputs, outputs = [], []
+        inputs, outputs = list[Variable](), list[Variable]()
+        if self.meshes:
+            axes, geometry = self.meshes.parts()
+            self.axes += axes
+            inputs += geometry
         for course in plan.courses:
             first = course.timeline.initial or course.timeline.later
             inputs.append(self._variable(course.state, first, like=course.output))
@@ -242,7 +274,9 @@ class _Builder:
             if all(axis != known.name for known in self.axes):
                 self.axes.append(Axis(name=axis, kind="component", size=size))
         gaps = self.selection.gaps.get(name)
-        mask = gaps.mask if gaps else None
+        # A mask is of the file's own values, which on such a mesh are not the model's.
+        recut = self.meshes and (self.meshes.ragged or view.space == (CELL,))
+        mask = gaps.mask if gaps and not recut else None
         # A uniform state cannot say where gaps that vary are.
         level = self.selection.levels.get(name) if not gaps or mask is not None else None
         return Variable(

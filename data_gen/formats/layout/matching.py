@@ -14,11 +14,13 @@ from data_gen.formats.layout.clock import Clock
 from data_gen.formats.layout.dataset import FileDataset
 from data_gen.formats.layout.grids import file_axis, stored_axis
 from data_gen.formats.layout.meaning import UNITS, Model, check_meaning, check_spacing
+from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.pairing import paired_arrays
 from data_gen.formats.layout.plan import Course, Plan, Selection
 from data_gen.formats.layout.units import conversion
 from data_gen.formats.layout.views import Timeline, View, Viewer, shared
 from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Labels, in_memory, is_space
+from data_gen.numerics.mesh_geometry.description import CELL, CELLS, NODE, POINTS, has_mesh
 from data_gen.signature import Axis, Signature, Variable
 from data_gen.validation import MAX_CELLS, MAX_STEPS, MIN_AXIS
 
@@ -26,7 +28,14 @@ _SHORT_NAMES = {"latitude": "lat", "longitude": "lon"}
 
 
 def match(viewer: Viewer, model: Model, with_outputs: bool) -> FileDataset:
-    matcher = _Matcher(viewer, model, with_outputs)
+    meshed = has_mesh(model.signature)
+    if meshed != viewer.contents.has_mesh:
+        got = f"a file with {viewer.contents.listing()}"
+        if meshed:
+            raise InputError(POINTS, got, "a mesh", "Name its coordinates with --points.")
+        del viewer.contents.arrays[POINTS]
+    rest = model.signature.without((POINTS, CELLS) if meshed else ())
+    matcher = _Matcher(viewer, replace(model, signature=rest), with_outputs)
     plan = matcher.find()
     selection = Selection(
         plan, sound=viewer.contents.signature is not None and not viewer.data.faults
@@ -35,14 +44,18 @@ def match(viewer: Viewer, model: Model, with_outputs: bool) -> FileDataset:
         last = plan.steps and plan.start + plan.history + plan.steps - 1
         check_spacing(model, plan.clock.spacing(selection.kept, plan.start, last), plan.clock.units)
     stored, axes = matcher.space()
-    signature = model.signature.resized(matcher.sizes | _steps(selection, model.signature))
+    meshes = Meshes(selection, model.signature) if meshed else None
+    if meshes and "extents" in model.trained_on and UNITS not in viewer.layout.ignore:
+        meshes.check_extents(*model.trained_on["extents"])
+    sizes = matcher.sizes | (meshes.largest if meshes else {})
+    signature = model.signature.resized(sizes | _steps(selection, model.signature))
     signature = model.signature.on_axes([*signature.axes, *axes])
     used = set(matcher.arrays.values())
     unused = check_meaning(selection, model, used, matcher.defaults)
     if not with_outputs:
         signature = signature.replace(outputs=())
     arrangement = Arrangement(stored, plan.clock.units if plan.clock else "")
-    return FileDataset(selection, signature, arrangement, unused)
+    return FileDataset(selection, signature, arrangement, unused, meshes)
 
 
 def _steps(selection: Selection, signature: Signature) -> dict[str, int]:
@@ -63,6 +76,9 @@ class _Matcher:
         self.model, self.signature = model, model.signature
         self.arrays = paired_arrays(viewer, self.signature)
         self.sizes: dict[str, int] = {}
+        for name, axis in ((POINTS, NODE), (CELLS, CELL)) if self.contents.has_mesh else ():
+            if (stored := self.contents.arrays.get(name)) and stored.labels:
+                self.sizes[axis] = stored.shape[stored.labels.index(axis)]
         self.defaults: list[str] = []
         self.field: View | None = None
         """The first that is found, which shows how the file's space axes lie."""
@@ -188,7 +204,7 @@ class _Matcher:
                 axis for axis in map(self.signature.axis, variable.axes) if axis.kind != "steps"
             ]
             shape = [self.sizes.get(axis.name, axis.size) for axis in axes]
-            labels = tuple(axis.name if axis.kind == "space" else COMPONENT for axis in axes)
+            labels = tuple(axis.name if _is_place(axis) else COMPONENT for axis in axes)
             stored = in_memory(np.broadcast_to(self.contents[name].whole(), shape))
             return View(name, stored, labels, tuple(filter(is_space, labels)))
         return self._view(variable, timed=False)
@@ -200,7 +216,7 @@ class _Matcher:
             if self.sizes.setdefault(axis.name, size) != size:
                 expected = f"{self.sizes[axis.name]} along {axis.name}, like the other arrays"
                 raise InputError(variable.name, f"shape {list(view.stored.shape)}", expected)
-        if view.space and self.field is None:
+        if view.space and self.signature.space and self.field is None:
             self.field = view
         scale = (
             1.0 if UNITS in self.layout.ignore else conversion(view.stored.units, variable.units)
@@ -216,7 +232,7 @@ class _Matcher:
         viewer, name = self.viewer, self.arrays[variable.name]
         stored, given = self.contents[name], viewer.given(name)
         axes = [axis for axis in map(self.signature.axis, variable.axes) if axis.kind != "steps"]
-        space = [axis for axis in axes if axis.kind == "space"]
+        space = [axis for axis in axes if _is_place(axis)]
         if stored.dtype.kind == "c" and not any(axis.kind == "component" for axis in axes):
             raise InputError(variable.name, "complex numbers", "real numbers")
         if given:
@@ -294,8 +310,14 @@ class _Matcher:
             raise InputError(label, "no coordinates", expected, remedy)
 
 
+def _is_place(axis: Axis) -> bool:
+    return axis.kind == "space" or (axis.kind == "set" and axis.name in (NODE, CELL))
+
+
 def _fits(view: View, axes: Sequence[Axis], timed: bool) -> bool:
-    dimensions = sum(axis.kind == "space" for axis in axes)
+    dimensions = sum(map(_is_place, axes))
+    if any(_is_place(a) and a.kind == "set" and a.name not in view.space for a in axes):
+        return False
     if (len(view.frame_shape), len(view.grid), bool(view.frames)) != (len(axes), dimensions, timed):
         return False
     sizes = zip(axes, view.frame_shape, strict=True)

@@ -15,7 +15,7 @@ from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.plan import Selection
 from data_gen.formats.layout.published import physical_settings, plain
 from data_gen.formats.layout.units import conversion, step_units
-from data_gen.formats.readers.contents import TIME, Contents, Stored
+from data_gen.formats.readers.contents import TIME, Contents, Stored, on_mesh
 from data_gen.formats.readers.storage import PIECE_BYTES
 from data_gen.signature import Array, Signature
 
@@ -75,7 +75,7 @@ def constants(contents: Contents, unused: Sequence[str], kept: Array) -> dict[st
     values = dict(contents.attributes)
     for name, stored in ((name, contents[name]) for name in unused[:_MAX_CONSTANTS]):
         vector = stored.size == max(stored.shape, default=1) <= PIECE_BYTES // 8
-        if stored.dtype.kind != "c" and vector:
+        if stored.dtype.kind != "c" and vector and not on_mesh(stored.labels):
             distinct = np.unique(_per_run(stored, kept))
             values |= {name: float(distinct[0])} if len(distinct) == 1 else {}
     physical = [

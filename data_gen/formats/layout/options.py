@@ -15,6 +15,7 @@ from data_gen.formats.readers.contents import (
     is_space,
     label_of,
 )
+from data_gen.numerics.mesh_geometry.description import CELL, CELLS, NODE, POINTS
 from data_gen.settings import Settings
 
 
@@ -43,6 +44,18 @@ class Layout(Settings):
     """Numbers that stand for an absent value. None refuses data that seems to have one."""
     gaps: tuple[str, ...] = ()
     """Arrays in which NaN marks an absent value, however few runs have one."""
+    points: tuple[str, ...] = ()
+    """The array of a mesh's nodes, or one array for each of their coordinates."""
+    cells: str | None = None
+
+    def with_mesh_apart(self) -> "Layout":
+        """For a mesh, `--inputs points=A,cells=B` says what --points and --cells do."""
+        named = renames(self.inputs)
+        return self.replace(
+            inputs=tuple(e for e in self.inputs if not renames([e]).keys() & {POINTS, CELLS}),
+            points=self.points or ((named[POINTS],) if POINTS in named else ()),
+            cells=self.cells or named.get(CELLS),
+        )
 
     @property
     def named(self) -> set[str]:
@@ -85,8 +98,9 @@ def renames(entries: Sequence[str]) -> dict[str, str]:
 def _labels(text: str) -> Labels:
     labels = tuple(label_of(word.strip()) for word in text.split(","))
     unique = [label for label in labels if label in (SAMPLE, TIME) or is_space(label)]
-    known = all(not is_space(label) or label in COORDINATES for label in labels)
+    known = all(not is_space(label) or label in (*COORDINATES, NODE, CELL) for label in labels)
     if not known or len(set(unique)) < len(unique):
-        expected = f"names from sample, time, component, x, y, z and {SINGLE}, as in sample,x,y"
+        expected = f"names from sample, time, component, x, y, z, node, cell and {SINGLE}"
+        expected += ", as in sample,x,y"
         raise InputError("--axes", repr(text), expected)
     return labels

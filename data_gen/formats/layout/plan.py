@@ -10,6 +10,7 @@ from data_gen.formats.layout.clock import Clock
 from data_gen.formats.layout.run_tables import some
 from data_gen.formats.layout.survey import Gaps, Survey
 from data_gen.formats.layout.views import Timeline, View, Viewer, sample_count
+from data_gen.numerics.mesh_geometry.description import POINTS
 from data_gen.signature import Array
 
 
@@ -46,7 +47,12 @@ class Plan:
     def views(self) -> list[View]:
         timelines = [*(course.timeline for course in self.courses), *self.schedules.values()]
         parts = (view for timeline in timelines for view in (timeline.initial, timeline.later))
-        return [*self.steady.values(), *filter(None, parts)]
+        return [*self.steady.values(), *filter(None, parts), *self._points]
+
+    @property
+    def _points(self) -> list[View]:
+        contents = self.viewer.contents
+        return [self.viewer(POINTS, contents[POINTS].labels or ())] if contents.has_mesh else []
 
     @property
     def count(self) -> int | None:
@@ -113,10 +119,7 @@ class Selection:
             if joined := data.joined.get(view.name):
                 misfits = joined.misfits(self.viewer.is_ragged(view))
                 # A few runs may have been cut short. More, or larger ones, are on another grid.
-                larger = (
-                    not self.viewer.is_ragged(view)
-                    and joined.stored.shape[1:] != joined.usual.shape
-                )
+                larger = joined.larger and not self.viewer.is_ragged(view)
                 if len(misfits) > max(1, len(data.runs) // 10) or larger:
                     part, why = next(iter(misfits.items()))
                     raise FormatError(

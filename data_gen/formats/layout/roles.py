@@ -25,6 +25,7 @@ from data_gen.formats.readers.contents import (
     SPACE_NAMES,
     TIME,
     Labels,
+    on_mesh,
 )
 
 MAX_PARAMETERS = 64
@@ -53,7 +54,8 @@ class _Roles:
     def __init__(self, viewer: Viewer, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         self.viewer, self.outputs = viewer, outputs
         self.inputs = [name for name in inputs if name not in outputs]
-        self.trajectories = [name for name in outputs if name in inputs or not inputs]
+        driven = inputs or viewer.contents.has_mesh
+        self.trajectories = [name for name in outputs if name in inputs or not driven]
         names = (*self.inputs, *outputs)
         self.found = {n: viewer(n, labels) for n in names if (labels := viewer.given(n))}
         self.space: Labels = ()
@@ -72,6 +74,8 @@ class _Roles:
             if name not in found:
                 found[name] = self._input(name)
         for name, view in found.items():
+            if on_mesh(view.labels):
+                continue
             if not set(view.space) & set(self.space):
                 found[name] = self.viewer(name, off_grid(view.labels))
             elif self._lies_on_grid(view):
@@ -145,6 +149,8 @@ class _Roles:
 
     def _grid(self) -> tuple[Labels, Shape]:
         fields = [view for view in self.found.values() if view.space]
+        if self.viewer.contents.has_mesh:
+            return (), ()  # What lies on the mesh has its labels already.
         if fields:
             widest = max(fields, key=lambda view: (len(view.space), view.name in self.outputs))
             return widest.space, widest.grid
@@ -244,7 +250,9 @@ class _Roles:
         view = self._readings(name, 0)[0]
         if math.prod(view.components) > MAX_PARAMETERS:
             shape = list(view.stored.shape)
-            raise FormatError(f"{name} {shape} does not lie on the grid {list(self.grid)}. {_HOW}")
+            meshed = self.viewer.contents.has_mesh
+            place = "the mesh's nodes or cells" if meshed else f"the grid {list(self.grid)}"
+            raise FormatError(f"{name} {shape} does not lie on {place}. {_HOW}")
         return view
 
     def _input(self, name: str) -> View:

@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from data_gen.errors import FormatError
+from data_gen.formats.layout.bare_meshes import find_mesh
 from data_gen.formats.layout.folders import Run, family, stem
 from data_gen.formats.layout.options import Layout, NamedAxes
 from data_gen.formats.layout.published import recognise
 from data_gen.formats.layout.stack import SPOOLED_BYTES, Joined, Stack
 from data_gen.formats.readers.contents import (
     COORDINATES,
+    GEOMETRY,
     SAMPLE,
     SINGLE,
     TIME,
@@ -27,6 +29,7 @@ from data_gen.formats.readers.contents import (
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.opening import read_contents
 from data_gen.formats.readers.storage import Opened, by_sample, check_count, reading
+from data_gen.signature import Signature
 
 MAX_OTHER_FILES = 200
 """In one run, beside its numbered frames. They are open together."""
@@ -52,7 +55,10 @@ class _Member(Opened):
 
 
 class RunReader:
-    def __init__(self, layout: Layout, listed: bool, upload: Opened | None) -> None:
+    def __init__(
+        self, layout: Layout, signature: Signature | None, listed: bool, upload: Opened | None
+    ) -> None:
+        self.signature = signature
         self.layout, self.listed, self.upload = layout, listed, upload
         self.axes = NamedAxes(layout)
         self._charged: dict[int, int] = {}
@@ -82,6 +88,8 @@ class RunReader:
             if run.files and LONE in found[title].arrays:
                 found[title].arrays[title] = found[title].arrays.pop(LONE)
         contents = _merged(found)
+        if contents.arrays:
+            find_mesh(contents, self.layout, self.signature, one_of_many=bool(run.entry))
         if self.layout.axes:
             rank = max((len(stored.shape) for stored in contents.arrays.values()), default=0)
             for name, stored in contents.arrays.items():
@@ -107,7 +115,8 @@ class RunReader:
             with ExitStack() as more, reading(path.name):
                 contents = self._file(path, more)
                 stack.add(index, entries(contents))
-        largest = max(contents.arrays, key=lambda name: contents.arrays[name].size, default="")
+        fields = contents.candidates() if contents.has_mesh else contents.arrays
+        largest = max(fields, key=lambda name: contents.arrays[name].size, default="")
         frames = replace(contents, arrays={}, coordinates={}, attributes={})
         for name, column in stack.columns.items():
             joined = Joined(stack, name, np.arange(len(paths) + 1), plain_is_sampled=False)
@@ -116,6 +125,8 @@ class RunReader:
             for part, fault in joined.misfits(may_be_ragged=False).items():
                 raise FormatError(f"{paths[part].name}: {fault}.")
             stored = joined.stored
+            if contents.has_mesh and name in GEOMETRY and not column.uniform:
+                raise FormatError(f"its {name} differ between frames, which must share one mesh.")
             if coordinate_label(name) == TIME and stored.size == len(paths):
                 frames.coordinates[TIME], frames.units[TIME] = stored.whole().ravel(), stored.units
             elif column.uniform and name != largest:
@@ -178,6 +189,7 @@ def _merged(files: Mapping[str, Contents]) -> Contents:
         merged.unreadable = contents.unreadable | merged.unreadable
         merged.coordinates = contents.coordinates | merged.coordinates
         merged.units = contents.units | merged.units
+        merged.tags = tuple(dict.fromkeys(merged.tags + contents.tags))
         merged.auxiliary = contents.auxiliary | merged.auxiliary
     for name, ((_, first), *others) in holders.items():
         # A log has times of its own. The coordinates that matter are those of the largest file.

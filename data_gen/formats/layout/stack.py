@@ -1,7 +1,8 @@
 """Joins the arrays of many files along a new first axis, with few of the files ever open.
 
 Each file is read once. Its small arrays go to one scratch file, as opening it again would cost
-more than reading them, and its large ones are left where they are.
+more than reading them, and its large ones are left where they are. A mesh file is parsed whole, so
+all that lies on a mesh goes to the scratch file.
 """
 
 import bisect
@@ -19,8 +20,16 @@ from typing import NamedTuple
 import numpy as np
 
 from data_gen.formats.layout.units import conversion, epoch_shift
-from data_gen.formats.readers.contents import COMPONENT, SAMPLE, Index, Labels, Stored
-from data_gen.formats.readers.storage import Bytes, check_count
+from data_gen.formats.readers.contents import (
+    COMPONENT,
+    MESH_AXES,
+    SAMPLE,
+    Index,
+    Labels,
+    Stored,
+    on_mesh,
+)
+from data_gen.formats.readers.storage import Bytes, check_count, dense_strides, strided
 from data_gen.signature import Array
 
 SPOOLED_BYTES = 2**20
@@ -77,21 +86,23 @@ class Stack(ExitStack):
 
     def add(self, part: int, arrays: Mapping[str, Stored]) -> None:
         """Nothing is added if reading fails."""
-        small = {n: s.whole() for n, s in arrays.items() if s.nbytes <= SPOOLED_BYTES}
+        small = {n: s.whole() for n, s in arrays.items() if _is_spooled(s)}
         for name, stored in arrays.items():
             column = self.columns.get(name) or self.columns.setdefault(name, Column())
             dtype = small[name].dtype if name in small else stored.dtype
             form = Form(stored.shape, dtype, stored.labels, stored.units)
-            offset = self._spooled(column, small[name].tobytes()) if name in small else _IN_FILE
+            offset = (
+                self._spooled(column, form, small[name].tobytes()) if name in small else _IN_FILE
+            )
             column.parts.append(part)
             column.offsets.append(offset)
             column.kinds.append(column.forms.setdefault(form, len(column.forms)))
         check_count(len(self.columns))
 
-    def _spooled(self, column: Column, content: bytes) -> int:
+    def _spooled(self, column: Column, form: Form, content: bytes) -> int:
         if content == column.first:
             return column.offsets[0]
-        if not column.parts and len(content) <= 2**16:
+        if not column.parts and (len(content) <= 2**16 or on_mesh(form.labels)):
             column.first = content
         self._spool.file.write(content)
         self._end += len(content)
@@ -99,7 +110,11 @@ class Stack(ExitStack):
 
     def read(self, name: str, part: int, offset: int, form: Form, index: Index) -> Array:
         if offset != _IN_FILE:
-            content = self._spool.read(offset, math.prod(form.shape) * form.dtype.itemsize)
+            size = math.prod(form.shape) * form.dtype.itemsize
+            if size > SPOOLED_BYTES:
+                place = (offset, form.dtype, form.shape, dense_strides(form.shape))
+                return strided(lambda: self._spool, *place).read(index)
+            content = self._spool.read(offset, size)
             return np.asarray(np.ndarray(form.shape, form.dtype, content)[index])
         with self._lock:
             if part not in self._open:
@@ -111,6 +126,11 @@ class Stack(ExitStack):
     def _close_parts(self, keep: int) -> None:
         while len(self._open) > keep:
             self._open.pop(next(iter(self._open)))[1].close()
+
+
+def _is_spooled(stored: Stored) -> bool:
+    one_run_on_mesh = on_mesh(stored.labels) and SAMPLE not in (stored.labels or ())
+    return stored.nbytes <= SPOOLED_BYTES or one_run_on_mesh
 
 
 class _Piece(NamedTuple):
@@ -131,6 +151,7 @@ class _Piece(NamedTuple):
 class Joined:
     """One array of every part, as [sample, ...]. NaN stands in for what a part lacks.
 
+    A smaller mesh repeats its last value instead, so that it seems to have no gaps.
     `bounds` holds each part's first sample, and then the number of samples.
     """
 
@@ -140,6 +161,11 @@ class Joined:
         usual = column.usual
         self.pieces = [_piece(form, usual, plain_is_sampled) for form in column.forms]
         self.usual = self.pieces[column.forms[usual]]
+        self._mesh_axes = {
+            usual.labels[axis]: place
+            for place, axis in enumerate(self.usual.axes)
+            if usual.labels and usual.labels[axis] in MESH_AXES
+        }
         shape, odd = list(self.usual.shape), [self._odd_axes(piece) for piece in self.pieces]
         votes = Counter(odd[kind][0] for kind in column.kinds if len(odd[kind]) == 1)
         self.ragged_axis = 1 + votes.most_common(1)[0][0] if votes else None
@@ -148,9 +174,13 @@ class Joined:
         self.fits = [
             a in allowed and p.scale is not None for a, p in zip(odd, self.pieces, strict=True)
         ]
+        fitting = [piece for piece, fits in zip(self.pieces, self.fits, strict=True) if fits]
         if self.ragged_axis:
-            fitting = (piece for piece, fits in zip(self.pieces, self.fits, strict=True) if fits)
             shape[self.ragged_axis - 1] = max(p.shape[self.ragged_axis - 1] for p in fitting)
+        self.larger = tuple(shape) != self.usual.shape
+        """Whether any part is longer than most along the ragged axis."""
+        for axis in self._mesh_axes.values():
+            shape[axis] = max(piece.shape[axis] for piece in fitting)
         dtype = np.result_type(np.float32, *(form.dtype for form in column.forms))
         labels = usual.labels
         if labels is not None:
@@ -161,9 +191,10 @@ class Joined:
 
     def _odd_axes(self, piece: _Piece) -> list[int]:
         ours, usual = piece.shape, self.usual.shape
-        if len(ours) != len(usual):
+        if len(ours) != len(usual) or not set(self._mesh_axes) <= set(piece.form.labels or ()):
             return [-1, -1]
-        return [axis for axis, size in enumerate(ours) if size != usual[axis]]
+        free = self._mesh_axes.values()
+        return [axis for axis, size in enumerate(ours) if size != usual[axis] and axis not in free]
 
     @functools.cached_property
     def _entries(self) -> Array:
@@ -179,10 +210,17 @@ class Joined:
     def lengths(self) -> Array:
         """Each sample's size along the ragged axis; the usual one if it has no array that fits."""
         axis = (self.ragged_axis or 1) - 1
+        return self._sizes(axis, self.usual.shape[axis])
+
+    def mesh_sizes(self) -> dict[str, Array]:
+        """Each sample's size along each axis of its mesh; 0 if it has no array that fits."""
+        return {label: self._sizes(axis, 0) for label, axis in self._mesh_axes.items()}
+
+    def _sizes(self, axis: int, otherwise: int) -> Array:
         pairs = zip(self.pieces, self.fits, strict=True)
         sizes = np.array([(piece if fits else self.usual).shape[axis] for piece, fits in pairs])
         by_part = sizes[np.array(self.column.kinds)[self._entries]]
-        by_part[self._entries < 0] = self.usual.shape[axis]
+        by_part[self._entries < 0] = otherwise
         return np.repeat(by_part, np.diff(self.bounds))
 
     def missing(self) -> list[int]:
@@ -196,7 +234,7 @@ class Joined:
             piece = self.pieces[kind]
             if piece.scale is None:
                 found[part] = f"{self.name} is in {piece.form.units}, not {usual.units}"
-            elif self._entries[part] < 0 or not (may_be_ragged or piece.shape == self.usual.shape):
+            elif self._entries[part] < 0 or (self._odd_axes(piece) and not may_be_ragged):
                 shapes = f"{list(piece.form.shape)}, not {list(usual.shape)}"
                 found[part] = f"{self.name} has shape {shapes}"
         return found
@@ -224,7 +262,11 @@ class Joined:
             values = self.stack.read(self.name, first + step, offset, piece.form, tuple(source))
             if piece.scale != 1 or piece.shift:
                 values = values * np.float64(piece.scale) + piece.shift
-            target[(slice(low - start, high - start), *place)] = values.transpose(order)
+            rows = target[low - start : high - start]
+            rows[(slice(None), *place)] = values.transpose(order)
+            for axis in self._mesh_axes.values():
+                along, end = np.moveaxis(rows, 1 + axis, 0), place[axis].stop
+                along[end:] = along[end - 1]
         return target
 
 

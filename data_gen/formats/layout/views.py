@@ -18,6 +18,7 @@ from data_gen.formats.readers.contents import (
     Labels,
     Stored,
     is_space,
+    on_mesh,
 )
 from data_gen.formats.readers.storage import by_sample
 from data_gen.signature import Array
@@ -137,7 +138,11 @@ class Viewer:
         stored = self.contents[name]
         # The flags were applied to each of several files before they were joined.
         flagged = self.data.opened and name in self.contents.arrays and name not in self.data.table
-        return (self._axes.of(name, stored.shape) if flagged else None) or stored.labels
+        labels = (self._axes.of(name, stored.shape) if flagged else None) or stored.labels
+        if labels and on_mesh(labels) and not self.contents.has_mesh:
+            # With no coordinates, values at nodes are a plain list.
+            return tuple(COMPONENT if on_mesh((label,)) else label for label in labels)
+        return labels
 
     def __call__(self, name: str, labels: Labels, space: Sequence[str] | None = None) -> View:
         stored = self.contents[name]

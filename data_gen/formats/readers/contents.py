@@ -9,6 +9,8 @@ import numpy as np
 
 from data_gen.equations.base import Equation
 from data_gen.errors import FormatError
+from data_gen.mesh_files.kinds import PIECES, TYPES
+from data_gen.numerics.mesh_geometry.description import CELL, CELLS, CORNER, NODE, POINTS
 from data_gen.signature import Array, Convention, Signature
 
 Index = tuple[slice, ...]
@@ -33,6 +35,16 @@ COORDINATES = {
 """The names of the arrays that list each axis's nodes."""
 MAX_COMPONENTS = 4
 """An axis this short holds components, unless something says otherwise."""
+PIECE = "piece"
+MESH_AXES = (NODE, CELL, CORNER, PIECE)
+"""Each run may have its own size along these."""
+GEOMETRY: dict[str, Labels] = {
+    POINTS: (NODE, COMPONENT),
+    CELLS: (CELL, CORNER),
+    TYPES: (CELL,),
+    PIECES: (PIECE, CORNER),
+}
+"""The arrays that make up a mesh."""
 
 
 def label_of(name: str) -> str:
@@ -47,6 +59,10 @@ def coordinate_label(name: str) -> str:
 
 def is_space(label: str) -> bool:
     return label not in (SAMPLE, TIME, COMPONENT, SINGLE)
+
+
+def on_mesh(labels: Labels | None) -> bool:
+    return any(label in MESH_AXES for label in labels or ())
 
 
 @dataclass(frozen=True)
@@ -94,6 +110,8 @@ class Contents:
     """Values that are read like arrays, but come from a flag, an attribute or a default."""
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    """The fields that mark a mesh's boundaries, which are inputs unless the user names others."""
     names: tuple[str, ...] = ()
     """What the file calls its samples, if it names them."""
     initial: dict[str, str] = field(default_factory=dict)
@@ -114,6 +132,10 @@ class Contents:
     signature: Signature | None = None
     equation: Equation | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_mesh(self) -> bool:
+        return POINTS in self.auxiliary and POINTS in self.arrays and on_mesh(self[POINTS].labels)
 
     def add(self, name: str, stored: Stored) -> None:
         name = "".join(letter if letter.isprintable() else " " for letter in name)
@@ -139,8 +161,13 @@ class Contents:
             raise FormatError(f"{name}: got {list(stored.shape)}; expected [{', '.join(labels)}].")
         self.arrays[name] = replace(stored, labels=labels)
 
+    def shown(self) -> dict[str, Stored]:
+        """The arrays that the user knows of."""
+        hidden = (TYPES, PIECES) if self.has_mesh else ()
+        return {name: stored for name, stored in self.arrays.items() if name not in hidden}
+
     def listing(self) -> str:
-        entries = [f"{name[:40]} {list(stored.shape)}" for name, stored in self.arrays.items()]
+        entries = [f"{name[:40]} {list(stored.shape)}" for name, stored in self.shown().items()]
         entries += [f"{name[:40]} ({what})" for name, what in self.unreadable.items()]
         more = f" and {len(entries) - 12} more" if len(entries) > 12 else ""
         return (", ".join(entries[:12]) or "no arrays") + more

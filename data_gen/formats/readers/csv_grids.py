@@ -110,21 +110,21 @@ def find_unnamed_coordinates(contents: Contents) -> None:
 
 def _leading_coordinates(columns: Array) -> int:
     """How many of the first columns ascend, or together cover a grid."""
-    if _monotonic(columns[0]):
+    if is_monotonic(columns[0]):
         return 1
     if _MIN_REPEATS * len(np.unique(columns[0])) > columns.shape[1]:
         return 0
     return next((n for n in range(2, len(columns) + 1) if _grid(list(columns[:n]))), 0)
 
 
-def _monotonic(line: Array) -> bool:
+def is_monotonic(line: Array) -> bool:
     steps = np.diff(line)
     return bool((steps > 0).all() or (steps < 0).all())
 
 
 def _stands_apart(lines: Array) -> bool:
     """Whether the first line ascends, and is unlike its neighbours in a way that values are not."""
-    if lines.shape[1] < _MIN_ROWS or not _monotonic(lines[0]):
+    if lines.shape[1] < _MIN_ROWS or not is_monotonic(lines[0]):
         return False
     even = spacing(lines[0]) is not None
     if len(lines) < 3:
@@ -132,7 +132,7 @@ def _stands_apart(lines: Array) -> bool:
     jump, usual = np.abs(np.diff(lines, axis=0)).mean(axis=1)
     # Stretched nodes are told from a chance ascent only by their number.
     likely = even or lines.shape[1] >= 2 * _MIN_ROWS
-    return likely and bool(jump > 4 * usual or not _monotonic(lines[1]))
+    return likely and bool(jump > 4 * usual or not is_monotonic(lines[1]))
 
 
 def _doubt(part: str, remedy: str) -> FormatError:

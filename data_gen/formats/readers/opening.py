@@ -9,6 +9,7 @@ from data_gen.formats.readers import (
     csv_files,
     hdf5,
     matlab,
+    mesh_files,
     netcdf,
     numpy_files,
     octave,
@@ -18,6 +19,7 @@ from data_gen.formats.readers import (
 )
 from data_gen.formats.readers.contents import Contents
 from data_gen.formats.readers.storage import Opened
+from data_gen.mesh_files import kinds
 
 _AS_CSV = "Save the sheet as CSV UTF-8."
 _AS_ARRAYS = "Save its arrays as NetCDF, HDF5 or npz."
@@ -29,16 +31,18 @@ _NOT_READ = {
     b"PAR1": "Parquet is not read. Save the table as CSV.",
     b"GRIB": "GRIB is not read. Convert it to NetCDF.",
     b"Octave-1-": "Octave's binary format is not read. Save the file with save -v7.",
-    b"# vtk DataFile": f"VTK files are not read. {_AS_ARRAYS}",
-    b"<?xml": f"XML files, such as VTK's, are not read. {_AS_ARRAYS}",
-    b"<VTKFile": f"VTK files are not read. {_AS_ARRAYS}",
+    b"<?xml": f"XML files, such as VTK's grids, are not read unless they are meshes. {_AS_ARRAYS}",
+    b"<VTKFile": f"VTK's grids are not read, though its meshes are. {_AS_ARRAYS}",
     b"version https://git-lfs": "This is Git LFS's pointer to the file. Run git lfs pull.",
 }
 
 
 def read_contents(opened: Opened, listed: bool = False) -> Contents:
     """`listed` keeps a table's rows as they are, for a model that takes a list of points."""
-    head = opened.bytes.read(0, min(opened.size, 128))
+    head = opened.bytes.read(0, min(opened.size, kinds.HEAD_BYTES))
+    if kind := kinds.kind_of(head, opened.path):
+        return mesh_files.read_mesh(opened, kind)
+    head = head[:128]
     if not head:
         raise FormatError("The file is empty.")
     if head.startswith(b"\x93NUMPY"):
@@ -72,6 +76,8 @@ def _read_zip(opened: Opened) -> Contents:
 
 def _read_hdf5(opened: Opened, from_matlab: bool) -> Contents:
     file = hdf5.open_hdf5(opened)
+    if file.id.links.exists(b"VTKHDF"):
+        return mesh_files.read_mesh(opened, kinds.VTKHDF)
     if well.is_well(file):
         return well.read_well(opened, file)
     # An upload is read through the handle on which its links, filters and chunks are checked.

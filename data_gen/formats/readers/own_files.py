@@ -2,14 +2,26 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from data_gen.datasets.generated import FORMAT, FORMAT_VERSION
+import numpy as np
+
+from data_gen.datasets.generated import FORMAT, FORMAT_VERSION, SIZE
 from data_gen.equations import EQUATIONS
 from data_gen.errors import FormatError
 from data_gen.formats.readers.cf import text
-from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Contents
-from data_gen.signature import Signature
+from data_gen.formats.readers.contents import (
+    COMPONENT,
+    GEOMETRY,
+    SAMPLE,
+    TIME,
+    Contents,
+    Index,
+    Stored,
+)
+from data_gen.numerics.mesh_geometry.description import has_mesh, is_geometry
+from data_gen.signature import Array, Signature
 
 _RESULT, _RUNS = "fieldcast-result", "fieldcast-runs"
 
@@ -78,5 +90,26 @@ def _dataset(contents: Contents, attributes: Mapping[str, Any]) -> None:
     contents.signature = signature
     for variable in signature.variables:
         axes = map(signature.axis, variable.axes)
-        labels = ({"steps": TIME, "space": axis.name}.get(axis.kind, COMPONENT) for axis in axes)
+        roles = {"steps": TIME, "component": COMPONENT, "points": COMPONENT}
+        labels = tuple(roles.get(axis.kind, axis.name) for axis in axes)
+        if has_mesh(signature) and is_geometry(variable):
+            labels = GEOMETRY[variable.name]
+            contents.auxiliary.add(variable.name)
         contents.label(variable.name, (SAMPLE, *labels))
+        if labels and SIZE + labels[-1] in contents.arrays:
+            stored, sizes = contents[variable.name], contents[SIZE + labels[-1]]
+            contents.arrays[variable.name] = _without_padding(stored, sizes)
+    for name in [name for name in contents.arrays if name.startswith(SIZE)]:
+        contents.label(name, (SAMPLE,))
+        contents.auxiliary.add(name)
+
+
+def _without_padding(stored: Stored, sizes: Stored) -> Stored:
+    """Past a sample's own size, its first value stands in for NaN, which would seem a gap."""
+
+    def read(index: Index) -> Array:
+        values = stored.read(index)
+        ends = sizes.read(index[:1]).reshape(-1, *[1] * (values.ndim - 1))
+        return np.where(np.arange(index[-1].start, index[-1].stop) < ends, values, values[..., :1])
+
+    return replace(stored, read=read)

@@ -80,10 +80,11 @@ def test_values_at_scattered_nodes_are_not_a_line(write, load):
     rng = np.random.default_rng(0)
     nodes, centre = rng.uniform(-1, 1, (300, 2)), rng.uniform(-1, 1, (30, 1, 2))
     u = np.exp(-((nodes - centre) ** 2).sum(-1))
-    path, flags = write(cx=centre[:, 0, 0], u=u), {"inputs": ["cx"], "outputs": ["u"]}
-    with pytest.raises(FormatError, match=r"no order.*--axes u=sample,component"):
+    path, flags = write(cx=centre[:, 0, 0], f=u**2, u=u), {"inputs": ["f"], "outputs": ["u"]}
+    with pytest.raises(FormatError, match=r"no order.*--points.*--axes u=sample,component"):
         load(path, **flags)
-    assert not load(path, axes=["u=sample,component"], **flags)[0].signature.space
+    assert load(path, axes=["sample,node"], **flags)[0].signature.geometry == "table"
+    assert load(path, inputs=["cx"], outputs=["u"])[0].signature.geometry == "table"
 
 
 def test_pdebench_s_beta_is_darcy_s_forcing(test_data, load):

@@ -1,0 +1,182 @@
+"""Finds a mesh among plain arrays, and the axes along which the others lie on it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from data_gen.errors import InputError
+from data_gen.formats.layout.options import Layout
+from data_gen.formats.readers.contents import (
+    COMPONENT,
+    GEOMETRY,
+    MAX_COMPONENTS,
+    SAMPLE,
+    SINGLE,
+    TIME,
+    Contents,
+    Index,
+    Labels,
+    Stored,
+    coordinate_label,
+    is_space,
+)
+from data_gen.formats.readers.csv_grids import axis_of, is_monotonic
+from data_gen.numerics.mesh_geometry.description import (
+    CELL,
+    CELLS,
+    CORNER,
+    DIRECTIONS,
+    NODE,
+    POINTS,
+    has_mesh,
+)
+from data_gen.signature import Array, Signature
+
+_POINTS = (POINTS, "nodes", "coords", "coordinates", "vertices")
+_CELLS = (CELLS, "elements", "connectivity", "triangles", "triang", "tetrahedra", "faces")
+_TENSORS = (6, 9)
+_MIN_NODES = 8
+"""Fewer points with no cells are more likely to be parameters."""
+
+
+def find_mesh(
+    contents: Contents, layout: Layout, signature: Signature | None, one_of_many: bool
+) -> None:
+    """Give the mesh's arrays their usual names, and label every array that lies on it."""
+    if contents.has_mesh or (signature and not has_mesh(signature)):
+        return
+    free = {n: s for n, s in contents.arrays.items() if n not in layout.ignore}
+    cells = layout.cells or next((n for n in _CELLS if n in free and _are_cells(free[n])), None)
+    names = layout.points or _point_arrays(free)
+    if not names:
+        return
+    if not (layout.points or signature):
+        rest = [stored for name, stored in free.items() if name not in (*names, cells)]
+        taken = set(names) & layout.named - {POINTS}
+        if taken or contents.signature or set(contents.coordinates) - {TIME}:
+            return
+        if not cells and (layout.axes or not _are_scattered(contents, names, rest, one_of_many)):
+            return
+    mesh = {CELLS: _labelled(cells, contents[cells], CELL, CORNER)} if cells else {}
+    mesh[POINTS] = _points(contents, names, mesh.get(CELLS))
+    for name in (*names, *[cells] * bool(cells)):
+        del contents.arrays[str(name)]
+    sizes = {NODE: _size(mesh[POINTS], NODE), CELL: _size(mesh.get(CELLS), CELL)}
+    _label_data(contents, sizes, _size(mesh[POINTS], SAMPLE), one_of_many)
+    contents.arrays |= mesh
+    contents.auxiliary.update(GEOMETRY.keys() & contents.arrays.keys())
+    contents.names = () if contents.kind == "CSV" else contents.names
+
+
+def _size(stored: Stored | None, label: str) -> int | None:
+    labels = stored and stored.labels
+    return stored.shape[labels.index(label)] if stored and labels and label in labels else None
+
+
+def _are_cells(stored: Stored) -> bool:
+    if len(stored.shape) not in (2, 3) or not 2 <= min(stored.shape[-2:]) <= 10:
+        return False
+    corner = stored.read(tuple(slice(0, min(size, 8)) for size in stored.shape))
+    return stored.dtype.kind != "c" and bool((corner % 1 == 0).all())
+
+
+def _point_arrays(arrays: dict[str, Stored]) -> tuple[str, ...]:
+    for name in (name for name in _POINTS if name in arrays):
+        if len(arrays[name].shape) in (2, 3) and min(arrays[name].shape[-2:]) <= 3:
+            return (name,)
+    by_axis = {axis_of(name): name for name in sorted(arrays)}
+    names = tuple(by_axis[axis] for axis in DIRECTIONS if axis in by_axis)
+    shapes = {arrays[name].shape for name in names}
+    return names if len(names) > 1 and len(shapes) == 1 and len(shapes.pop()) in (1, 2) else ()
+
+
+def _are_scattered(
+    contents: Contents, names: tuple[str, ...], rest: list[Stored], one_of_many: bool
+) -> bool:
+    """Whether, with no cells to show it, these are points and not a grid's axes or parameters."""
+    shape = contents[names[0]].shape
+    if any(any(map(is_space, stored.labels or ())) for stored in rest):
+        return False
+    if len(names) == 1 and len(shape) == 3:
+        return names == (POINTS,) and any(stored.shape[:2] == shape[:2] for stored in rest)
+    count = max(shape)
+    if len(names) > 1:
+        times = (s for n, s in contents.arrays.items() if axis_of(n) == TIME and s.shape == shape)
+        if len(shape) > 1 or any(times) or is_monotonic(contents[names[0]].whole()):
+            return False
+    # In a file of many samples, the first axis lists those.
+    lying = (stored.shape[not one_of_many :].count(count) == 1 for stored in rest)
+    return count >= _MIN_NODES and any(lying)
+
+
+def _labelled(name: str, stored: Stored, long: str, short: str) -> Stored:
+    """[n, k], or [k, n] as scikit-fem and MATLAB have it, perhaps for each sample."""
+    if len(stored.shape) not in (2, 3):
+        got, expected = f"shape {list(stored.shape)}", f"[{long}, k], or one for each sample"
+        raise InputError(name, got, expected)
+    rows, columns = stored.shape[-2:]
+    turned = rows < columns and columns > (3 if long == NODE else 10)
+    labels = (short, long) if turned else (long, short)
+    return replace(stored, labels=(SAMPLE,) * (len(stored.shape) - 2) + labels)
+
+
+def _points(contents: Contents, names: tuple[str, ...], cells: Stored | None) -> Stored:
+    columns = [contents[name] for name in names]
+    shape = columns[0].shape
+    if len(names) == 1 and len(shape) > 1:
+        return _labelled(names[0], columns[0], NODE, COMPONENT)
+    if any(column.shape != shape for column in columns) or len(shape) not in (1, 2):
+        raise InputError("--points", contents.listing(), "coordinates with one value for each node")
+    labels: Labels = (SAMPLE, NODE)[-len(shape) :]
+    if len(shape) == 2 and cells and cells.whole().max() + 1 == shape[0] != shape[1]:
+        labels = (NODE, SAMPLE)
+
+    def read(index: Index) -> Array:
+        return np.stack([column.read(index[:-1]) for column in columns[index[-1]]], -1)
+
+    dtype = np.result_type(*(column.dtype for column in columns))
+    return Stored((*shape, len(names)), dtype, read, None, (*labels, COMPONENT), columns[0].units)
+
+
+def _label_data(
+    contents: Contents, sizes: dict[str, int | None], samples: int | None, one_of_many: bool
+) -> None:
+    times = [s for name, s in contents.arrays.items() if coordinate_label(name) == TIME]
+    frames = times[0].shape[-1] if times and times[0].shape else 0
+    frames = len(contents.coordinates.get(TIME, ())) or frames
+    places = {n: _place(s, sizes) for n, s in contents.arrays.items() if s not in times}
+    others = [contents[name] for name, place in places.items() if not place]
+    lying = {name: place for name, place in places.items() if place}
+    if lying and not samples:
+        name = max(lying, key=lambda name: contents[name].size)
+        shape, axis = contents[name].shape, lying[name][0]
+        first = shape[int(axis == 0)] if len(shape) > 1 else 0
+        counted = any(other.shape[:1] == (first,) for other in others)
+        timed = frames - first in (0, 1) and not (len(shape) > 2 and frames - shape[1] in (0, 1))
+        components = axis == 0 and (first <= MAX_COMPONENTS or first in _TENSORS)
+        if first and not timed and not components and (counted or not one_of_many):
+            samples = first
+    for name, (axis, label) in lying.items():
+        labels: list[str] = []
+        for index, size in enumerate(contents[name].shape):
+            trailing = index == len(contents[name].shape) - 1
+            short = size <= MAX_COMPONENTS or (trailing and size in _TENSORS)
+            if index == axis:
+                labels.append(label)
+            elif size == samples and not set(labels) - {label}:
+                labels.append(SAMPLE)
+            elif size == 1:
+                labels.append(SINGLE)
+            elif TIME not in labels and (not short or (frames - size in (0, 1) and not trailing)):
+                labels.append(TIME)
+            else:
+                labels.append(COMPONENT)
+        contents.label(name, tuple(labels))
+
+
+def _place(stored: Stored, sizes: dict[str, int | None]) -> tuple[int, str] | None:
+    """The last axis that is as long as the nodes, or else as the cells."""
+    for label, size in sizes.items():
+        if size in stored.shape:
+            return max(i for i, other in enumerate(stored.shape) if other == size), label
+    return None
