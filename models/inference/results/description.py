@@ -25,7 +25,7 @@ class Dimension(Settings):
 
 class Entry(Settings):
     name: str
-    role: Literal["output", "mark", "input", "coordinate", "run", "count"]
+    role: Literal["output", "mark", "input", "coordinate", "mesh", "run", "count"]
     axes: tuple[str, ...] = ()
     """Less the sample axis."""
     dtype: str = "<f4"

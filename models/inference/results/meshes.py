@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from data_gen.errors import InputError
-from data_gen.signature import Array
+from data_gen.mesh_files.kinds import POLYHEDRON
+from data_gen.signature import Array, Arrays
 from models.inference.results.description import Description, Dimension, Entry
 from models.inference.results.stored import Result
 
@@ -18,6 +19,7 @@ _CELLS: dict[int, tuple[int, Sequence[tuple[int, ...]]]] = {
     3: (12, [(x, y, z) for z in (0, 1) for x, y in [(0, 0), (1, 0), (1, 1), (0, 1)]]),
 }
 """By dimension: VTK's number for a vertex, line, quadrilateral or hexahedron, and its corners."""
+SECTIONS = ("PointData", "CellData")
 
 
 def places(description: Description) -> list[Dimension]:
@@ -34,6 +36,8 @@ def is_grid(description: Description) -> bool:
 
 
 def check_mesh(description: Description) -> None:
+    if description.having("mesh"):
+        return
     found = places(description)
     count = len(found) if is_grid(description) else len(coordinates(description, found[0]))
     if not 1 <= count <= 3 or not (is_grid(description) or len(found) == 1):
@@ -41,8 +45,64 @@ def check_mesh(description: Description) -> None:
         raise InputError("--output", got, ".nc, .h5 or .npz, as VTK holds fields in 1 to 3")
 
 
+def geometry(description: Description) -> list[Entry]:
+    """The entries that say where the values lie."""
+    located = (e for dimension in places(description) for e in coordinates(description, dimension))
+    return [*located, *description.having("mesh")]
+
+
+class OwnMesh:
+    """One sample's nodes and cells, as the user gave them."""
+
+    def __init__(self, result: Result, index: int) -> None:
+        entries = result.description.having("mesh")
+        self._points, *self._tables = (result.sample(entry, index) for entry in entries)
+        self.names = ["x", "y", "z"]
+        self._sections = dict(zip((e.axes[0] for e in entries), SECTIONS, strict=False))
+
+    def section(self, entry: Entry) -> str | None:
+        """The part of a VTK file that holds an entry, if it lies on the mesh."""
+        return self._sections.get(entry.axes[-1]) if entry.role == "output" and entry.axes else None
+
+    def tuples(self, values: Array, axes: Sequence[str]) -> Array:
+        return values.reshape(-1, values.shape[-1]).T
+
+    def points(self) -> Array:
+        return np.pad(self._points, ((0, 0), (0, 3 - self._points.shape[1])))
+
+    def cells(self) -> Arrays:
+        if not self._tables:
+            return _cell_arrays(_CELLS[0][0], np.arange(len(self._points))[:, None])
+        rows, types = self._tables
+        faces, ends = list[Array](), np.full(len(rows), -1)
+        for cell in np.flatnonzero(types == POLYHEDRON):
+            faces.append(rows[cell][rows[cell] >= 0])
+            nodes = _polyhedron_nodes(faces[-1])
+            rows[cell] = np.pad(nodes, (0, rows.shape[1] - len(nodes)), constant_values=-1)
+        if not faces:
+            return _cell_arrays(types, rows)
+        ends[types == POLYHEDRON] = np.cumsum([len(stream) for stream in faces])
+        return _cell_arrays(types, rows) | {"faces": np.concatenate(faces), "faceoffsets": ends}
+
+
+def _polyhedron_nodes(stream: Array) -> Array:
+    """A stream gives the number of faces, and then each face's size and nodes."""
+    counts = [0, 1]
+    for _ in range(stream[0] - 1):
+        counts.append(counts[-1] + stream[counts[-1]] + 1)
+    return np.unique(np.delete(stream, counts))
+
+
+def _cell_arrays(types: Array | int, rows: Array) -> Arrays:
+    return {
+        "connectivity": rows[rows >= 0],
+        "offsets": np.cumsum((rows >= 0).sum(1)),
+        "types": np.broadcast_to(types, len(rows)).astype(np.uint8),
+    }
+
+
 class Mesh:
-    """The nodes of one sample. A grid's are put in ascending order."""
+    """The nodes of one sample: a grid's, which are put in ascending order, or query points."""
 
     def __init__(self, result: Result, index: int) -> None:
         description = result.description
@@ -64,10 +124,11 @@ class Mesh:
         slowest_first = [name for name in reversed(self.names) if name]
         self.axes = slowest_first if self.is_grid else [places(description)[0].name]
 
-    def holds(self, entry: Entry) -> bool:
-        return entry.role == "output" and set(self.axes) <= set(entry.axes)
+    def section(self, entry: Entry) -> str | None:
+        holds = entry.role == "output" and set(self.axes) <= set(entry.axes)
+        return SECTIONS[0] if holds else None
 
-    def point_data(self, values: Array, axes: Sequence[str]) -> Array:
+    def tuples(self, values: Array, axes: Sequence[str]) -> Array:
         """Values along these axes, as [nodes, components]."""
         values = np.flip(values, tuple(map(axes.index, self._turned)))
         values = np.moveaxis(
@@ -80,16 +141,15 @@ class Mesh:
             return np.stack(self.nodes, -1)
         return np.stack(np.meshgrid(*self.nodes[::-1], indexing="ij")[::-1], -1).reshape(-1, 3)
 
-    def cells(self) -> tuple[int, Array]:
-        """Their type, and the nodes of each."""
+    def cells(self) -> Arrays:
         sizes = [len(nodes) for nodes in self.nodes if len(nodes) > 1]
         if not self.is_grid or not sizes:
-            return _CELLS[0][0], np.arange(len(self.nodes[0]))[:, None]
+            return _cell_arrays(_CELLS[0][0], np.arange(len(self.nodes[0]))[:, None])
         kind, corners = _CELLS[len(sizes)]
         numbers = np.arange(np.prod(sizes)).reshape(sizes, order="F")
         ends = (slice(None, -1), slice(1, None))
         columns = [numbers[tuple(ends[end] for end in corner)].ravel("F") for corner in corners]
-        return kind, np.stack(columns, -1)
+        return _cell_arrays(kind, np.stack(columns, -1))
 
 
 def _slotted(names: Sequence[str]) -> list[str]:

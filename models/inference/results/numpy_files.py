@@ -37,7 +37,8 @@ def is_earlier_npy(path: Path, description: Description) -> bool:
 def write_npz(path: Path, result: Result) -> None:
     description = result.description
     with zipfile.ZipFile(path, "w") as archive:
-        for entry in description.having("output", "mark", "run", "input", "coordinate", "count"):
+        roles = ("output", "mark", "run", "input", "coordinate", "mesh", "count")
+        for entry in description.having(*roles):
             with archive.open(f"{entry.name}.npy", "w", force_zip64=True) as member:
                 if entry.shared:
                     np.save(member, result.file[entry.name][...])

@@ -7,6 +7,7 @@ import numpy as np
 
 from data_gen.errors import InputError
 from data_gen.formats import FileDataset
+from data_gen.numerics.mesh_geometry.description import CELL, NODE, POINTS
 from data_gen.signature import Array, Arrays, Axis, Signature, Variable
 from data_gen.validation import Batch
 from models.inference.prediction import Prediction
@@ -18,6 +19,7 @@ from models.inference.results.description import (
     Dimension,
     Entry,
 )
+from models.inference.results.mesh_entries import AXES, DTYPES, MeshEntries
 
 REASON_BYTES = 320
 UNEVEN = 1e-3
@@ -44,10 +46,15 @@ class Recorder:
         self._entries: list[Entry] = []
         self._fills: dict[str, Fill] = {}
         self._dimensions: dict[str, Dimension] = {}
+        on_mesh = any({NODE, CELL} & set(variable.axes) for variable in signature.outputs)
+        self._mesh = MeshEntries(dataset) if on_mesh and dataset.meshes else None
+        self._taken.update(AXES if self._mesh else ())
         # Outputs choose their names first, then coordinates, then inputs.
         self._outputs = {self._name(v.name, "output"): v for v in signature.outputs}
         small = [variable for variable in signature.inputs if not signature.is_field(variable)]
         self._add_dimensions({name for v in (*signature.outputs, *small) for name in v.axes})
+        for name in self._mesh.names if self._mesh else ():
+            self._add_mesh(name)
         self._runs_digest = self._add_runs()
         for name, variable in self._outputs.items():
             self._entries.append(self._entry(variable).replace(name=name, role="output"))
@@ -74,9 +81,13 @@ class Recorder:
         samples = range(start, start + len(batch))
         return {name: fill(samples, batch) for name, fill in self._fills.items()}
 
-    def answered(self, prediction: Prediction) -> Arrays:
+    def answered(self, prediction: Prediction, start: int | None = None) -> Arrays:
         as_stored = self.dataset.arrangement.as_stored
         rows = {name: as_stored(v, prediction.outputs[v.name]) for name, v in self._outputs.items()}
+        for name, variable in self._outputs.items():
+            if self._mesh and CELL in variable.axes:
+                assert start is not None
+                rows[name] = self._mesh.on_own_cells(rows[name], start)
         reasons = np.zeros(len(prediction), f"S{REASON_BYTES}")
         for sample, reason in enumerate(prediction.reasons):
             if reason:
@@ -115,6 +126,17 @@ class Recorder:
         entry = self._entry(variable).replace(name=self._name(variable.name, "input"), dtype=dtype)
         self._add(entry, lambda _, batch: batch.inputs[variable.name])
 
+    def _add_mesh(self, name: str) -> None:
+        mesh = self._mesh
+        assert mesh is not None
+        axes = tuple(self._dimensions[axis].name for axis in AXES[name])
+        units = mesh.meshes.units if name == POINTS else ""
+        entry = Entry(name=name, role="mesh", axes=axes, dtype=DTYPES[name], units=units)
+        if mesh.meshes.shared:
+            self._add(entry, mesh.rows(name, range(1))[0])
+        else:
+            self._add(entry, lambda samples, _: mesh.rows(name, samples))
+
     def _add_runs(self) -> str:
         if self.dataset.name(0) is None:
             return ""
@@ -138,16 +160,20 @@ class Recorder:
                 sizes.update(zip(variable.axes, shapes[variable.name], strict=True))
             if self._steps:
                 sizes |= {a.name: self._steps for a in self.signature.axes if a.kind == "steps"}
+        sizes |= self._mesh.sizes(index) if self._mesh else {}
         return sizes | {axis.name: axis.size for axis in self.dataset.signature.space}
 
     def _add_dimensions(self, used: set[str]) -> None:
         largest, varying = self._sizes(0), set()
-        for index in range(len(self.dataset) if self.dataset.ragged else 0):
+        axes = {axis.name: axis for axis in self.signature.axes if axis.name in used}
+        axes |= {axis.name: axis for axis in (self._mesh.axes if self._mesh else ())}
+        ragged = self.dataset.ragged or (self._mesh and not self._mesh.meshes.shared)
+        for index in range(len(self.dataset) if ragged else 0):
             for name, size in self._sizes(index).items():
-                if size != largest[name]:
+                if size != largest.setdefault(name, size):
                     varying.add(name)
                     largest[name] = max(size, largest[name])
-        for axis in (axis for axis in self.signature.axes if axis.name in used):
+        for axis in axes.values():
             size = largest[axis.name]
             if axis.kind == "space":
                 dimension = self._space(axis.name)
@@ -171,10 +197,13 @@ class Recorder:
     def _add_count(self, axis: Axis, dimension: Dimension) -> str:
         counted = "time" if dimension.kind == "time" else dimension.name
         name = self._name(f"{counted}_count", "axis")
-        self._add(
-            Entry(name=name, role="count", dtype="<i8"),
-            lambda samples, _: np.full(len(samples), self._sizes(samples[0])[axis.name]),
-        )
+
+        def sizes(samples: range, _: Batch) -> Array:
+            # A batch has one shape, though the cells that its meshes were split from may differ.
+            each = samples if self._mesh else samples[:1]
+            return np.broadcast_to([self._sizes(i)[axis.name] for i in each], len(samples))
+
+        self._add(Entry(name=name, role="count", dtype="<i8"), sizes)
         return name
 
     def _space(self, name: str) -> Dimension:

@@ -13,7 +13,15 @@ import numpy as np
 from data_gen.errors import InputError
 from data_gen.signature import Array
 from models.inference.results.description import FORMAT, Description, Entry
-from models.inference.results.meshes import Mesh, check_mesh, coordinates, is_grid, places
+from models.inference.results.meshes import (
+    SECTIONS,
+    Mesh,
+    OwnMesh,
+    check_mesh,
+    geometry,
+    is_grid,
+    places,
+)
 from models.inference.results.stored import Result
 
 Kind = Literal["ImageData", "RectilinearGrid", "UnstructuredGrid"]
@@ -26,13 +34,15 @@ MARK = f'<?xml version="1.0"?>\n<!-- {FORMAT} '
 def check_vtk(kind: Kind, description: Description) -> None:
     check_mesh(description)
     if kind != "UnstructuredGrid" and not is_grid(description):
-        raise InputError("--output", "a type of file that holds a grid", ".vtu, for query points")
+        raise InputError(
+            "--output", "a type of file that holds a grid", ".vtu, for points or a mesh"
+        )
     for dimension in places(description):
         if kind == "ImageData" and not dimension.even:
             expected = f".vtr or .vtu, as the nodes along {dimension.name} are uneven"
             raise InputError("--output", ".vti, which holds an even grid", expected)
-        if not all(entry.shared for entry in coordinates(description, dimension)):
-            raise InputError("--output", "one file", "FOLDER/, as each sample has its own points")
+    if not all(entry.shared for entry in geometry(description)):
+        raise InputError("--output", "one file", "FOLDER/, as each sample has its own points")
     if (description.samples or 1) > MAX_SAMPLES:
         got = f"one VTK file for {description.samples:,} samples"
         raise InputError("--output", got, f"FOLDER/ or .nc, for over {MAX_SAMPLES:,}")
@@ -55,8 +65,7 @@ class VtkWriter:
     def __init__(self, kind: Kind, result: Result) -> None:
         self.kind, self.result, self.description = kind, result, result.description
         self.time = next((d.name for d in self.description.dimensions if d.kind == "time"), None)
-        located = (e for d in places(self.description) for e in coordinates(self.description, d))
-        self._places = list(located)
+        self._places = geometry(self.description)
         self._load_mesh(0)
 
     def write(self, path: Path, samples: range, frame: int | None = None) -> None:
@@ -69,22 +78,28 @@ class VtkWriter:
                 f'<VTKFile type="{self.kind}" version="1.0" byte_order="LittleEndian"'
                 f' header_type="UInt64">\n<{self.kind}{self._whole}>\n<FieldData>\n'
             )
-            file.writelines(_array(name, x, counted=True) for name, x in self._facts(samples))
-            file.write(f"</FieldData>\n<Piece{self._piece}>\n{self._geometry}<PointData>\n")
-            file.writelines(_array(name, x) for name, x in self._fields(samples, frame))
-            file.write(f"</PointData>\n</Piece>\n</{self.kind}>\n</VTKFile>\n")
+            for name, values in self._facts(samples):
+                if self.kind == "UnstructuredGrid" and values.dtype.kind == "U":
+                    # meshio, which reads only this kind, refuses a file with an array of strings.
+                    values = np.frombuffer("".join(f"{x}\n" for x in values).encode(), np.uint8)
+                file.write(_array(name, values, counted=True))
+            file.write(f"</FieldData>\n<Piece{self._piece}>\n{self._geometry}")
+            for section in SECTIONS:
+                file.write(f"<{section}>\n")
+                file.writelines(_array(*field) for field in self._fields(section, samples, frame))
+                file.write(f"</{section}>\n")
+            file.write(f"</Piece>\n</{self.kind}>\n</VTKFile>\n")
 
     def _load_mesh(self, index: int) -> None:
-        self.mesh = mesh = Mesh(self.result, index)
+        own = self.description.having("mesh")
+        self.mesh = mesh = OwnMesh(self.result, index) if own else Mesh(self.result, index)
         self._whole = self._geometry = ""
-        if self.kind == "UnstructuredGrid":
-            points, (cell, cells) = mesh.points(), mesh.cells()
-            self._piece = f' NumberOfPoints="{len(points)}" NumberOfCells="{len(cells)}"'
+        if self.kind == "UnstructuredGrid" or isinstance(mesh, OwnMesh):
+            points, cells = mesh.points(), mesh.cells()
+            self._piece = f' NumberOfPoints="{len(points)}" NumberOfCells="{len(cells["types"])}"'
             self._geometry = (
                 f"<Points>\n{_array('Points', points)}</Points>\n<Cells>\n"
-                + _array("connectivity", cells.ravel())
-                + _array("offsets", cells.shape[1] * np.arange(1, len(cells) + 1))
-                + _array("types", np.full(len(cells), cell, np.uint8))
+                + "".join(_array(name, values) for name, values in cells.items())
                 + "</Cells>\n"
             )
             return
@@ -110,7 +125,7 @@ class VtkWriter:
         }
         facts |= {f"{e.name}_units": e.units for e in description.entries if e.units}
         entries = [
-            e for e in description.entries if not self.mesh.holds(e) and e not in self._places
+            e for e in description.entries if not self.mesh.section(e) and e not in self._places
         ]
         names = {entry.name for entry in entries}
         yield from ((name, np.ravel(text)) for name, text in facts.items() if name not in names)
@@ -122,9 +137,11 @@ class VtkWriter:
             else:
                 yield entry.name, result.rows(entry.name, slice(samples.start, samples.stop))
 
-    def _fields(self, samples: range, frame: int | None) -> Iterator[tuple[str, Array]]:
+    def _fields(
+        self, section: str, samples: range, frame: int | None
+    ) -> Iterator[tuple[str, Array]]:
         runs = distinct(self.result.run_names(slice(samples.start, samples.stop)))
-        for entry in filter(self.mesh.holds, self.description.entries):
+        for entry in (e for e in self.description.entries if self.mesh.section(e) == section):
             for index, run in zip(samples, runs, strict=True):
                 name = entry.name if len(samples) == 1 else f"{entry.name}_{run}"
                 yield from self._frames(name, entry, index, frame)
@@ -133,10 +150,10 @@ class VtkWriter:
         self, name: str, entry: Entry, index: int, frame: int | None
     ) -> Iterator[tuple[str, Array]]:
         if entry.axes[0] != self.time:
-            yield name, self.mesh.point_data(self.result.sample(entry, index), entry.axes)
+            yield name, self.mesh.tuples(self.result.sample(entry, index), entry.axes)
             return
         for step in range(self.result.size(self.time, index)) if frame is None else [frame]:
-            values = self.mesh.point_data(self.result.sample(entry, index, step), entry.axes[1:])
+            values = self.mesh.tuples(self.result.sample(entry, index, step), entry.axes[1:])
             yield name if frame is not None else f"{name}_{step_label(step)}", values
 
 

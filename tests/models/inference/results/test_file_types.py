@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+import meshio
 import numpy as np
 import pytest
 import xarray as xr
@@ -61,8 +62,12 @@ def read_vtk(path):
     reader.Update()
     data = reader.GetOutput()
     points = np.array([data.GetPoint(i) for i in range(data.GetNumberOfPoints())])
+    if str(path).endswith(".vtu"):
+        assert_array_equal(meshio.read(path).points, points)
 
     def values(array):
+        if array.GetDataTypeAsString() == "unsigned char":
+            return vtk_to_numpy(array).tobytes().decode().splitlines()
         if array.IsNumeric():
             return vtk_to_numpy(array)
         return [array.GetValue(i) for i in range(array.GetNumberOfValues())]
@@ -246,7 +251,7 @@ def test_query_points_come_with_their_answers(counts):
     points, fields, *_ = read_vtk("o/1.vtu")
     assert len(points) == counts[1]
     assert_allclose(fields["u"], points @ [1, 10, 0], rtol=1e-6)
-    with pytest.raises(InputError, match=r"\.vtu, for query points"):
+    with pytest.raises(InputError, match=r"\.vtu, for points"):
         write(*case, "o.vti")
     if counts[0] != counts[1]:
         with pytest.raises(InputError, match="FOLDER/"):
