@@ -21,6 +21,7 @@ from app.http.codecs.json_arrays import (
     words_of,
     write_json,
 )
+from app.http.codecs.mesh_files import MeshBody
 from app.http.codecs.numpy_files import (
     NPY_MAGIC,
     NPZ_MAGIC,
@@ -30,9 +31,10 @@ from app.http.codecs.numpy_files import (
     write_npz,
 )
 from app.http.options import PLAIN
-from app.http.request import Request
+from app.http.request import MB, Request
 from app.runtime.memory import measure
 from data_gen.errors import InputError, LimitError
+from data_gen.mesh_files.kinds import HEAD_BYTES, kind_of
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch, check_batch
 from models.inference.predictor import Prediction
@@ -45,6 +47,7 @@ NO_BOUND = 3e38
 SECONDS_PER_BYTE = {JSON: 5e-9, NPY: 5e-10, NPZ: 1e-8}
 SECONDS_PER_NUMBER = {JSON: 4e-8, NPY: 0.0, NPZ: 6e-9}
 SECONDS_PER_SAMPLE = 2e-6
+MESH_SECONDS = 0.01
 ANSWER_BYTES = {JSON: 20, NPY: 8, NPZ: 12, NDJSON: 8}
 """Memory per number of an answer: the engine's pieces, the whole, and its encoding."""
 
@@ -58,6 +61,8 @@ class Posted:
     request: Request
     body: Body
     media: str
+    """JSON for a mesh file, as that is what it is answered in."""
+    mesh: MeshBody | None = None
 
     @classmethod
     async def read(cls, request: Request) -> "Posted":
@@ -69,14 +74,25 @@ class Posted:
             media = NPY
         elif body.startswith(NPZ_MAGIC):
             media = NPZ
+        elif body[:1] != b"{" and (kind := kind_of(bytes(body[:HEAD_BYTES]))):
+            mesh = await MeshBody.parse(body, kind, int(request.service.settings.max_body_mb * MB))
+            # Its arrays are copied once more, into the model's types and order.
+            request.reserve(3 * mesh.nbytes)
+            return cls(request, b"", JSON, mesh)
         return cls(request, body, media)
 
     @property
     def seconds(self) -> float:
+        if self.mesh:
+            return MESH_SECONDS
         return len(self.body) * SECONDS_PER_BYTE[self.media]
 
     def groups(self, signature: Signature, *names: str) -> dict[str, Arrays]:
         """Maps of named arrays, such as `inputs`. In npz a member is named `GROUP.NAME`."""
+        if self.mesh and names != ("inputs",):
+            raise UnsupportedMedia("A mesh file holds inputs alone. Send npz or JSON.")
+        if self.mesh:
+            return {"inputs": self.mesh.inputs(signature)}
         if self.media == JSON:
             return _json_groups(read_json(self.body, self.request.reserve), signature, names)
         groups: dict[str, Arrays] = {name: {} for name in names}

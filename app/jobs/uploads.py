@@ -13,8 +13,11 @@ from data_gen.formats import FileDataset, Layout
 from data_gen.settings import Settings
 from models.inference.batch_prediction import bundle_data
 
-_FLAG = re.compile(r"--(inputs|axes|ignore|start|steps|value|fill)\b(?: (?=\S+=)|(?<=ignore) )?")
+_FLAG = re.compile(
+    r"--(inputs|axes|ignore|start|steps|value|fill|points|cells)\b(?: (?=\S+=)|(?<=ignore) )?"
+)
 _RENAMED = {"value": "?", "fill": "?fill_values="}
+_RENAMED |= {name: f"?inputs={name}=ARRAY" for name in ("points", "cells")}
 
 
 class LayoutOptions(Settings):
