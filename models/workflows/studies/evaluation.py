@@ -13,7 +13,7 @@ from data_gen.validation import Batch
 from models.inference.acceptance import Acceptance
 from models.inference.prediction import Policy, Prediction
 from models.inference.predictor import Predictor
-from models.inference.quantities.selection import BOUND, Selection
+from models.inference.quantities.selection import BAND, BOUND, Selection
 from models.inference.solving import solve_batch
 from models.workflows.studies.space import Draw, Space
 from models.workflows.studies.targets import Targets
@@ -109,7 +109,8 @@ class Evaluator:
 
     @property
     def selection(self) -> Selection:
-        return Selection(tuple(self.targets.quantities), fields=self.fields)
+        whole = any(target.output for target in self.targets.all.values())
+        return Selection(tuple(self.targets.quantities), fields=self.fields or whole, bands=whole)
 
     def __call__(self, backend: Backend, draw: Draw) -> Samples:
         batch, policy = self.space.batch(draw), Policy(None, "none", self.selection)
@@ -154,18 +155,21 @@ class Evaluator:
         if inputs:
             values[:, :inputs] = self.space.values(draw.unit)
         for target in self.targets.all.values():
-            if target.quantity is None:
+            if target.quantity:
+                name, output, ending = target.quantity.name, target.quantity.output, BOUND
+            elif target.output:
+                name, output, ending = target.output, target.output, BAND
+            else:
                 continue
-            name = target.quantity.name
             found = answer[name].reshape(count, -1)
             if not np.isfinite(found).all():
-                if target.quantity.output in self.space.signature.with_gaps and not reason:
+                if output in self.space.signature.with_gaps and not reason:
                     raise InputError(target.label, "a gap, where there is no value", "a number")
                 raise Untrusted(f"{target.label} is not finite in some samples. {reason}".strip())
             place = slice(target.start, target.start + found.shape[1])
             values[:, place] = found
-            if name + BOUND in answer:
-                bounds[:, place] = np.fmax(answer[name + BOUND].reshape(count, -1), 0)
+            if name + ending in answer:
+                bounds[:, place] = np.fmax(answer[name + ending].reshape(count, -1), 0)
         return values, bounds
 
 

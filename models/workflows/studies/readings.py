@@ -39,6 +39,10 @@ class Readings:
             raise InputError(FLAG, "columns of other shapes", "lists of one length")
         if (count := len(outputs) * len(table[outputs[0].name])) > MAX_READINGS:
             raise LimitError(FLAG, f"{count:,} readings", f"at most {MAX_READINGS:,}")
+        for points in (variable for variable in signature.inputs if variable.domain):
+            rows = np.arange(len(table[outputs[0].name]))
+            places = [_coordinate(session, axis, rows) for axis in points.domain]
+            session.fix(points.name, np.stack(places, 1))
         found = []
         for output in outputs:
             _check_units(session, output.name, output.units)
@@ -56,7 +60,8 @@ def between_nodes(session: Session, fields: Arrays) -> Array:
     bends: dict[tuple[str, int], torch.Tensor] = {}
     for target in session.targets.all.values():
         quantity = target.quantity
-        assert quantity is not None
+        if quantity is None:
+            continue
         values = fields[quantity.output]
         for at, place in enumerate(quantity.position, -len(signature.space)):
             nodes = signature.space[at].nodes(values.shape[at])
@@ -84,9 +89,12 @@ def _bends(values: Array, axis: int) -> Array:
 def _columns(session: Session, output: Variable, rows: Array) -> Array:
     signature, targets = session.signature, session.targets
     axes = [signature.axis(name) for name in output.axes]
-    if any(axis.kind in ("points", "set") for axis in axes):
-        expected = "one on a grid, or one whose outputs are numbers"
-        raise InputError("model", f"one on {signature.geometry}", f"{expected}, for infer")
+    if any(axis.kind == "set" for axis in axes):
+        expected = "one on a grid or on query points, or one whose outputs are numbers"
+        raise InputError("model", "one on a mesh or a set", f"{expected}, for infer")
+    if any(axis.kind == "points" for axis in axes):
+        entries = [rows if axis.kind == "points" else _entry(session, axis, rows) for axis in axes]
+        return targets.add_whole(output).columns[tuple(entries)]
     space = [axis for axis in axes if axis.kind == "space"]
     places = np.array([_coordinate(session, axis, rows) for axis in space]).reshape(-1, len(rows))
     sensors, sensor = np.unique(places.T, axis=0, return_inverse=True)
@@ -116,13 +124,13 @@ def _column(session: Session, axis: Axis, rows: Array, role: str = "") -> tuple[
 
 
 def _coordinate(session: Session, axis: Axis, rows: Array) -> Array:
-    name, places = _column(session, axis, rows)
+    name, places = _column(session, axis, rows, TIME if label_of(axis.name) == TIME else "")
     _check_units(session, name, axis.units)
     slack = 1e-6 * (axis.stop - axis.start)
     for place in places[(places < axis.start - slack) | (places > axis.stop + slack)]:
         domain = f"{axis.name} from {axis.start:g} to {axis.stop:g} {axis.units}".rstrip()
         raise InputError(FLAG, f"{name} = {place:g}", domain)
-    return places
+    return places.clip(axis.start, axis.stop)
 
 
 def _entry(session: Session, axis: Axis, rows: Array) -> Array:

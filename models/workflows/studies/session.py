@@ -78,6 +78,12 @@ class Session:
         size = cells(self.signature, self.middle.inputs, self.middle.steps) + self.targets.width
         return max(1, min(MAX_CHUNK, CHUNK_CELLS // size))
 
+    def fix(self, name: str, value: Array) -> None:
+        """Hold an input at this value, which may change an axis's size."""
+        self.space.base[name] = value
+        self.middle = self.space.batch(self.draw(np.full((1, self.dimension), 0.5)))
+        self.sizes.update(self.signature.sizes(self.middle.inputs, self.middle.steps))
+
     def draw(self, unit: Array) -> Draw:
         return self.space.draw(unit, self.given.pools)
 

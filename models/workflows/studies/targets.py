@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from data_gen.errors import InputError, LimitError
-from data_gen.signature import Array, Signature
+from data_gen.signature import Array, Signature, Variable
 from models.inference.quantities.expressions import MAX_LENGTH, Quantity
 from models.inference.quantities.selection import MAX_QUANTITIES
 
@@ -30,6 +30,8 @@ class Target:
     shape: tuple[int, ...] = ()
     units: str = ""
     quantity: Quantity | None = None
+    output: str | None = None
+    """An output that is taken whole, with its band as its bound."""
 
     @property
     def columns(self) -> Array:
@@ -100,11 +102,18 @@ class Targets:
     def add(self, label: str, quantity: Quantity) -> Target:
         if label in self.all:
             raise InputError("--quantity", f"the name {label}, which is taken", "another")
-        variable = quantity.variable(self.signature)
-        shape = tuple(self.sizes[axis] for axis in variable.axes)
         # Labels are free text, and may be an output's own name.
         quantity = replace(quantity, name=f"quantity {len(self.all)}")
-        self.all[label] = Target(label, self.width, shape, variable.units, quantity)
+        return self._add(label, quantity.variable(self.signature), quantity, None)
+
+    def add_whole(self, output: Variable) -> Target:
+        return self._add(output.name, output, None, output.name)
+
+    def _add(
+        self, label: str, variable: Variable, quantity: Quantity | None, output: str | None
+    ) -> Target:
+        shape = tuple(self.sizes[axis] for axis in variable.axes)
+        self.all[label] = Target(label, self.width, shape, variable.units, quantity, output)
         self.width += math.prod(shape)
         if self.width > MAX_COLUMNS:
             raise LimitError("--quantity", f"{self.width:,} numbers", f"at most {MAX_COLUMNS:,}")
