@@ -12,6 +12,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,17 +58,22 @@ def die(inputs: Arrays) -> Array:
     return 300 + idctn(dctn(heat, axes=(1, 2)) / stiffness, axes=(1, 2))
 
 
+def trained(folder: Path, inputs: Arrays, outputs: Arrays) -> Predictor:
+    np.savez(data := folder.with_suffix(".npz"), **inputs, **outputs)
+    named = [f"--inputs={','.join(inputs)}", f"--outputs={','.join(outputs)}", "--arch=pod"]
+    CliRunner().invoke(
+        cli, ["train", str(data), *named, f"--output={folder}"], catch_exceptions=False
+    )
+    return Predictor(Bundle.load(folder), "cpu")
+
+
 def measure(run: Run) -> Iterator[Row]:
     from threadpoolctl import threadpool_limits
 
     torch.set_num_threads(1)
     rows = 2 ** int(np.log2(ROWS * min(1, run.seconds / SECONDS["cpu"])))
     inputs = design(parse_vary(VARY), RUNS)
-    np.savez(run.folder / "runs.npz", **inputs, T=die(inputs))
-    training = [str(run.folder / "runs.npz"), "--arch=pod", f"--output={run.folder / 'die'}"]
-    training += ["--outputs=T", f"--inputs={','.join(RANGES)}"]
-    CliRunner().invoke(cli, ["train", *training], catch_exceptions=False)
-    predictor = Predictor(Bundle.load(run.folder / "die"), "cpu")
+    predictor = trained(run.folder / "die", inputs, {"T": die(inputs)})
     asked = {"vary": VARY, "quantity": "peak:max(T)"}
     with threadpool_limits(1):
         peer, indices = _timed(partial(_peer, _peer_model(inputs), rows))

@@ -145,7 +145,7 @@ class Varied:
     @property
     def rule(self) -> str:
         """The law as it could be typed."""
-        numbers = [f"{parameter:.7g}" for parameter in self.parameters]
+        numbers = [f"{parameter:.6g}" for parameter in self.parameters]
         if self.law == "uniform" or self.constant:
             return ":".join(numbers)
         return f"{self.law}({','.join(numbers)})"

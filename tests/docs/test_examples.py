@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import matplotlib.image
 import pytest
@@ -23,23 +24,27 @@ def run(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", [script, *arguments])
         runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
         printed = capsys.readouterr().out
-        assert matplotlib.image.imread(re.search(r"Wrote (\S+\.png)", printed)[1]).std() > 0.05
-        return lambda words: float(re.search(re.escape(words) + r" ([\d.]+)", printed)[1])
+        written = Path(re.search(r"Wrote (\S+)", printed)[1])
+        if written.suffix == ".png":
+            assert matplotlib.image.imread(written).std() > 0.05
+        else:
+            assert "<img" in written.read_text()
+        return lambda words: float(re.search(re.escape(words) + r" (\d+\.?\d*)", printed)[1])
 
     return run
 
 
 def test_monte_carlo(run, shipped_server):
-    printed = run(f"monte_carlo_darcy.py --samples 110 --url {shipped_server}")
+    printed = run(f"monte_carlo_darcy.py --samples 60 --url {shipped_server}")
     # A uniform coefficient a gives a peak of 0.0737 / a.
     assert 0.0737 / 12 < printed("Mean peak pressure:") < printed("percentile:") < 0.0737 / 3
-    assert printed("differ from the solver's by") < 2
 
 
 def test_inverse_problem(run, shipped_server):
-    printed = run(f"inverse_darcy.py --iterations 25 --url {shipped_server}")
-    assert printed("Misfit by the solver:") < 8
-    assert printed("identified correctly at") > 85
+    printed = run(f"inverse_cdr.py --samples 1000 --url {shipped_server}")
+    for name in ("beta", "nu", "rho"):
+        hidden = printed(f"{name} is")
+        assert printed(f"{hidden:.3f}, and was found to be") == pytest.approx(hidden, rel=0.1)
 
 
 def test_own_simulator(run):

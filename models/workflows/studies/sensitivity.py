@@ -41,7 +41,9 @@ class Sensitivity:
     def run(self) -> Findings:
         session = self.session
         totals = session.sweep(self.total, self._units, _reduce, self._add, averaged_bounds=True)
-        indices, low, high, varies = self._indices(totals)
+        indices, reach, turn, varies = self._indices(totals)
+        low, high = _intervals(indices, reach, turn)
+        indices = indices.clip(0, 1)
         targets, labels = list(session.targets.all.values()), session.space.labels
         results = {}
         for target in targets:
@@ -64,6 +66,11 @@ class Sensitivity:
             for target in targets
             if not varies[target.columns].any()
         ]
+        if (high - low).max() > max(0.1, 4 * reach.max()):
+            warnings.append(
+                f"The draw leaves each index within {reach.max():.2g}. The rest of its interval is"
+                " the model's bound, which more runs would lower (see `study suggest`)."
+            )
         return Findings(results, [Table("Sobol indices", header, rows)], [plot], {}, warnings)
 
     def _units(self, start: int) -> Iterator[Array]:
@@ -103,7 +110,7 @@ class Sensitivity:
             totals[key] = totals.get(key, 0) + value.sum(0)
 
     def _indices(self, totals: Arrays) -> tuple[Array, Array, Array, Array]:
-        """The indices and their intervals' ends as [order, factor, column], and what varies."""
+        """Indices [order, factor, column], their two kinds of doubt, and which columns vary."""
         means = {key: value / self.rows for key, value in totals.items()}
         variance = (means["spread"] - means["mean"] ** 2)[0, 0]
         varies = variance > (ROUNDING * totals["centre"]) ** 2
@@ -119,15 +126,15 @@ class Sensitivity:
         # surrogate's error turns the quantity by at most this angle.
         misses = totals["misses"] / self.session.tally.judged
         turn = np.arcsin(np.minimum(np.sqrt(misses / variance), 1))
-        low, high = (
-            np.sin(
-                (np.arcsin((indices + s * reach).clip(0, 1) ** 0.5) + s * turn).clip(0, np.pi / 2)
-            )
-            ** 2
-            for s in (-1, 1)
-        )
-        indices = indices.clip(0, 1)
-        return indices, np.minimum(low, indices), np.maximum(high, indices), varies
+        return indices, reach, turn, varies
+
+
+def _intervals(indices: Array, reach: Array, turn: Array) -> tuple[Array, Array]:
+    def end(side: int) -> Array:
+        angle = np.arcsin(np.sqrt((indices + side * reach).clip(0, 1))) + side * turn
+        return np.sin(angle.clip(0, np.pi / 2)) ** 2
+
+    return np.minimum(end(-1), indices.clip(0, 1)), np.maximum(end(1), indices.clip(0, 1))
 
 
 def _reduce(samples: Samples) -> Arrays:

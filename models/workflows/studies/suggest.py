@@ -122,6 +122,12 @@ class Suggest:
         if len(chosen) < self.runs:
             findings.warnings.append(f"The ranges hold only {len(chosen)} runs that are new.")
 
+        for variable in filter(session.signature.is_field, session.signature.inputs):
+            if variable.required:
+                findings.warnings.append(
+                    f"A table cannot hold the field {variable.name}, so your solver must supply it."
+                )
+
         def write(path: Path) -> None:
             path.write_text(table_text(arrays, names), encoding="utf-8")
 

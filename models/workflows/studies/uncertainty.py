@@ -20,6 +20,9 @@ from models.workflows.studies.targets import Condition
 
 SAMPLES = 10_000
 SHARES = np.array([0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 0.999])
+PRINTED = (0.05, 0.5, 0.95)
+LEAST_IN_TAIL = 4
+"""A further quantile is given only if more samples than this lie beyond it."""
 _SIDES = ("lower", "values", "upper")
 
 
@@ -36,6 +39,8 @@ class Uncertainty:
         if pools and session.dimension == 1:
             self.total = min(request.n or len(pools[0]), len(pools[0]))
             self.in_turn = self.total == len(pools[0])
+        supported = np.minimum(SHARES, 1 - SHARES) * self.total > LEAST_IN_TAIL
+        self.shares = SHARES[supported | np.isin(SHARES, PRINTED)]
 
     def run(self) -> Findings:
         session = self.session
@@ -47,10 +52,13 @@ class Uncertainty:
             target.label: {
                 "mean": target.of(summary["mean"]),
                 "std": target.of(summary["std"]),
-                "quantiles": _by_share([target.of(row) for row in summary["quantiles"]]),
+                "quantiles": _by_share(
+                    self.shares, [target.of(row) for row in summary["quantiles"]]
+                ),
                 "mean_interval": [target.of(row) for row in summary["mean_interval"]],
                 "quantile_intervals": _by_share(
-                    [[target.of(low), target.of(high)] for low, high in summary["intervals"]]
+                    self.shares,
+                    [[target.of(low), target.of(high)] for low, high in summary["intervals"]],
                 ),
                 "units": target.units,
             }
@@ -86,10 +94,11 @@ class Uncertainty:
     def _summary(self, totals: Arrays) -> Arrays:
         """Each interval allows for the finite draw, and for every sample's bound as well."""
         mean, deviation = mean_and_deviation(totals["moments"])
-        reach = Z95 * deviation / np.sqrt(self.total) + totals["bounds"] / self.total
-        ranks = Z95 * np.sqrt(SHARES * (1 - SHARES) / self.total)
+        error = scipy.special.stdtrit(self.total - 1, 0.975) * deviation / np.sqrt(self.total)
+        reach = error + totals["bounds"] / self.total
+        ranks = Z95 * np.sqrt(self.shares * (1 - self.shares) / self.total)
         low, middle, high = (
-            Sketch(totals, side).quantiles(SHARES + sign * ranks)
+            Sketch(totals, side).quantiles(self.shares + sign * ranks)
             for side, sign in zip(_SIDES, (-1, 0, 1), strict=True)
         )
         return {
@@ -101,7 +110,7 @@ class Uncertainty:
         }
 
     def _table(self, summary: Arrays) -> Table:
-        printed = summary["quantiles"][np.isin(SHARES, (0.05, 0.5, 0.95))]
+        printed = summary["quantiles"][np.isin(self.shares, PRINTED)]
         rows = [
             [
                 label,
@@ -145,8 +154,8 @@ def _add(totals: Arrays, part: Arrays) -> None:
             add_moments(totals, key, value)
 
 
-def _by_share(values: list[Any]) -> dict[str, Any]:
-    return dict(zip(map(str, SHARES.tolist()), values, strict=True))
+def _by_share(shares: Array, values: list[Any]) -> dict[str, Any]:
+    return dict(zip(map(str, shares.tolist()), values, strict=True))
 
 
 def _chance(counts: list[int], total: int) -> dict[str, float]:
