@@ -32,7 +32,7 @@ def main():
     peak, chance = answer["results"]["peak"], answer["limits"][LIMIT]
     print(f"{answer['samples']:,} samples, {answer['solved']:,} of them by the solver")
     print(f"Mean peak pressure: {peak['mean']:.5f}, with a deviation of {peak['std']:.5f}")
-    print(f"99th percentile: {peak['quantiles']['0.99']:.5f}")
+    print(f"95th percentile: {peak['quantiles']['0.95']:.5f}")
     print("Chance of {}: {chance:.2%} ({low:.2%} to {high:.2%})".format(LIMIT, **chance))
     for warning in answer["warnings"]:
         print("Warning:", warning)

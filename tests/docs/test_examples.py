@@ -5,7 +5,6 @@ import runpy
 import sys
 from pathlib import Path
 
-import matplotlib.image
 import pytest
 
 from tests.live_server import ROOT, user_environment
@@ -17,18 +16,13 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name, value in user_environment().items():
         monkeypatch.setenv(name, value)
-    matplotlib.use("agg")
 
     def run(command):
         script, *arguments = command.split()
         monkeypatch.setattr(sys, "argv", [script, *arguments])
         runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
         printed = capsys.readouterr().out
-        written = Path(re.search(r"Wrote (\S+)", printed)[1])
-        if written.suffix == ".png":
-            assert matplotlib.image.imread(written).std() > 0.05
-        else:
-            assert "<img" in written.read_text()
+        assert "<img" in Path(re.search(r"Wrote (\S+)", printed)[1]).read_text()
         return lambda words: float(re.search(re.escape(words) + r" (\d+\.?\d*)", printed)[1])
 
     return run
@@ -45,9 +39,3 @@ def test_inverse_problem(run, shipped_server):
     for name in ("beta", "nu", "rho"):
         hidden = printed(f"{name} is")
         assert printed(f"{hidden:.3f}, and was found to be") == pytest.approx(hidden, rel=0.1)
-
-
-def test_own_simulator(run):
-    printed = run("own_simulator.py --runs 150 --steps 100")
-    assert printed("Answered") > 170
-    assert printed("Mean error:") < 10

@@ -106,7 +106,13 @@ def command(
         from models.workflows.studies.session import Cluster, Place
         from models.workflows.studies.study import Study
 
-    asked = {"kind": kind.value, "vary": vary, "quantity": quantity, "n": n, "seed": seed}
+    asked: dict[str, object] = {
+        "kind": kind.value,
+        "vary": vary,
+        "quantity": quantity,
+        "n": n,
+        "seed": seed,
+    }
     asked |= {"limit": limit, "minimise": minimise, "maximise": maximise, "subject_to": subject_to}
     asked |= {"noise": noise, "tolerance": tolerance, "fallback": fallback.value}
     request = StudyRequest.parse(

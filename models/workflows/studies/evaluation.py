@@ -141,10 +141,10 @@ class Evaluator:
 
     def unjudged(self, backend: Backend, draw: Draw) -> Samples:
         """The values alone, which for a small model cost several times less than their bounds."""
-        outputs = to_tensors(backend.outputs(self.space.batch(draw)))
-        values, bounds = self.rows(
-            draw, to_arrays(self.selection.values(self.space.signature, outputs))
-        )
+        batch = self.space.batch(draw)
+        outputs = to_tensors(backend.outputs(batch))
+        found = self.selection.values(self.space.signature, outputs, batch.inputs)
+        values, bounds = self.rows(draw, to_arrays(found))
         none = np.zeros(len(values))
         return Samples(values, bounds, none, none > 0, Tally(len(values)), {})
 
@@ -156,14 +156,14 @@ class Evaluator:
             values[:, :inputs] = self.space.values(draw.unit)
         for target in self.targets.all.values():
             if target.quantity:
-                name, output, ending = target.quantity.name, target.quantity.output, BOUND
+                name, ending = target.quantity.name, BOUND
             elif target.output:
-                name, output, ending = target.output, target.output, BAND
+                name, ending = target.output, BAND
             else:
                 continue
             found = answer[name].reshape(count, -1)
             if not np.isfinite(found).all():
-                if output in self.space.signature.with_gaps and not reason:
+                if target.gaps and not reason:
                     raise InputError(target.label, "a gap, where there is no value", "a number")
                 raise Untrusted(f"{target.label} is not finite in some samples. {reason}".strip())
             place = slice(target.start, target.start + found.shape[1])

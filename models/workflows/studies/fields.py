@@ -45,7 +45,8 @@ class FieldStatistics:
             ]
             flat = [slice(None)] * (len(kinds) - len(index))
             cut = [len(nodes) // 2 for _, nodes, _ in places[2 : len(flat)]]
-            mean, deviation = (x[(*index, *flat[:2], *cut)] for x in self.found[output.name])
+            chosen: tuple[int | slice, ...] = (*index, *flat[:2], *cut)
+            mean, deviation = (x[chosen] for x in self.found[output.name])
             axes = [(with_units(axis.name, axis.units), nodes) for axis, nodes, _ in places[:2]]
             label = with_units(output.name, output.units)
             where = ", at the last frame" * ("steps" in kinds)

@@ -272,7 +272,7 @@ def _precision(weighted_slopes: Array) -> Array:
 
 def _apart(ranked: Array) -> list[Array]:
     """The best points that are not near a better one."""
-    starts = []
+    starts: list[Array] = []
     while len(ranked) and len(starts) < STARTS:
         starts.append(ranked[0])
         ranked = ranked[np.abs(ranked - ranked[0]).max(1) > 0.12]

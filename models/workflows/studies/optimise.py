@@ -222,7 +222,7 @@ class Optimise:
             Table("The best inputs", ["input", "best", "range"], input_rows),
             Table("Quantities there", header, rows),
         ]
-        feasible = (self._shortfalls(scan) <= 0).all(1)[~scan.unknown]
+        feasible = self._shortfalls(scan)[~scan.unknown].max(1, initial=0) <= 0
         draw = functools.partial(
             plots.search, inputs, self.objective, scan.values[~scan.unknown], feasible, values
         )

@@ -7,6 +7,7 @@ import torch
 
 from data_gen.errors import InputError, LimitError
 from data_gen.formats.readers.contents import COMPONENT, TIME, label_of
+from data_gen.numerics.mesh_geometry.description import DIRECTIONS, POINTS, has_cells
 from data_gen.signature import Array, Arrays, Axis, Variable
 from models.inference.quantities.expressions import Quantity
 from models.workflows.studies.fields import frame_times
@@ -60,7 +61,7 @@ def between_nodes(session: Session, fields: Arrays) -> Array:
     bends: dict[tuple[str, int], torch.Tensor] = {}
     for target in session.targets.all.values():
         quantity = target.quantity
-        if quantity is None:
+        if quantity is None or not signature.space:
             continue
         values = fields[quantity.output]
         for at, place in enumerate(quantity.position, -len(signature.space)):
@@ -89,13 +90,14 @@ def _bends(values: Array, axis: int) -> Array:
 def _columns(session: Session, output: Variable, rows: Array) -> Array:
     signature, targets = session.signature, session.targets
     axes = [signature.axis(name) for name in output.axes]
-    if any(axis.kind == "set" for axis in axes):
-        expected = "one on a grid or on query points, or one whose outputs are numbers"
-        raise InputError("model", "one on a mesh or a set", f"{expected}, for infer")
+    on_set = any(axis.kind == "set" for axis in axes)
+    if on_set and not has_cells(signature):
+        expected = "one on a grid, a mesh or query points, or one whose outputs are numbers"
+        raise InputError("model", "one on a set with no cells", f"{expected}, for infer")
     if any(axis.kind == "points" for axis in axes):
         entries = [rows if axis.kind == "points" else _entry(session, axis, rows) for axis in axes]
         return targets.add_whole(output).columns[tuple(entries)]
-    space = [axis for axis in axes if axis.kind == "space"]
+    space = _mesh_box(session) if on_set else [axis for axis in axes if axis.kind == "space"]
     places = np.array([_coordinate(session, axis, rows) for axis in space]).reshape(-1, len(rows))
     sensors, sensor = np.unique(places.T, axis=0, return_inverse=True)
     if len(sensors) > MAX_SENSORS:
@@ -106,8 +108,14 @@ def _columns(session: Session, output: Variable, rows: Array) -> Array:
         quantity = Quantity("", "at" if space else "mean", output.name, tuple(place))
         label = f"{output.name} at {where}" if space else output.name
         columns.append((targets.all.get(label) or targets.add(label, quantity)).columns)
-    entries = [_entry(session, axis, rows) for axis in axes if axis.kind != "space"]
+    entries = [_entry(session, axis, rows) for axis in axes if axis.kind not in ("space", "set")]
     return np.stack(columns)[(sensor.ravel(), *entries)]
+
+
+def _mesh_box(session: Session) -> list[Axis]:
+    units = next(v.units for v in session.signature.inputs if v.name == POINTS)
+    columns = zip(DIRECTIONS, session.middle.inputs[POINTS][0].T, strict=False)
+    return [Axis(name=n, size=2, start=x.min(), stop=x.max(), units=units) for n, x in columns]
 
 
 def _column(session: Session, axis: Axis, rows: Array, role: str = "") -> tuple[str, Array]:

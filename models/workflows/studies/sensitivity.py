@@ -45,7 +45,7 @@ class Sensitivity:
         low, high = _intervals(indices, reach, turn)
         indices = indices.clip(0, 1)
         targets, labels = list(session.targets.all.values()), session.space.labels
-        results = {}
+        results: dict[str, dict[str, object]] = {}
         for target in targets:
             own = results[target.label] = {}
             for at, order in enumerate(ORDERS):

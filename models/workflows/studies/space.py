@@ -86,7 +86,7 @@ class Space:
         return np.stack([each.values(unit[:, i]) for i, each in enumerate(self.numbers)], 1)
 
     def draw(self, unit: Array, pools: Sequence[Dataset]) -> Draw:
-        pooled = {}
+        pooled: Arrays = {}
         for column, (names, pool) in enumerate(zip(self.pooled, pools, strict=True)):
             shares = unit[:, len(self.numbers) + column]
             order = (shares * len(pool)).astype(int)
@@ -104,7 +104,8 @@ class Space:
         for column, each in enumerate(self.numbers):
             if each.name not in made:
                 made[each.name] = np.repeat(self.base[each.name][None], len(unit), 0)
-            made[each.name][(slice(None), *each.index)] = each.values(unit[:, column])
+            entry: tuple[slice | int, ...] = (slice(None), *each.index)
+            made[each.name][entry] = each.values(unit[:, column])
         if self.equation and self.drawn:
             seeds, order = np.unique((unit[:, -1] * 2**30).astype(int), return_inverse=True)
             fields = self.equation.samples(self.seed, seeds.tolist())

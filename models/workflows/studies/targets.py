@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,11 @@ from models.inference.quantities.selection import MAX_QUANTITIES
 
 MAX_COLUMNS = 2**13
 """The most numbers that a sample may give, over all quantities, frames and components."""
-_REDUCTIONS = {"max": np.max, "min": np.min, "mean": np.mean}
+_REDUCTIONS: dict[str, Callable[[Array, int], Array]] = {
+    "max": np.max,
+    "min": np.min,
+    "mean": np.mean,
+}
 _REDUCED = re.compile(r"(max|min|mean)\s*\(\s*(.+?)\s*\)")
 _INDEXED = re.compile(r"(.+?)\s*\[(\s*-?\d+\s*(?:,\s*-?\d+\s*)*)\]")
 _CONDITION = re.compile(r"(.+?)\s*([<>])=?\s*([^<>=]+)")
@@ -32,6 +36,7 @@ class Target:
     quantity: Quantity | None = None
     output: str | None = None
     """An output that is taken whole, with its band as its bound."""
+    gaps: bool = False
 
     @property
     def columns(self) -> Array:
@@ -113,7 +118,9 @@ class Targets:
         self, label: str, variable: Variable, quantity: Quantity | None, output: str | None
     ) -> Target:
         shape = tuple(self.sizes[axis] for axis in variable.axes)
-        self.all[label] = Target(label, self.width, shape, variable.units, quantity, output)
+        self.all[label] = Target(
+            label, self.width, shape, variable.units, quantity, output, variable.gaps
+        )
         self.width += math.prod(shape)
         if self.width > MAX_COLUMNS:
             raise LimitError("--quantity", f"{self.width:,} numbers", f"at most {MAX_COLUMNS:,}")

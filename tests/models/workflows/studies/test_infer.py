@@ -3,6 +3,8 @@ import pytest
 import torch
 
 from data_gen.errors import InputError
+from models.bundles.bundle import SHIPPED, Bundle
+from models.inference.predictor import Predictor
 from models.workflows.studies.infer import Unexplained
 from models.workflows.studies.request import Given
 from tests.models.workflows.studies.exact import heat, model, prepare, study, table
@@ -96,3 +98,11 @@ def test_readings_that_do_not_fit_the_model_are_refused(rod, observed, units, ca
     given = Given({}, (), {name: np.array(x) for name, x in observed.items()}, units)
     with pytest.raises(InputError, match=cause):
         prepare(rod, "infer", given, noise=1)
+
+
+def test_a_model_of_query_points_is_asked_at_the_sensors():
+    predictor = Predictor(Bundle.load(SHIPPED / "convection-hyper-lr-pinn"), "cpu")
+    x, t = np.array([1.0, 2.5, 4.0, 1.0]), np.array([0.02, 0.02, 0.05, 0.1])
+    given = Given(observed={"x": x, "time": t, "u": 1 + np.sin(x - 17.3 * t)})
+    beta = study(predictor, "infer", given, noise=0.01, n=512)["results"]["beta"]
+    assert 16.8 < beta["low"] < 17.3 < beta["high"] < 17.8
