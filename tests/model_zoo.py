@@ -2,11 +2,13 @@
 
 import numpy as np
 import torch
+from scipy.spatial import Delaunay
 
 from data_gen.datasets.dataset import MemoryDataset
 from data_gen.datasets.generation import generate_dataset
 from data_gen.equations import EQUATIONS
 from data_gen.masks import encode_mask
+from data_gen.numerics.mesh_geometry.description import mesh_parts
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
 from models.architectures import ARCHITECTURES
@@ -17,6 +19,7 @@ from models.trust.calibration import calibrate
 
 CPU = torch.device("cpu")
 FNO = ARCHITECTURES["fno"](width=6, modes=3, layers=1, head=8)
+MESH_FNO = ARCHITECTURES["mesh-fno"](resolution=8, width=4, modes=2, layers=1, head=8)
 MARKUP = "<img src=x onerror=alert(1)><b>'\"$(touch pwned)&amp;"
 HOSTILE_MODEL = "<b>it's #1 & 50%?"
 
@@ -114,14 +117,29 @@ def from_equation(equation, architecture=FNO):
 
 
 def nearly_exact(equation, architecture=FNO, without=()):
-    """A model, and data that is its own answers, slightly changed: it trusts ordinary inputs."""
+    """A model, and data to calibrate it on."""
     data = generate_dataset(equation, 0, range(24), CPU)
     signature = data.signature.without(without)
     inputs = {v.name: data.arrays[v.name] for v in signature.inputs}
     bundle = untrained(signature, architecture, equation, inputs)
+    return bundle, own_answers(bundle, inputs, equation)
+
+
+def own_answers(bundle, inputs, equation):
+    """Slightly changed, so that a model calibrated on them trusts ordinary inputs."""
     outputs = to_arrays(bundle.surrogate(to_tensors(inputs)))
     arrays = inputs | {name: 1.002 * value for name, value in outputs.items()}
-    return bundle, MemoryDataset(signature, arrays, equation)
+    return MemoryDataset(bundle.signature, arrays, equation)
+
+
+def on_mesh(signature, equation, points, cells):
+    """Calibrated on this one mesh, at several sizes."""
+    sizes = np.linspace(1, 1.1, 24)[:, None, None]
+    inputs = {"points": sizes * points, "cells": np.repeat(cells[None], len(sizes), 0)}
+    bundle = untrained(signature, MESH_FNO, equation, inputs)
+    bundle.examples = inputs
+    bundle.surrogate.latent.cover(1.1 * np.stack([points.min(0), points.max(0)]))
+    return calibrate(bundle, own_answers(bundle, inputs, equation), CPU)
 
 
 def build_zoo(folder):
@@ -146,3 +164,10 @@ def build_workbench_zoo(folder):
     bundle, data = nearly_exact(EQUATIONS["burgers"](grid=64, solver_grid=64), without=["nu"])
     bundle = calibrate(bundle, data, CPU)
     with_levels(bundle, [(bundle.surrogate, data)], CPU).save(folder / "line-fixed")
+    plate = EQUATIONS["plate"](holes=1, spacing=0.05)
+    on_mesh(plate.signature, plate, **plate.sample(np.random.default_rng(0))).save(folder / "plate")
+    points = np.random.default_rng(0).normal(size=(60, 3))
+    cells = Delaunay(points).simplices.astype(np.int64)
+    axes, geometry = mesh_parts(len(points), 3, len(cells), 4)
+    signature = Signature(axes=axes, inputs=geometry, outputs=variables(heat="node", work="cell"))
+    on_mesh(signature, None, points, cells).save(folder / "solid")

@@ -1,7 +1,11 @@
 """What the models are, and what they take."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+from pydantic import Field, FiniteFloat, TypeAdapter
+
+from app.errors import NotFound
 from app.http import schemas
 from app.http.answers import Answer
 from app.http.arrays import answer_arrays, only_array
@@ -11,7 +15,11 @@ from app.http.examples import without_points
 from app.http.options import ExampleOptions, VersionOptions
 from app.http.request import Request
 from app.runtime.served import Served
+from data_gen.errors import InputError
 from data_gen.signature import Arrays, Signature
+
+if TYPE_CHECKING:
+    from data_gen.numerics.plate_meshing import Hole
 
 endpoints = Endpoints("models")
 SUMMARY = schemas.record(
@@ -19,13 +27,14 @@ SUMMARY = schemas.record(
     version=schemas.TEXT,
     description=schemas.TEXT,
     equation=schemas.nullable(schemas.TEXT),
-    settings=schemas.nullable(schemas.OBJECT),
+    settings=schemas.OBJECT,
     data=schemas.OBJECT,
     architecture=schemas.TEXT,
     signature=schemas.OBJECT,
 )
 FAILURE = schemas.record(name=schemas.TEXT, error=schemas.TEXT)
 LIST = schemas.record(models=schemas.list_of(SUMMARY), failed=schemas.list_of(FAILURE))
+NUMBERS = TypeAdapter(list[FiniteFloat])
 VERSION = schemas.record(version=schemas.TEXT, current=schemas.BOOLEAN)
 CARD = schemas.record(
     name=schemas.TEXT,
@@ -39,6 +48,19 @@ class ModelExampleOptions(VersionOptions, ExampleOptions):
     pass
 
 
+class MeshOptions(VersionOptions):
+    hole: tuple[str, ...] = Field(
+        (), max_length=32, description="An ellipse, as X,Y,MAJOR,MINOR,ANGLE. May be repeated."
+    )
+
+
+@runtime_checkable
+class Perforated(Protocol):
+    """An equation whose shape is a choice of holes."""
+
+    def with_holes(self, holes: Sequence["Hole"]) -> Arrays: ...
+
+
 @endpoints.add("GET", "/v1/models", answer=schemas.json_of(LIST))
 async def list_models(request: Request) -> Answer:
     """List the models, and the bundles that failed to load"""
@@ -49,14 +71,15 @@ async def list_models(request: Request) -> Answer:
 
 
 def _summary(model: Served) -> dict[str, Any]:
-    manifest = model.bundle.manifest
+    manifest, equation = model.bundle.manifest, model.bundle.equation
+    settings = manifest.equation.settings if manifest.equation else {}
     return {
         "name": model.name,
         "version": model.version,
         "description": manifest.description,
-        "equation": model.predictor.equation and model.predictor.equation.name,
-        "settings": manifest.equation and manifest.equation.settings,
-        "data": manifest.data,
+        "equation": equation and equation.name,
+        "settings": {k: v for k, v in settings.items() if isinstance(v, int | float)},
+        "data": {"constants": manifest.data.get("constants", {})},
         "architecture": manifest.architecture.name,
         "signature": model.signature.model_dump(mode="json"),
     }
@@ -70,7 +93,11 @@ async def model_card(request: Request) -> Answer:
     `versions` lists those that `?version=` can name.
     """
     model = await request.find_model()
-    card = {"name": model.name, "has_solver": model.predictor.equation is not None}
+    card = {
+        "name": model.name,
+        "has_solver": model.predictor.equation is not None,
+        "has_holes": isinstance(model.bundle.equation, Perforated),
+    }
     versions = await request.service.codecs.run(request.service.catalogue.versions, model)
     return Answer.json({**card, **model.predictor.card(), "versions": versions})
 
@@ -88,6 +115,35 @@ async def model_example(request: Request) -> Answer:
     with request.service.examples.place():
         inputs = await request.service.examples.run(model.predictor.example, options.seed)
     return await answer_inputs(request, model.signature, without_points(model.signature, inputs))
+
+
+@endpoints.add(
+    "GET", "/v1/models/{name}/mesh", query=MeshOptions, answer=schemas.arrays_of(schemas.INPUTS)
+)
+async def model_mesh(request: Request) -> Answer:
+    """A body for `predict`: the plate with these holes, meshed as in training
+
+    It is for a model whose card has `has_holes`.
+    """
+    model = await request.find_model()
+    options, _ = request.query(MeshOptions)
+    equation = model.bundle.equation
+    if not isinstance(equation, Perforated):
+        raise NotFound(f"{model.name} has no holes to place.")
+    with request.service.examples.place():
+        holes = [_hole(text) for text in options.hole]
+        inputs = await request.service.examples.run(equation.with_holes, holes)
+    return await answer_inputs(request, model.signature, inputs)
+
+
+def _hole(text: str) -> "Hole":
+    from data_gen.numerics.plate_meshing import Hole  # It brings in scipy.
+
+    try:
+        x, y, major, minor, angle = NUMBERS.validate_python(text.split(","))
+    except ValueError:
+        raise InputError("hole", repr(text), "five numbers, X,Y,MAJOR,MINOR,ANGLE") from None
+    return Hole(complex(x, y), major, minor, angle)
 
 
 async def answer_inputs(

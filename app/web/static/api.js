@@ -56,6 +56,13 @@ export async function readFile({ name, pinned }, file, query) {
   return { inputs: npz.decode(await response.arrayBuffer()), samples };
 }
 
+/** The inputs for a plate with these holes. */
+export async function withHoles({ name, pinned }, holes) {
+  const hole = holes.map(({ x, y, major, minor, angle }) => [x, y, major, minor, angle].join());
+  const url = address(["models", name, "mesh"], { hole, version: pinned });
+  return npz.decode(await (await request(url, { headers: { Accept: NPZ } })).arrayBuffer());
+}
+
 export const submitJob = (file, query) =>
   request(address(["jobs"], { ...query, filename: file.name }), {
     method: "POST",

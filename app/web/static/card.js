@@ -11,7 +11,7 @@ export const table = (headings, rows) =>
 export function purpose({ name, signature: { inputs, outputs } }) {
   const said = (v) => (v.description ? `${v.name} (${v.description})` : v.name);
   const list = (variables) => new Intl.ListFormat("en-GB").format(variables.map(said));
-  return `${name} predicts ${list(outputs)} from ${list(inputs.filter((v) => !isPoints(v)))}.`;
+  return `${name} predicts ${list(outputs)} from ${list(inputs.filter((v) => !isPoints(v) && !v.indexes))}.`;
 }
 
 export function modelCard(card) {
@@ -63,7 +63,7 @@ function versions({ name, version: shown, versions: kept }) {
 }
 
 function facts(card) {
-  const { signature, equation, architecture, training, calibration } = card;
+  const { signature, architecture, training, calibration } = card;
   const domain = [
     ...spaceOf(signature),
     ...signature.inputs.flatMap((variable) => variable.domain),
@@ -74,7 +74,7 @@ function facts(card) {
   });
   const weights = training.weights ? `, ${count(training.weights)} weights` : "";
   const rows = [
-    ["Equation", equation ? `${equation.name}${listed(equation.settings)}` : "None: data alone"],
+    ["Equation", equationOf(card)],
     ["Domain", domain.join("; ")],
     ["Network", architecture.name + weights],
     ["Training", trained(card)],
@@ -87,6 +87,13 @@ function facts(card) {
   ].filter(([, text]) => text);
   const items = rows.flatMap(([term, text]) => [element("dt", {}, term), element("dd", {}, text)]);
   return element("dl", {}, ...items);
+}
+
+/** A discovered equation is its model's description, with a line for each unknown. */
+function equationOf({ equation, description, training: { equations, verdict } }) {
+  if (!equations) return equation ? equation.name + listed(equation.settings) : "None: data alone";
+  const fit = `Discovered from data. Its fit to held-out data is ${verdict}.`;
+  return element("div", {}, element("pre", { tabIndex: 0 }, description), fit);
 }
 
 function trained({ training: { steps, seconds, hardware }, data }) {
@@ -111,7 +118,7 @@ const covered = ({ coverage, coverage_samples: samples, coverage_method: method,
 function listed(settings) {
   const brief = (value) => [value].flat().map((x) => (typeof x === "number" ? number(x, 4) : x));
   const items = Object.entries(settings)
-    .filter(([, value]) => value !== null)
+    .filter(([, value]) => [value].flat().every((x) => typeof x !== "object"))
     .map(([key, value]) => `${key.replaceAll("_", " ")} ${brief(value).join(" to ")}`);
   return items.length ? ` (${items.join(", ")})` : "";
 }

@@ -24,6 +24,11 @@ export function tableParts(headings, rows) {
   return [element("thead", {}, element("tr", {}, ...head)), element("tbody", {}, ...rows.map(row))];
 }
 
+export function say(note, text, failed = false) {
+  note.textContent = text;
+  note.classList.toggle("failure", failed);
+}
+
 /** Fix the sizes of these elements, and give the function that frees them. */
 export function holdStill(nodes) {
   const boxes = nodes.map((node) => node.getBoundingClientRect());

@@ -1,8 +1,9 @@
 // Arrays with labelled axes, and the arithmetic that plots need.
-// A field is {variable, data, axes}. An axis is the signature's, with its `label`, its `stride` in
-// the data, its `nodes`, and the `span` over which it is drawn.
+// A field is {variable, data, axes}, with the `mesh` that it lies on, if any. An axis is the
+// signature's, with its `label`, its `stride` in the data, its `nodes`, and the `span` over which it is drawn.
 
-import { axisOf, isPoints, nodes, own } from "./signature.js";
+import { viewAxes } from "./mesh.js";
+import { axisOf, isPoints, meshOf, nodes, own } from "./signature.js";
 
 export const sizeOf = (shape) => shape.reduce((product, size) => product * size, 1);
 
@@ -21,7 +22,8 @@ export function labelled(signature, variable, array, inputs) {
     stride /= axis.size;
     return { ...axis, stride, label: axis.name, ...placing(axis, signature, inputs) };
   });
-  return { variable, data: array.data, axes: placed };
+  const mesh = placed.at(-1)?.kind === "set" && meshOf(signature, inputs);
+  return { variable, data: array.data, axes: [...placed, ...(mesh ? viewAxes(mesh) : [])], mesh };
 }
 
 function placing(axis, signature, inputs) {
@@ -80,7 +82,7 @@ export function isDefaultGrid(variable, { data }) {
 
 /** The one or two axes along which a field is drawn. A volume is sliced across `normal`. */
 export function drawnAxes({ axes }, normal) {
-  const space = axes.filter((axis) => axis.kind === "space" || axis.kind === "points");
+  const space = axes.filter((axis) => ["space", "points", "set"].includes(axis.kind));
   if (space.length > 2) return space.filter((axis) => axis.name !== normal).slice(0, 2);
   return space.length ? space : axes.slice(-1);
 }
@@ -95,7 +97,7 @@ export const line = ({ data }, axis, start) =>
 /** The lowest and highest value, over all times and the chosen component of each axis that is not drawn. */
 export function extent(field, drawn, index) {
   const pinned = field.axes.filter((axis) => axis.kind === "component" && !drawn.includes(axis));
-  const free = field.axes.filter((axis) => !pinned.includes(axis));
+  const free = field.axes.filter((axis) => axis.stride && !pinned.includes(axis));
   let [low, high] = [Infinity, -Infinity];
   const visit = (depth, start) => {
     const { size, stride } = free[depth];

@@ -2,8 +2,10 @@
 
 import { line, sliceStart } from "./fields.js";
 import { withUnits } from "./format.js";
+import { edges, picture } from "./mesh.js";
 
 const MAX_MARKERS = 5000;
+const MAX_OUTLINED_CELLS = 8000;
 const DASHES = ["solid", "dash", "dot"];
 const GUIDE = { color: "rgba(128, 128, 128, 0.9)", width: 1, dash: "dot" };
 const maps = await (await fetch(new URL("colour-maps.json", import.meta.url))).json();
@@ -43,9 +45,7 @@ export function heatMap({ series: [{ field }], drawn, probes = [] }, index, colo
   if (alike && aspect > 0.3 && aspect < 3.4) layout.yaxis.scaleanchor = "x";
   const cut = { type: "line", xref: "x domain", x0: 0, x1: 1, y0: cutAt, y1: cutAt, line: GUIDE };
   layout.shapes = cutAt === undefined ? [] : [cut];
-  layout.annotations = probes.map(({ variable, place }) =>
-    flag(variable, { x: place.get(across.name), y: place.get(up.name), ax: 0, ay: -20 }),
-  );
+  layout.annotations = pins(probes, across.name, up.name);
   return { data: [trace], layout };
 }
 
@@ -91,6 +91,11 @@ export function lines({ role, variable, series, drawn: [axis], probes = [] }, in
 
 const titleOf = ({ name, label = name, units }) => withUnits({ name: label, units });
 
+const pins = (probes, across, up) =>
+  probes.map(({ variable, place }) =>
+    flag(variable, { x: place.get(across), y: place.get(up) ?? 0, ax: 0, ay: -20 }),
+  );
+
 const flag = ({ name }, place) => ({
   text: plain(name),
   font: { color: colour("text") },
@@ -119,6 +124,54 @@ export function scattered(field, axis, index, colours) {
   return { data: [trace], layout: frame(across + note, up, {}, {}, colours) };
 }
 
+/** Values on a mesh, or the mesh alone. One in space is shaded, and seen from the chosen side. */
+export function meshed({ role, series: [{ field }], drawn: [axis], probes = [] }, index, colours) {
+  const { mesh } = field;
+  const view = field.axes.filter(({ kind }) => kind === "view").map((a) => a.nodes[index(a)]);
+  const values = line(field, axis, sliceStart(field, [axis], index));
+  const { x, y, z, shade } = picture(mesh, values, axis.name !== mesh.node, view);
+  const image = { type: "heatmap", x, y, zsmooth: "fast", hoverongaps: false };
+  const wash = (...colorscale) => {
+    const scale = colorscale.map((each, i) => [i, each]);
+    return {
+      ...image,
+      z: shade,
+      zmin: 0,
+      zmax: 1,
+      colorscale: scale,
+      showscale: false,
+      hoverinfo: "skip",
+    };
+  };
+  const bare = role === "shape";
+  const hovertemplate = `%{z:.6~g}${view.length ? "" : " at (%{x:.4~g}, %{y:.4~g})"}<extra></extra>`;
+  const data = [
+    bare
+      ? wash(colour("line"), colour("muted"))
+      : { ...image, z, coloraxis: "coloraxis", hovertemplate },
+    // Shading changes the colours, so it is only just strong enough to show the shape.
+    !bare && view.length > 0 && wash("rgba(0, 0, 0, 0)", "rgba(0, 0, 0, 0.3)"),
+    bare && !view.length && mesh.cells?.shape[0] <= MAX_OUTLINED_CELLS && outline(mesh),
+  ].filter(Boolean);
+  const [across, up] = [x, y].map((along) => {
+    return { range: [along[0], along.at(-1)], showgrid: false, visible: !view.length };
+  });
+  const titles = ["x", "y"].map((name) => withUnits({ name, units: mesh.units }));
+  const layout = frame(...titles, across, { ...up, scaleanchor: "x" }, colours);
+  return { data, layout: { ...layout, annotations: view.length ? [] : pins(probes, "x", "y") } };
+}
+
+function outline(mesh) {
+  const { shape, data } = mesh.points;
+  const pairs = edges(mesh);
+  const [x, y] = [0, 1].map((column) => {
+    const at = (node) => (column < shape[1] ? data[node * shape[1] + column] : 0);
+    return pairs.flatMap(([a, b]) => [at(a), at(b), null]);
+  });
+  const style = { color: colour("muted"), width: 0.5, simplify: false };
+  return { type: "scatter", mode: "lines", x, y, line: style, hoverinfo: "skip" };
+}
+
 function frame(across, up, xaxis, yaxis, colours) {
   const axis = (name) => ({
     title: { text: plain(name), standoff: 4 },
@@ -141,6 +194,7 @@ function frame(across, up, xaxis, yaxis, colours) {
     paper_bgcolor: colour("surface"),
     plot_bgcolor: colour("surface"),
     dragmode: false,
+    showlegend: false,
   };
 }
 

@@ -1,7 +1,7 @@
 // Batch jobs: submit a file, watch it, cancel it, fetch its result.
 
 import { address, json, request, submitJob } from "./api.js";
-import { $, button, element, save, saveBlob } from "./dom.js";
+import { $, button, element, save, saveBlob, say } from "./dom.js";
 import { count, moment, relative } from "./format.js";
 import { storedKey } from "./key.js";
 import { fileLayout, inPageTerms } from "./layout.js";
@@ -37,20 +37,16 @@ export async function submitFile(file, question) {
   removeEventListener("beforeunload", warn);
 }
 
-async function act(doing, action) {
-  note(doing);
+/** Do something to the jobs, and say how it went in the element `note`. */
+export async function act(doing, action, note = $("job-note"), done = HINT) {
+  say(note, doing);
   try {
     await action();
-    note(HINT);
+    say(note, done);
   } catch (error) {
-    note(inPageTerms(error.message), true);
+    say(note, inPageTerms(error.message), true);
   }
   await refresh();
-}
-
-function note(text, failed = false) {
-  $("job-note").textContent = text;
-  $("job-note").classList.toggle("failure", failed);
 }
 
 async function refresh() {
@@ -62,7 +58,7 @@ async function refresh() {
     $("older").hidden = jobs.length <= listed;
     show(jobs.slice(0, listed));
   } catch (error) {
-    note(error.message, true);
+    say($("job-note"), error.message, true);
   }
   const again = turn === refreshes && [...rows.values()].some(({ job }) => active(job));
   if (again) timer = setTimeout(refresh, POLL_MS);
@@ -97,12 +93,17 @@ function show(jobs) {
 function createRow(job) {
   const bar = element("progress", { max: 1, hidden: !active(job), ariaLabel: "Progress" });
   const counts = element("p");
-  const options = Object.entries(job.options).map(([name, value]) => `${name} = ${value}`);
+  const given = Object.entries(job.options).filter(([name]) => name !== "kind");
+  const options = given.map(([name, value]) => `${name} = ${value}`);
   const [tone, status] = statusOf(job);
   const node = element(
     "li",
     {},
-    element("strong", { className: "gap", title: job.id }, job.filename ?? job.id),
+    element(
+      "strong",
+      { className: "gap", title: job.id },
+      job.study ? `Study: ${job.study}` : (job.filename ?? job.id),
+    ),
     element("span", { className: `badge ${tone}` }, status),
     element("p", { className: "note" }, [job.model, moment(job.created), ...options].join(" · ")),
     counts,
@@ -128,10 +129,21 @@ function actions(job) {
     if (confirm("Delete this job and its result?")) act("Removing…", () => send("DELETE"));
   });
   if (job.status !== "succeeded") return [remove];
-  const choices = FORMATS.map((format) => new Option(format));
+  const studied = { suggest: ["csv"], uncertainty: ["nc"] }[job.study] ?? [];
+  const choices = (job.study ? ["html", "json", ...studied] : FORMATS).map(
+    (format) => new Option(format),
+  );
   const format = element("select", { ariaLabel: "File type" }, ...choices);
   const fetch = () => act("Preparing the download…", () => download(job, format.value));
-  return [button("Download", fetch), format, remove];
+  const read = button("Read the report", () => act("Opening the report…", () => openReport(job)));
+  return [job.study && read, button("Download", fetch), format, remove];
+}
+
+/** The frame is sandboxed, so a report can neither run a script nor reach the page's key. */
+async function openReport({ id }) {
+  const response = await request(address(["jobs", id, "result"], { format: "html" }));
+  $("report").srcdoc = await response.text();
+  $("report-dialog").showModal();
 }
 
 async function download({ id, model }, format) {

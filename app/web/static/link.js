@@ -60,10 +60,14 @@ export function read(link, { signature, tolerance }) {
       throw new Error(`The link's ${key} is not a number.`);
     return link.has(key) ? value : undefined;
   };
-  const axes = [...signature.axes, ...signature.inputs.flatMap((variable) => variable.domain)];
-  const given = (things, prefix) =>
-    things.map(({ name }) => [name, numberAt(prefix + name)]).filter(([, x]) => x !== undefined);
-  const set = given(signature.inputs.filter(isScalar), "set.").map(([n, x]) => [n, scalar(x)]);
+  const under = (prefix) =>
+    [...link.keys()]
+      .filter((k) => k.startsWith(prefix))
+      .map((k) => [k.slice(prefix.length), numberAt(k)]);
+  const taken = ([name]) => signature.inputs.some((v) => v.name === name && isScalar(v));
+  const set = under("set.")
+    .filter(taken)
+    .map(([name, value]) => [name, scalar(value)]);
   const free = stepsAxis(signature) && schedules(signature).length === 0;
   return {
     seed: numberAt("seed") ?? 0,
@@ -71,7 +75,7 @@ export function read(link, { signature, tolerance }) {
     incomplete: link.get("arrays") === "",
     rival: link.get("compare"),
     normal: link.get("across"),
-    places: given(axes, "at.").map(([name, place]) => [name, Math.max(0, Math.round(place))]),
+    places: under("at.").map(([name, place]) => [name, Math.max(0, Math.round(place))]),
     options: {
       steps: free ? (numberAt("steps") ?? stepsAxis(signature).size) : undefined,
       tolerance: tolerance === null ? undefined : numberAt("tolerance"),

@@ -2,18 +2,19 @@
 
 import { outcome, truthOf } from "./bench.js";
 import { distance, drawnAxes, labelled } from "./fields.js";
-import { number } from "./format.js";
+import { count, number, spelledOut } from "./format.js";
 import { parseQuantity } from "./quantities.js";
-import { plotted, trainedRange } from "./signature.js";
+import { meshOf, plotted, trainedRange } from "./signature.js";
 
 export function panelsOf(state, normal) {
   const { question } = state;
   const { signature } = question.card;
   const inputs = plotted(signature).map((variable) => inputPanel(question, variable, normal));
+  inputs.unshift(...meshPanels(question));
   const answers = answersOf(state);
   if (answers.length === 0) return inputs;
   const asked = (state.preview ?? state).question;
-  const quantities = asked.quantities.map((text) => parseQuantity(signature, text));
+  const quantities = asked.quantities.map((text) => parseQuantity(asked, text));
   const outputs = signature.outputs.flatMap((variable) => {
     const probes = quantities.filter(({ output, place }) => place && output === variable);
     return outputPanels(asked, answers, variable, normal).map((each) => ({ ...each, probes }));
@@ -21,6 +22,18 @@ export function panelsOf(state, normal) {
   // The solver that is run beside a prediction gives fields alone.
   const given = quantities.filter(({ variable }) => answers[0].arrays.has(variable.name));
   return [...inputs, ...outputs, ...given.map((each) => quantityPanel(asked, answers[0], each))];
+}
+
+function meshPanels({ card: { signature }, inputs }) {
+  const mesh = meshOf(signature, inputs);
+  if (!mesh) return [];
+  const [[nodes], [cells] = []] = [mesh.points.shape, mesh.cells?.shape];
+  const name = `${count(nodes)} nodes${cells ? `, ${count(cells)} cells` : ""}`;
+  const variable = { name: "mesh", axes: [mesh.node] };
+  // The points stand in for values, so that the plot is drawn again only when they change.
+  const array = { shape: [mesh.points.data.length], data: mesh.points.data };
+  const series = [{ label: "Mesh", field: labelled(signature, variable, array, inputs) }];
+  return [{ ...panel("shape", "Mesh", series), subtitle: name }];
 }
 
 function inputPanel({ card, inputs, framed, sketches }, variable, normal) {
@@ -102,8 +115,10 @@ function panel(role, title, series, normal) {
   const { field } = series[0];
   const drawn = drawnAxes(field, normal);
   const kinds = ["number", drawn[0]?.domain?.length > 1 ? "points" : "lines", "map"];
+  const kind = field.mesh ? "mesh" : kinds[drawn.length];
+  const { variable } = field;
   const scale = series.map((one) => one.field);
-  return { role, title, variable: field.variable, kind: kinds[drawn.length], series, drawn, scale };
+  return { role, title, subtitle: spelledOut(variable), variable, kind, series, drawn, scale };
 }
 
 /** The axes of a panel that are not drawn, and so need a selector. */

@@ -13,6 +13,14 @@ import { axisOf, fixedInputs, isPoints, isScalar, schedules } from "./signature.
 
 export const scalar = (value) => ({ shape: [], data: Float64Array.of(value) });
 
+/** An array as a number, or as lists within lists. */
+export function nested({ shape, data }) {
+  if (shape.length === 0) return shortest(data[0]);
+  const [rest, stride] = [shape.slice(1), data.length / shape[0]];
+  const part = (_, i) => nested({ shape: rest, data: data.subarray(i * stride, (i + 1) * stride) });
+  return Array.from({ length: shape[0] }, part);
+}
+
 /** The query of a prediction, with the server's defaults left out. */
 export function queryOf({ card, steps, tolerance, fallback, quantities }) {
   return {

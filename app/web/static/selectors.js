@@ -34,8 +34,8 @@ export class Selectors {
   }
 
   /** The chosen place on `axis`. */
-  index = ({ name, kind, size }) => {
-    const first = { space: Math.floor(size / 2), steps: still.matches ? size - 1 : 0 }[kind] ?? 0;
+  index = ({ name, kind, size, first }) => {
+    first ??= { space: Math.floor(size / 2), steps: still.matches ? size - 1 : 0 }[kind] ?? 0;
     return Math.min(this.#places.get(name) ?? first, size - 1);
   };
 

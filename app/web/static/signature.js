@@ -8,13 +8,33 @@ export const isScalar = (variable) => variable.axes.length === 0;
 
 export const isPoints = (variable) => variable.domain.length > 0;
 
+/** Whether a variable is a mesh's points or cells, and not data on it. */
+export const isGeometry = (variable) => Boolean(variable.locates || variable.indexes);
+
+/** The mesh among these inputs, as {points, cells}, with the names of its `node` axis and units. */
+export function meshOf(signature, inputs) {
+  const points = signature.inputs.find(
+    (v) => v.locates && axisOf(signature, v.locates).kind === "set",
+  );
+  if (!points) return null;
+  const cells = signature.inputs.find((variable) => variable.indexes === points.locates);
+  const { locates: node, units } = points;
+  return { points: inputs.get(points.name), cells: inputs.get(cells?.name), node, units };
+}
+
 /** Whether a variable lies over space, query points or a set, and is more than a list of numbers. */
 export const isField = (signature, { axes }) =>
   axes.some((name) => !["steps", "component"].includes(axisOf(signature, name).kind));
 
 /** The inputs that have a plot of their own. */
 export const plotted = (signature) =>
-  signature.inputs.filter((variable) => !isScalar(variable) && !isPoints(variable));
+  signature.inputs.filter(
+    (variable) => !isScalar(variable) && !isPoints(variable) && !isGeometry(variable),
+  );
+
+/** The inputs that can be drawn on, which those on a mesh cannot. */
+export const sketchable = (signature) =>
+  plotted(signature).filter(({ axes }) => axes.every((a) => axisOf(signature, a).kind !== "set"));
 
 export const stepsAxis = (signature) => signature.axes.find((axis) => axis.kind === "steps");
 

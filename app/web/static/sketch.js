@@ -3,7 +3,7 @@
 import { balanced, levels, pen, roller } from "./brush.js";
 import { button, element } from "./dom.js";
 import { labelled } from "./fields.js";
-import { plotted } from "./signature.js";
+import { sketchable } from "./signature.js";
 import { slider } from "./sliders.js";
 import { area, placeOf } from "./stage.js";
 
@@ -137,7 +137,7 @@ export class Sketch {
   /** Flatten each field to its default or to zero, or to its lowest value if that is above zero. */
   #clear() {
     const { card, inputs, origin } = this.bench.state.question;
-    const cleared = plotted(card.signature).map(({ name, default: usual }) => {
+    const cleared = sketchable(card.signature).map(({ name, default: usual }) => {
       const lowest = origin.inputs.get(name).data.reduce((a, b) => (b < a ? b : a), Infinity);
       const array = inputs.get(name);
       const blank = (value) => (Number.isNaN(value) ? value : (usual ?? Math.max(0, lowest)));

@@ -1,9 +1,9 @@
 // A question as code. `brief` shortens long arrays for display; a copy holds them whole.
 
 import { address } from "./api.js";
-import { count, shortest } from "./format.js";
+import { count } from "./format.js";
 import { storedKey } from "./key.js";
-import { edited, queryOf } from "./question.js";
+import { edited, nested, queryOf } from "./question.js";
 
 const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
@@ -11,16 +11,9 @@ const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 const quoted = JSON.stringify;
 
 /** As JSON, in which a gap is null. */
-function literal({ shape, data }, brief) {
-  if (brief && data.length > 8) return `[… ${count(data.length)} numbers …]`;
-  const nest = (axis, start, size) => {
-    if (axis === shape.length) return shortest(data[start]);
-    const stride = size / shape[axis];
-    return Array.from({ length: shape[axis] }, (_, i) =>
-      nest(axis + 1, start + i * stride, stride),
-    );
-  };
-  return JSON.stringify(nest(0, 0, data.length));
+function literal(array, brief) {
+  const { length } = array.data;
+  return brief && length > 8 ? `[… ${count(length)} numbers …]` : JSON.stringify(nested(array));
 }
 
 export function curl(question, brief) {

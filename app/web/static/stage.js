@@ -2,8 +2,8 @@
 
 import { element } from "./dom.js";
 import { extent } from "./fields.js";
-import { colouring, heatMap, lines, scattered } from "./figures.js";
-import { number, resolved, spelledOut } from "./format.js";
+import { colouring, heatMap, lines, meshed, scattered } from "./figures.js";
+import { number, resolved } from "./format.js";
 import { selectedAxes } from "./panels.js";
 
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
@@ -37,7 +37,7 @@ export class Stage {
       if (occupant !== view.figure) this.container.insertBefore(view.figure, occupant);
       return view;
     });
-    const maps = this.container.querySelectorAll(".map, .points").length;
+    const maps = this.container.querySelectorAll("figure:is(.map, .points, .mesh)").length;
     this.container.classList.toggle("roomy", maps === 1 || maps === 2);
     views.forEach(draw);
   }
@@ -70,22 +70,22 @@ function draw(view) {
   const places = selectedAxes(panel).map((axis) => [axis, index(axis)]);
   const cutAt = panel.cut ? panel.drawn[1].nodes[index(panel.drawn[1])] : undefined;
   const size = { width: plot.clientWidth, height: plot.clientHeight };
-  const where = places.map(([axis, place]) => positionOn(axis, place));
   const stamp = [
     size.width,
     size.height,
     ...panel.series.flatMap(({ label, field }) => [label, field.data]),
     ...panel.scale.map((field) => field.data),
     ...panel.drawn.flatMap((axis) => [axis.name, ...axis.span]),
-    ...where,
+    ...places.flatMap(([axis, place]) => [axis.name, axis.nodes[place]]),
     panel.title,
     cutAt,
   ];
   if (stamp.length === view.stamp.length && stamp.every((x, i) => x === view.stamp[i])) return;
   view.stamp = stamp;
 
+  const where = places.filter(([{ kind }]) => kind !== "view").map((at) => positionOn(...at));
   const heading = [element("strong", {}, panel.title), ...where.map((text) => ` · ${text}`)];
-  const title = spelledOut(panel.variable);
+  const title = panel.subtitle;
   view.caption.replaceChildren(element("p", {}, ...heading), element("p", { title }, title));
   if (panel.kind === "number") return plot.replaceChildren(...panel.series.map(readout));
   if (Math.min(size.width, size.height) < SMALLEST) return;
@@ -119,6 +119,7 @@ function figureOf({ panel, index, range }, cutAt) {
   const { kind, series, drawn, isError } = panel;
   if (kind === "lines") return lines(panel, index, range);
   const colours = colouring(range, isError);
+  if (kind === "mesh") return meshed(panel, index, colours);
   if (kind === "points") return scattered(series[0].field, drawn[0], index, colours);
   return heatMap(panel, index, colours, cutAt);
 }
@@ -137,13 +138,29 @@ export function placeOf(view, { clientX, clientY }) {
   return [(clientX - left) / width, (bottom - clientY) / height];
 }
 
+/** The same, in the plot's own coordinates. */
+export function pointOf(view, event) {
+  const { xaxis, yaxis } = view.plot.layout;
+  const ranges = [xaxis.range, yaxis.range];
+  return placeOf(view, event).map(
+    (share, i) => ranges[i][0] + share * (ranges[i][1] - ranges[i][0]),
+  );
+}
+
+/** Whether a place on a panel is a place in its field's space. */
+export function canPoint({ drawn, series: [{ field }] }) {
+  const { mesh } = field;
+  if (mesh) return Boolean(mesh.cells) && mesh.points.shape[1] < 3;
+  return drawn[0]?.kind === "space" && !drawn[0].queried;
+}
+
 /** The coordinate on each of the field's axes under a pointer; null if it is outside the plot. */
 export function coordinatesOf(view, event) {
   const { panel, index } = view;
-  const place = placeOf(view, event);
-  if (place.some((share) => share < 0 || share > 1)) return null;
+  if (placeOf(view, event).some((share) => share < 0 || share > 1)) return null;
+  const names = panel.kind === "mesh" ? ["x", "y"] : panel.drawn.map(({ name }) => name);
   return new Map([
     ...selectedAxes(panel).map((axis) => [axis.name, axis.nodes[index(axis)]]),
-    ...panel.drawn.map(({ name, span: [low, high] }, i) => [name, low + place[i] * (high - low)]),
+    ...names.map((name, i) => [name, pointOf(view, event)[i]]),
   ]);
 }

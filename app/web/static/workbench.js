@@ -6,17 +6,19 @@ import { modelCard, purpose } from "./card.js";
 import { $, holdStill, onFile } from "./dom.js";
 import { showExport } from "./export.js";
 import { count } from "./format.js";
+import { Holes } from "./holes.js";
 import { submitFile } from "./jobs.js";
 import { fileLayout, resetLayout } from "./layout.js";
 import { describe } from "./link.js";
 import { panelsOf, selectedAxes } from "./panels.js";
-import { addProbe, canProbe, quantityControls } from "./quantities.js";
+import { addProbe, quantityControls } from "./quantities.js";
 import { edited } from "./question.js";
 import { Selectors } from "./selectors.js";
-import { plotted } from "./signature.js";
+import { sketchable } from "./signature.js";
 import { Sketch } from "./sketch.js";
 import { numberControls } from "./sliders.js";
-import { Stage, coordinatesOf } from "./stage.js";
+import { Stage, canPoint, coordinatesOf } from "./stage.js";
+import { studyControls } from "./studies.js";
 import { showVerdict } from "./verdict.js";
 
 export class Workbench {
@@ -34,9 +36,10 @@ export class Workbench {
     const redraw = () => this.#redraw();
     this.bench = new Bench(card, redraw, () => page.attempt(() => this.refreshCard(true)));
     this.sketch = new Sketch(this.bench, () => this.#hold());
+    this.holes = new Holes(this.bench, () => this.#hold());
     this.stage = new Stage($("panels"), (created) => this.#attach(created));
     this.selectors = new Selectors($("selectors"), card.signature, view, redraw);
-    this.showQuantities = quantityControls(this.bench);
+    this.followers = [quantityControls(this.bench), studyControls(this.bench)];
     $("parameters").replaceChildren();
     document.querySelector("aside").inert = $("extras").inert = true;
     resetLayout();
@@ -98,7 +101,7 @@ export class Workbench {
       if (on) this.sketch.focus();
     };
     sketching(false);
-    $("sketch").hidden = plotted(bench.card.signature).length === 0;
+    $("sketch").hidden = sketchable(bench.card.signature).length === 0;
     $("sketch").onclick = () => sketching(!this.sketch.on);
     $("undo").onclick = () => bench.undo();
     let seed = 0;
@@ -133,8 +136,9 @@ export class Workbench {
 
   #attach(view) {
     const { role, variable, kind } = view.panel;
-    if (role === "input") return this.sketch.attach(view);
-    if (kind === "number" || !canProbe(this.bench.card.signature, variable)) return;
+    if (role === "shape" && this.bench.card.has_holes) return this.holes.attach(view);
+    if (role === "input" && kind !== "mesh") return this.sketch.attach(view);
+    if (!canPoint(view.panel) || !this.bench.card.signature.outputs.includes(variable)) return;
     view.figure.classList.add("probing");
     view.figure.onclick = (event) => {
       const place = coordinatesOf(view, event);
@@ -145,8 +149,8 @@ export class Workbench {
   /** Nothing that an answer brings may move or resize a pad under the pointer. */
   #hold() {
     this.selectors.pause();
-    const pads = $("panels").querySelectorAll(".input, .input .plot");
-    return holdStill([$("bench"), $("verdict"), $("selectors"), ...pads]);
+    const pads = $("panels").querySelectorAll(".sketching, .sketching .plot");
+    return holdStill([$("input"), $("bench"), $("verdict"), $("selectors"), ...pads]);
   }
 
   /** At most once a frame, and then all at once. */
@@ -170,7 +174,7 @@ export class Workbench {
     this.#shown = state;
     const panels = panelsOf(state, this.selectors.normal);
     const awaiting = state.question.draft ? !state.preview?.surrogate.arrays : !outcome(state);
-    const answered = panels.some(({ role }) => role !== "input");
+    const answered = panels.some(({ role }) => role !== "input" && role !== "shape");
     if (answered || !awaiting) this.selectors.show(panels.flatMap(selectedAxes));
     this.stage.show(panels, this.selectors.index, awaiting && !answered);
     if (!state.question.draft) this.#showLink(`#${describe(state.question, this.selectors)}`);
@@ -199,7 +203,7 @@ export class Workbench {
     $("other").selectedIndex = 1 + this.rivals.indexOf(rival?.name);
     $("tolerance").value = tolerance ?? "";
     $("fallback").value = fallback === "solver" && !card.has_solver ? "refuse" : fallback;
-    this.showQuantities(question);
+    for (const follow of this.followers) follow(question);
     for (const { follow } of this.#numbers) follow(question);
   }
 }

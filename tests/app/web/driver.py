@@ -1,5 +1,6 @@
 """The workbench as a test sees it."""
 
+import io
 import re
 from urllib.parse import urlencode
 
@@ -9,7 +10,16 @@ from playwright.sync_api import expect
 KEY = "browser-key"
 TRACES = """figure => figure.querySelector(".plot").data.map(
     trace => trace.z ? trace.z.map(row => [...row]) : [...trace.y])"""
-CLIPBOARD = "navigator.clipboard.writeText = async text => { window.copied = text; }"
+# Firefox's driver can read neither the clipboard nor a download, so both are tapped.
+TAPS = """{
+    navigator.clipboard.writeText = async text => { window.copied = text; };
+    const address = URL.createObjectURL;
+    URL.createObjectURL = blob => address(window.saved = blob);
+}"""
+SAVED = """async () => {
+    for (let i = 0; i < 600 && !window.saved; i++) await new Promise(go => setTimeout(go, 50));
+    return [...new Uint8Array(await saved.arrayBuffer())];
+}"""
 
 
 def close(actual, desired):
@@ -18,7 +28,7 @@ def close(actual, desired):
 
 def expected(client, name, seed=0):
     model = client.model(name)
-    return model.predict(model.example(seed))
+    return model.predict(model.example(seed), fallback="none")
 
 
 class Driver:
@@ -29,7 +39,7 @@ class Driver:
         self.faults = []
         self.visits = 0
         self.page = page = browser.new_context(**options).new_page()
-        page.add_init_script(CLIPBOARD)
+        page.add_init_script(TAPS)
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("dialog", self._dialog)
         page.on("console", lambda line: "Content Security" in line.text and self._fault(line.text))
@@ -68,9 +78,14 @@ class Driver:
 
     def type(self, label, value):
         with self.answered():
-            self.page.get_by_label(label, exact=True).fill(str(value))
-            self.page.keyboard.press("Tab")
+            self.enter(label, value)
         self.settle()
+
+    def enter(self, label, value):
+        """Key by key, as Firefox reports no change in a box that its driver has filled."""
+        self.page.get_by_label(label, exact=True).press("ControlOrMeta+a")
+        self.page.keyboard.type(str(value))
+        self.page.keyboard.press("Tab")
 
     def upload(self, path):
         with self.answered():
@@ -89,10 +104,13 @@ class Driver:
         expect(self.page.locator("#export-note")).to_contain_text("Copied")
         return self.page.evaluate("window.copied")
 
+    def saved(self, button):
+        self.page.evaluate("window.saved = null")
+        button.click()
+        return io.BytesIO(bytes(self.page.evaluate(SAVED)))
+
     def download(self):
-        with self.page.expect_download() as download:
-            self.press("Download .npz")
-        with np.load(download.value.path()) as saved:
+        with np.load(self.saved(self.page.locator("#download"))) as saved:
             return dict(saved)
 
     def scores(self):
