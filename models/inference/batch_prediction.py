@@ -111,9 +111,9 @@ class FileTask:
         batch, given = self._batches(start, stop)
         return batch, self._recorder.given(start, given)
 
-    def answered(self, prediction: Prediction) -> Arrays:
-        """What the result keeps of a batch's prediction."""
-        return self._recorder.answered(self._own.answer(prediction))
+    def answered(self, prediction: Prediction, start: int) -> Arrays:
+        """What the result keeps of the prediction for the samples from `start` on."""
+        return self._recorder.answered(self._own.answer(prediction), start)
 
     def open(self, path: Path, identity: str) -> SampleWriter:
         """Go on with the unfinished result at `path` if it is this run's, or else begin one."""
@@ -150,7 +150,7 @@ def predict_file(
     file = task.open(path, identity)
 
     def write(rows: Arrays, prediction: Prediction) -> None:
-        file.append(rows | task.answered(prediction))
+        file.append(rows | task.answered(prediction, file.written))
 
     def batches(reader: Executor) -> Iterator[Batch]:
         for batch, rows in _read_ahead(reader, task, task.spans(file.written)):

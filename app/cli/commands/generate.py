@@ -21,7 +21,7 @@ def command(
     output: Annotated[Path, typer.Option("-o", "--output", dir_okay=False, help="An HDF5 file.")],
     equation: Annotated[
         str | None,
-        typer.Argument(help="burgers, darcy, ..., your own FILE.py, or a model with an equation."),
+        typer.Argument(help="burgers, darcy, ..., your own FILE.py, or a folder from `discover`."),
     ] = None,
     samples: Annotated[
         int | None, typer.Option("-n", "--samples", min=1, help="How many to solve.")
@@ -81,13 +81,10 @@ def _equation(text: str, assignments: list[str] | None) -> "Equation":
     if text in EQUATIONS.rows or not Path(text).is_dir():
         return EQUATIONS.find(text).parse(settings)
     from models.bundles.bundle import Bundle, find_bundle
+    from models.workflows.discover.generating import equation_of
 
     equation = Bundle.load(find_bundle(text)).equation
-    if equation is None:
-        raise InputError(
-            "EQUATION", f"{text}, a model with none", "one with an equation, or --solver"
-        )
-    return equation.replace(**settings)
+    return equation.replace(**settings) if equation else equation_of(Path(text), settings)
 
 
 def _with_equation(typed: str, request: "Request", output: Path, overwrite: bool) -> None:
