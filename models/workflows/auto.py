@@ -104,9 +104,16 @@ def best_of(
 class _Contest:
     def __init__(self, spec: FitSpec, folds: Folds | None, report: Report) -> None:
         assert spec.task.training is not None
-        self.spec, self.folds, self.report = spec, folds, report
+        self.spec, self.folds, self._report = spec, folds, report
         self.measure = ErrorMeasure.fit(spec.task.training.signature, spec.task.training.chunks())
         self.best: _Entry | None = None
+
+    def report(self, fraction: float, note: str, name: str) -> None:
+        """Whoever waits for a network is told what they could have at once."""
+        if self.best:
+            leader = self.best.bundle.manifest.architecture.name
+            note += f"  (to beat {self.best.error:.2g}, which --arch {leader} gives in seconds)"
+        self._report(fraction, note, name)
 
     def enter(self, architecture: Architecture) -> str:
         """Fits it, unless it cannot win. Returns a note on how it did."""

@@ -83,7 +83,8 @@ class Output(Fitted):
     def forward(self, positions: torch.Tensor, assess: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """The output, and its relative error to expect, which means nothing unless `assess`."""
         rows, variances = zip(*(part(positions, assess) for part in self.parts), strict=True)
-        values, error = torch.cat(rows, 1) if len(rows) > 1 else rows[0], self.least
+        values = torch.cat(rows, 1) if len(rows) > 1 else rows[0]
+        error: torch.Tensor = self.least
         if assess:
             miss = (torch.stack(variances).sum(0) / values.shape[1]).sqrt()
             error = miss / self._divisors(values)
