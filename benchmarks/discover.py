@@ -22,6 +22,7 @@ import numpy as np
 
 from benchmarks import discover_cases as cases
 from benchmarks.discover_cases import Case, Truth
+from benchmarks.discover_others import others
 from benchmarks.harness import Row, Run
 from data_gen.formats import Layout
 from models.workflows.discover.discovery import Draft, selected
@@ -46,6 +47,8 @@ def measure(run: Run) -> Iterator[Row]:
     yield from coarse_rows(run)
     yield lifted_row(run)
     yield row(run, "Lotka-Volterra from 31 samples", [cases.lotka_volterra(s) for s in range(10)])
+    for name, case in others():
+        yield row(run, f"Fresh: {name}", [case.noisy(0.02, 0)])
 
 
 def loaded(run: Run, case: Case) -> Records | Scattered:
@@ -54,7 +57,7 @@ def loaded(run: Run, case: Case) -> Records | Scattered:
 
 
 def found(run: Run, case: Case) -> tuple[Draft, str]:
-    data, hints = loaded(run, case), Hints(known=case.known)
+    data, hints = loaded(run, case), Hints(case.terms, case.known)
     method = suited(data, hints)
     return drafted(data, hints, method)[0], method
 

@@ -19,6 +19,7 @@ class Case(NamedTuple):
     truth: Truth
     known: Sequence[str] = ()
     inputs: Sequence[str] = ()
+    terms: Sequence[str] = ()
 
     def noisy(self, share: float, seed: int) -> "Case":
         """With white noise of this share of each unknown's standard deviation."""

@@ -43,7 +43,7 @@ class Space:
         if grid == tuple(axis.size for axis in system.axes):
             self.use({(s.axis, s.order): self.tensor([s.weights]) for s in system.stencils})
         self._rules = [
-            (index, unknown, side, *map(self.tensor, _rule(self.nodes[side.axis], side)))
+            (index, unknown, side, [self.tensor(x) for x in _rule(self.nodes[side.axis], side)])
             for index, unknown in enumerate(system.unknowns)
             for side in unknown.sides
         ]
@@ -74,7 +74,7 @@ class Space:
         self, values: torch.Tensor, wanted: list[Derivative]
     ) -> dict[Derivative, torch.Tensor]:
         """Of one unknown's [batch, *grid]."""
-        found = {(): values}
+        found: dict[Derivative, torch.Tensor] = {(): values}
         spectrum = self._fft(values) if any(set(d) & set(self.wrapped) for d in wanted) else values
         for derivative in wanted:
             orders = {name: derivative.count(name) for name in dict.fromkeys(derivative)}
@@ -94,7 +94,7 @@ class Space:
 
     def constrain(self, state: torch.Tensor, edges: Tensors) -> torch.Tensor:
         """Set the boundary nodes. Held ones need nothing, as no mode reaches them."""
-        for index, unknown, side, weights, offset in self._rules:
+        for index, unknown, side, (weights, offset) in self._rules:
             if side.kind == "held":
                 continue
             if side.kind == "driven":
@@ -153,12 +153,15 @@ class Space:
         return total[:, None]
 
     def _diagonalise(
-        self, name: str, linear: list[dict[Derivative, float]], differences: dict
+        self,
+        name: str,
+        linear: list[dict[Derivative, float]],
+        differences: dict[tuple[str, int], Array],
     ) -> None:
         """Odd derivatives are left out, as their eigenvectors can be close to dependent."""
         parts = []
         for unknown, found in zip(self.system.unknowns, linear, strict=True):
-            even = sum(found.get((name,) * d, 0.0) * differences[name, d] for d in (2, 4))
+            even = np.sum([found.get((name,) * d, 0.0) * differences[name, d] for d in (2, 4)], 0)
             parts.append(_eigenbasis(even, self.nodes[name], unknown, name))
         forward, backward, values = map(self.tensor, zip(*parts, strict=True))
         self._bases[name] = forward, backward

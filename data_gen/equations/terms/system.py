@@ -137,9 +137,9 @@ class System(Settings):
                 found[last.derivative] = found.get(last.derivative, 0.0) + value * weight
         return found
 
-    def ill_posed(self) -> str | None:
-        """Why ever finer ripples would grow ever faster, if they would."""
-        for unknown in self.unknowns:
+    def ill_posed(self, name: str | None = None) -> str | None:
+        """Why ever finer ripples would grow ever faster, in this unknown or in any."""
+        for unknown in (u for u in self.unknowns if name in (None, u.name)):
             linear = self.linear_part(unknown)
             for axis in self.axes:
                 second, fourth = (linear.get((axis.name,) * order, 0.0) for order in (2, 4))
@@ -158,7 +158,7 @@ class System(Settings):
             along = (STEPS,) * control.timed + space * control.spatial
             inputs.append(Variable(name=control.name, axes=along, units=control.units))
         for unknown, side in self.driven():
-            name, size = unknown.schedule(side), side.depth
+            name, size = unknown.schedule(side), int(side.depth)
             for axis in self.axes:
                 size *= 1 if axis.name == side.axis else axis.size
             nodes = [Axis(name=f"{name}_nodes", kind="component", size=size)] if size > 1 else []

@@ -31,8 +31,8 @@ class Table:
 
 
 def assembled(table: Table, scattered: bool) -> Records | Scattered:
-    for name, values in table.values.items():
-        if np.isinf(values).any() or np.isnan(values).all():
+    for name, array in table.values.items():
+        if np.isinf(array).any() or np.isnan(array).all():
             raise InputError(name, "infinite values, or none at all", "numbers, with NaN for gaps")
     if _are_readings(table, scattered):
         return _readings(table)
@@ -110,10 +110,11 @@ def _readings(table: Table) -> Scattered:
         places = {TIME: table.times} | {n: values.pop(n) for n in SPACE_NAMES if n in values}
     whole = np.all([np.isfinite(x).ravel() for x in (places | values).values()], 0)
     places, values = ({n: x.ravel()[whole] for n, x in group.items()} for group in (places, values))
-    return Scattered(
-        *({n: x for n, x in group.items() if x.size and np.ptp(x)} for group in (places, values)),
-        units,
-    )
+    return Scattered(_varying(places), _varying(values), units)
+
+
+def _varying(arrays: Arrays) -> Arrays:
+    return {name: x for name, x in arrays.items() if x.size and np.ptp(x)}
 
 
 def _pieces(times: Array, values: Arrays, origin: int) -> Iterator[Run]:

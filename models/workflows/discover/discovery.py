@@ -9,6 +9,7 @@ from data_gen.equations.terms.vocabulary import Factor, Term
 from models.workflows.discover.boundaries import with_sides
 from models.workflows.discover.findings import (
     BEYOND_NOISE,
+    POOR,
     VERDICTS,
     Choice,
     Finding,
@@ -24,6 +25,7 @@ from models.workflows.discover.weak import WeakForm
 FEW_SAMPLES = 1000
 """An ODE with no more samples than this has its terms chosen again through the solver."""
 MAX_SECOND_ORDER = 3
+NEAREST = 30
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,19 @@ def _draft(records: Records, hints: Hints) -> Draft:
         interval=records.interval,
         time_units=records.time_units,
     )
-    return Draft(smoother, terms, known, choices, system)
+    return Draft(smoother, terms, known, choices, _well_posed(system, choices))
+
+
+def _well_posed(system: System, choices: dict[str, Choice]) -> System:
+    """A small term that would make the equation unsolvable goes, if the fit can do without it."""
+    for name, choice in choices.items():
+        for fit in choice.selection.ranked[:NEAREST] if system.ill_posed(name) else ():
+            trial = system.with_equations(system.equations | {name: choice.equation_of(fit)})
+            if fit.misfit < POOR and not trial.ill_posed(name):
+                choice.adopt(trial.equations[name])
+                system = trial
+                break
+    return system
 
 
 def refitted(draft: Draft) -> Draft:

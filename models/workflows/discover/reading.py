@@ -161,7 +161,8 @@ def _table(viewer: Viewer, views: dict[str, View], clock: str | None) -> Table:
     frames = min((lead.frames or 1) - first, layout.steps + 1 if layout.steps else math.inf)
     span = (0, count, first, int(frames))
     given = renames(layout.inputs)
-    values, units, controls, groups = {}, {}, [], {}
+    values, units, controls = {}, {}, []
+    groups: dict[str, tuple[str, ...]] = {}
     for name, view in views.items():
         if view.samples not in (None, count) or view.frames not in (None, lead.frames):
             raise InputError(name, view.describe(), f"the runs and times of {lead.describe()}")

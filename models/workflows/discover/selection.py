@@ -68,7 +68,7 @@ class Selection:
         self._scales = np.where(norms > 0, norms, 1.0)
         self._columns = regression.columns / self._scales
         self.rows, count = self._columns.shape
-        self._compressed = np.linalg.qr(self._columns, "r")
+        self._compressed = triangular(self._columns)
         noise = np.zeros((count, count)) if regression.noise is None else regression.noise
         self._noise = noise / np.outer(self._scales, self._scales)
         self._unit = self.rows / self._scales[-1] ** 2
@@ -162,14 +162,14 @@ class Selection:
             free = [column for column in subset if column not in self.forced]
             smaller = [tuple(c for c in subset if c != column) for column in free]
             columns = self._compressed[:, [[*each, -1] for each in smaller]].transpose(1, 0, 2)
-            subset = smaller[int(np.abs(np.linalg.qr(columns, "r")[:, -1, -1]).argmin())]
+            subset = smaller[int(np.abs(triangular(columns)[:, -1, -1]).argmin())]
             yield [subset]
 
     def _fits(self, subsets: Sequence[Subset], compressed: Array | None = None) -> list[Fit]:
         """Of subsets of one size. Noise in the terms would shrink plain least squares."""
         compressed = self._compressed if compressed is None else compressed
         index = np.array([[*subset, -1] for subset in subsets])
-        triangle = np.linalg.qr(compressed[:, index].transpose(1, 0, 2), "r")
+        triangle = triangular(compressed[:, index].transpose(1, 0, 2))
         noise = self._noise[index[:, :, None], index[:, None]]
         # In the coordinates of this inverse, the terms are orthonormal.
         inverse = np.linalg.pinv(triangle[:, :-1, :-1], DEPENDENT / 10)
@@ -200,3 +200,8 @@ def _deflated(matrices: Array, columns: Array) -> Array:
     direction = matrices[np.arange(len(matrices)), :, columns][..., None]
     direction = direction / np.maximum(np.linalg.norm(direction, axis=1, keepdims=True), 1e-300)
     return matrices - direction * (direction.mT @ matrices)
+
+
+def triangular(columns: Array) -> Array:
+    """Few rows with the same products of columns: the R of a QR decomposition."""
+    return np.asarray(np.linalg.qr(columns, "r"))

@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 
 from data_gen.equations.terms.integrator import Integrator
 from data_gen.signature import Array
+from models.workflows.discover.selection import triangular
 from models.workflows.discover.windows import Windows
 
 NUDGE = 1e-6
@@ -128,7 +129,7 @@ def fitted(
 
 def _step(point: Point, model: Model, damping: float) -> Array:
     count = len(model.scales)
-    triangle = np.linalg.qr(point.projected().reshape(-1, count + 1), "r")
+    triangle = triangular(point.projected().reshape(-1, count + 1))
     norms = np.linalg.norm(triangle[:, :-1], axis=0) + 1e-300
     # A network's weights share one scale, so that an idle one takes no wild step.
     norms = np.full(count, norms.mean()) if model.decay else norms

@@ -113,7 +113,7 @@ class WeakForm:
         if factor.variable not in self.smoother.noise:
             return self.smoother.values(run, factor.variable) ** factor.power
         values, variance = run.values[factor.variable], self.smoother.noise[factor.variable] ** 2
-        earlier, power = 1.0, values
+        earlier, power = np.ones(()), values
         for degree in range(1, factor.power):
             earlier, power = power, values * power - degree * variance * earlier
         return power
@@ -194,14 +194,14 @@ class WeakForm:
             )
             return np.concatenate(list(found))
 
-        slopes: dict[tuple[int, Channel], Array | float] = {}
+        slopes: dict[tuple[int, Channel], Array] = {}
         for index, term in enumerate(self._all):
             inner, moved, scale = self._by_parts(term) or (term, (), 1.0)
             for position, factor in enumerate(inner.factors):
                 if factor.variable in self.records.unknowns:
                     channel = smoother.source(factor.variable, moved or factor.derivative)
                     slope = scale * _slope(inner, position, lookup)
-                    slopes[index, channel] = slopes.get((index, channel), 0.0) + slope
+                    slopes[index, channel] = slope + slopes.get((index, channel), 0.0)
         channels = list(dict.fromkeys(channel for _, channel in slopes))
         found = np.zeros((len(self._all), len(channels), sum(len(place[0]) for place in places)))
         for (index, channel), slope in slopes.items():

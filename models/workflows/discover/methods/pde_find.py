@@ -15,7 +15,7 @@ from models.workflows.discover.boundaries import with_sides
 from models.workflows.discover.discovery import Draft, selected
 from models.workflows.discover.library import Hints
 from models.workflows.discover.records import TIME, Records, Run
-from models.workflows.discover.selection import Regression, Selection
+from models.workflows.discover.selection import Regression, Selection, triangular
 from models.workflows.discover.smoothing import Smoother
 
 MAX_POINTS = 50_000
@@ -67,9 +67,7 @@ def _thresholded(columns: Array, forced: Sequence[int]) -> Array:
     """Columns have unit norm, so thresholds and scores do not depend on the data's units."""
     norms = np.linalg.norm(columns, axis=0)
     split = len(columns) // 5
-    test, train = (
-        np.linalg.qr(x / np.where(norms, norms, 1), "r") for x in np.split(columns, [split])
-    )
+    test, train = (triangular(x / np.where(norms, norms, 1)) for x in np.split(columns, [split]))
     gram, best, least = train.T @ train, np.array(forced, int), np.inf
     for threshold in np.geomspace(1e-3, 1, THRESHOLDS):
         kept = np.flatnonzero(norms[:-1])

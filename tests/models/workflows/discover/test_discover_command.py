@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,6 +52,21 @@ def test_a_rod_in_real_units_with_any_order_of_axes(rod_model):
     assert card["description"].startswith("T_t = ")
 
 
+def test_a_new_start_is_answered_within_its_bound_for_the_whole_run(rod_model):
+    exact = rod([5, 12, 0, 4])
+    answer = predicted(rod_model[0], 59, T0=exact[0])
+    error = np.linalg.norm(answer.outputs["T"][0] - exact[1:]) / np.linalg.norm(exact[1:] - 300)
+    assert answer.source[0] == "surrogate" and error < answer.error_bound[0] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("start", "reason"), [(rod([5])[0] + 100, "measured range"), (300 + 15.0 * (X > 50), "steeper")]
+)
+def test_a_start_beyond_the_measurements_is_refused(rod_model, start, reason):
+    answer = predicted(rod_model[0], 5, T0=start)
+    assert answer.source[0] == "refused" and reason in answer.reasons[0]
+
+
 def test_the_model_makes_data_that_obeys_its_equation(rod_model):
     equation = equation_of(rod_model[0], {"steps": "3"})
     made = {name: x.numpy() for name, x in equation.generate(0, range(4), "cpu").items()}
@@ -59,6 +75,14 @@ def test_the_model_makes_data_that_obeys_its_equation(rod_model):
         np.trapezoid((x - 300) * np.cos(np.pi * X / 100)) for x in (made["T0"], made["T"][:, -1])
     )
     assert last / first == pytest.approx(np.exp(-60 * (np.pi / 100) ** 2), rel=2e-3)
+
+
+def test_generate_takes_the_folder_and_discover_reads_what_it_writes(rod_model, command, tmp_path):
+    command("generate", rod_model[0], "-n", 4, "-o", tmp_path / "made.h5", "--set", "steps=30")
+    with h5py.File(tmp_path / "made.h5") as file:
+        assert file["T"].shape == (4, 30, 41)
+    again = command("discover", tmp_path / "made.h5", "-o", tmp_path / "again", "--json")
+    assert again["equations"] == {"T": pytest.approx(rod_model[1]["equations"]["T"], rel=0.01)}
 
 
 def test_a_folder_of_logs_with_dates_units_gaps_and_a_schedule(command, tmp_path):

@@ -109,7 +109,7 @@ def test_dl_pde_reads_moving_sensors(discovered):
 
 
 def test_pde_net_is_chosen_for_a_coarse_grid_and_learns_consistent_stencils(loaded):
-    case = cases.coarse_burgers(2, 0, fine=64, frames=32)
+    case = cases.coarse_burgers(2, 0, fine=64, frames=34)
     records = loaded(case.arrays)
     assert suited(records, Hints()) == "pde-net"
     system = drafted(records, Hints(), "pde-net")[0].system
