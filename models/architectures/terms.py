@@ -35,6 +35,19 @@ class Lift(Settings):
     degree: int
 
 
+class Rim(Settings):
+    """The nodes near an end at which nothing happened, so that its condition is only a guess."""
+
+    axis: int
+    upper: bool
+    low: float = 0.0
+    high: float = 0.0
+
+    def nodes(self, size: int) -> range:
+        count = max(2, size // 10)
+        return range(size - count, size) if self.upper else range(count)
+
+
 class Extent(Settings):
     """What the measurements of one variable reached."""
 
@@ -43,6 +56,7 @@ class Extent(Settings):
     high: float
     steepest: tuple[float, ...] = ()
     """The largest difference between neighbours, along each space axis."""
+    quiet: tuple[Rim, ...] = ()
 
 
 class Scope(Settings):
@@ -51,6 +65,8 @@ class Scope(Settings):
     extents: tuple[Extent, ...]
     followed: int = 0
     """The steps over which its error on the measured runs grew no faster than time."""
+    worst: float = 1.0
+    """The largest error of a held-out rollout."""
 
 
 class Terms(Architecture):

@@ -18,7 +18,7 @@ from models.trust.profile import Profile
 
 MARGIN = 0.15
 """Of the measured range, on either side."""
-STEEPER = 2.0
+STEEPER, CLEARANCE = 2.0, 2.0
 LEAST_BOUND = 1e-4
 """A new start need not be resolved as well as the measured ones were."""
 
@@ -41,10 +41,13 @@ def judged_by_scope(
     """The bounds and the reasons. `arrays` holds the inputs and the outputs."""
     assert profile.familiarity is not None
     estimate, steps = profile.estimate, bounds.shape[1]
-    # A new pattern may raise the estimate, but never lower it.
-    usual = np.tile(profile.familiarity.centres.mean(0), (1, steps, 1))
-    bounds = np.maximum(bounds, estimate.bounds(usual, None, None))
     horizon, stop = estimate.horizon, min(scope.followed, steps)
+    # The estimate was fitted to a few patterns. On a new one it is held between the usual bound
+    # and one that clears every held-out error.
+    rows = np.tile(profile.familiarity.centres.mean(0), (1, max(steps, horizon), 1))
+    usual = estimate.bounds(rows, None, None)
+    highest = usual * max(1.0, CLEARANCE * scope.worst / usual[0, horizon - 1])
+    bounds = np.clip(bounds, usual[:, :steps], highest[:, :steps])
     if stop > horizon:
         in_step = bounds[:, horizon - 1, None] * np.arange(horizon + 1, stop + 1) / horizon
         bounds[:, horizon:stop] = np.minimum(bounds[:, horizon:stop], in_step)
@@ -62,14 +65,25 @@ def _alarms(signature: Signature, scope: Scope, arrays: Arrays) -> Iterator[Alar
             continue
         values, space = arrays[variable.name], len(extent.steepest)
         values = values.reshape(len(values), -1, *values.shape[values.ndim - space :])
-        flat = values.reshape(*values.shape[:2], -1)
-        beyond = np.maximum(flat.max(2) - extent.high, extent.low - flat.min(2))
-        seen = f"the measured range, {extent.low:.4g} to {extent.high:.4g}"
-        yield _alarm(beyond / (extent.high - extent.low) - MARGIN, f"{variable.name} leaves {seen}")
+        span, seen = extent.high - extent.low, f"{extent.low:.4g} to {extent.high:.4g}"
+        text = f"{variable.name} leaves the measured range, {seen}"
+        yield _alarm(_beyond(values, extent.low, extent.high) / span - MARGIN, text)
+        for rim in extent.quiet:
+            near = values.take(rim.nodes(values.shape[rim.axis + 2]), rim.axis + 2)
+            text = (
+                f"{variable.name} stirs at an end of {signature.space[rim.axis].name} that the"
+                " measurements left quiet, and whose condition is therefore not known"
+            )
+            yield _alarm(_beyond(near, rim.low, rim.high) / span - MARGIN / 3, text)
         for axis, steepest in enumerate(extent.steepest, 2):
             steps = np.abs(np.diff(values, axis=axis)).reshape(*values.shape[:2], -1).max(2)
             text = f"{variable.name} is steeper than anything that was measured"
             yield _alarm(steps / steepest - STEEPER, text)
+
+
+def _beyond(values: Array, low: float, high: float) -> Array:
+    flat = values.reshape(*values.shape[:2], -1)
+    return np.maximum(flat.max(2) - high, low - flat.min(2))
 
 
 def _alarm(excess: Array, text: str) -> Alarm:

@@ -1,6 +1,6 @@
 """Makes a discovered system a model like any other, with a bound from held-out rollouts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,21 +10,24 @@ from data_gen.datasets.dataset import MemoryDataset
 from data_gen.equations.terms.system import System
 from data_gen.signature import Arrays
 from data_gen.tensors import Tensors
-from models.architectures.terms import Extent, Lift, Scope, Terms
+from models.architectures.terms import Extent, Lift, Rim, Scope, Terms
 from models.bundles.bundle import Bundle
 from models.bundles.calibration import MAX_DEFAULT_TOLERANCE
-from models.bundles.manifest import Origin
+from models.bundles.manifest import Named, Origin
 from models.surrogates.base import Surrogate
 from models.training.stage import Task
 from models.training.trainer import Budget
 from models.trust.calibration import Fold
 from models.workflows.calibrate import Evidence, with_bound
 from models.workflows.discover.held_out import Part
+from models.workflows.discover.smoothing import Smoother
 from models.workflows.discover.windows import CPU, Windows
 from models.workflows.fit import FitSpec, untrained
 from models.workflows.seen import record_of
 
 MAX_FOLLOWED = 2000
+QUIET = 0.08
+"""The share of a field's range within which an end counts as never stirred."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,28 @@ def measured_scope(system: System, parts: Sequence[Part]) -> Scope:
             max(np.abs(np.diff(x, axis=axis + 1)).max() for x in each) + 1e-6 * (high - low)
             for axis in range(len(records.axes))
         ]
-        extents.append(Extent(name=name, low=low, high=high, steepest=steepest))
+        quiet = _quiet_rims(smoother, name, high - low) if name in records.measured else ()
+        extents.append(Extent(name=name, low=low, high=high, steepest=steepest, quiet=tuple(quiet)))
     errors = Windows.spread(smoother, MAX_FOLLOWED, 4).errors(system).max(0)
     held_out = max(float(part.errors.max()) for part in parts) + 1e-5
     allowed = held_out * np.maximum(np.arange(len(errors)) / system.steps, 1)
     followed = np.flatnonzero(errors > allowed).min(initial=len(errors)) - 1
     return Scope(extents=tuple(extents), followed=int(followed))
+
+
+def _quiet_rims(smoother: Smoother, name: str, span: float) -> Iterator[Rim]:
+    runs = smoother.records.runs
+    for axis, nodes in enumerate(smoother.nodes.values()):
+        for rim in (Rim(axis=axis, upper=False), Rim(axis=axis, upper=True)):
+            smooth, raw = (
+                np.concatenate([x.take(rim.nodes(len(nodes)), axis + 1) for x in each])
+                for each in (
+                    [smoother.values(r, name) for r in runs],
+                    [r.values[name] for r in runs],
+                )
+            )
+            if np.ptp(smooth) < QUIET * span:
+                yield rim.replace(low=raw.min(), high=raw.max())
 
 
 def calibrated(
@@ -97,7 +116,11 @@ def calibrated(
     )
     bundle = replace(bundle, seen=record_of(data, None))
     # With nothing to fall back on, a tighter tolerance would only refuse good answers.
-    return with_bound(bundle, Evidence(folds, training=data), CPU, MAX_DEFAULT_TOLERANCE)
+    bundle = with_bound(bundle, Evidence(folds, training=data), CPU, MAX_DEFAULT_TOLERANCE)
+    if architecture.scope:
+        worst = bundle.manifest.errors["calibration"]["worst"]
+        architecture = architecture.replace(scope=architecture.scope.replace(worst=worst))
+    return replace(bundle, manifest=bundle.manifest.replace(architecture=Named.of(architecture)))
 
 
 def _arrays(architecture: Terms, windows: Windows) -> Arrays:

@@ -50,6 +50,10 @@ class Draft:
         return max((choice.verdict for choice in self.choices.values()), key=VERDICTS.index)
 
     @property
+    def misfit(self) -> float:
+        return max(choice.fit.misfit for choice in self.choices.values())
+
+    @property
     def solvable(self) -> bool:
         return self.verdict != "none" and not self.system.ill_posed()
 
@@ -76,6 +80,11 @@ class Draft:
 def selected(records: Records, hints: Hints, orders: bool = True) -> Draft:
     """With `orders`, it tries a second order where a first fails, and takes the rest as given."""
     draft = _draft(records.with_rates(second_order(records, hints)), hints)
+    for axis in records.guessed:
+        # A field that is faint at both ends shows no seam there, but may still fit worse for one.
+        if draft.verdict in ("approximate", "poor"):
+            trial = _draft(draft.records.bounded(axis), hints)
+            draft = trial if trial.misfit < 0.7 * draft.misfit else draft
     if orders:
         draft = _with_given(_with_second_orders(draft, hints), hints)
     if draft.verdict == "none":

@@ -17,8 +17,9 @@ from models.workflows.discover.windows import MAX_VALUES, Windows, horizon, some
 FOLDS, WINDOWS = 4, 16
 MAX_STEPS = 300
 MIN_PIECE = 6
-ALLOWED = 0.03
-"""Rollouts are calibrated for as long as they stay within this many spreads."""
+ALLOWED, GROWTH = 0.02, 1.5
+"""Rollouts are calibrated for as long as they stay within this many spreads, or within this
+multiple of their early error."""
 
 Stretch = tuple[Run, int, int]
 
@@ -43,9 +44,8 @@ def held_out(draft: Draft) -> list[Part]:
         some([(run, i) for run, a, b in fold for i in some(range(a, b - steps), count)], count)
         for fold in folds
     ]
-    steps = horizon(
-        Windows(smoother, some([*itertools.chain(*starts)], 8), steps).errors(draft.system), ALLOWED
-    )
+    trial = Windows(smoother, some([*itertools.chain(*starts)], count), steps)
+    steps = horizon(trial.errors(draft.system), ALLOWED, GROWTH)
     whole, parts = _regressed(draft, records.runs), []
     for fold, own in zip(folds, starts, strict=True):
         # The regression says how far the coefficients move, whatever method gave them.

@@ -67,8 +67,9 @@ class Outcome:
             return "No equation was found: no few terms explain how this data changes in time."
         if self.refusal:
             return f"This equation is refused. {self.refusal}"
-        misfit = max(finding.misfit for finding in self.findings.values())
-        left = f"Beyond noise, it leaves {misfit:.1%} of the time derivative unexplained."
+        left = (
+            f"Beyond noise, it leaves {self.draft.misfit:.1%} of the time derivative unexplained."
+        )
         return {
             "good": "The fit is good: it explains the data down to the noise, or within 0.2%.",
             "approximate": f"The fit is approximate. {left} A small term may be missing.",

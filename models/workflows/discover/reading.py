@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +25,11 @@ from data_gen.formats.readers.contents import TIME as TIME_LABEL
 from data_gen.formats.readers.csv_grids import axis_of
 from data_gen.formats.readers.storage import reading
 from data_gen.signature import Array, Axis
-from models.workflows.discover.assembling import Table, assembled
+from models.workflows.discover.assembling import MIN_NODES, Table, assembled
 from models.workflows.discover.boundaries import wrapping
 from models.workflows.discover.records import TIME, Records, Scattered
 
 MAX_VALUES = 2**25
-MIN_NODES = 8
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,10 @@ def read(paths: Sequence[Path], layout: Layout, scattered: bool = False) -> Sour
             table = _table(viewer, views, clock)
             lines = [view.describe() for view in views.values()]
             names = [*data.contents.arrays, *data.contents.attributes]
-            return Source(assembled(table, scattered), data.title, list(data.files()), names, lines)
+            found = assembled(table, scattered)
+            if isinstance(found, Records) and layout.periodic is None:
+                found = replace(found, guessed=tuple(sorted(found.periodic - set(found.closed))))
+            return Source(found, data.title, list(data.files()), names, lines)
 
 
 def _time_column(data: Gathered, layout: Layout) -> str | None:
@@ -106,11 +108,6 @@ def _views(viewer: Viewer, clock: str | None) -> dict[str, View]:
             raise InputError(array, f"shape {list(contents[array].shape)}", expected)
     if not any(view.frames for name, view in views.items() if name != TIME):
         raise FormatError(f"Nothing among {contents.listing()} has a value for each time.")
-    size = sum(view.stored.size for view in views.values())
-    if size > MAX_VALUES:
-        remedy = "Give fewer runs, or fewer frames with --start and --steps."
-        if not layout.steps:
-            raise LimitError("DATA", f"{size:,} values", f"at most {MAX_VALUES:,}", remedy)
     return views
 
 
@@ -160,6 +157,10 @@ def _table(viewer: Viewer, views: dict[str, View], clock: str | None) -> Table:
     first = min(layout.start or 0, (lead.frames or 1) - 1)
     frames = min((lead.frames or 1) - first, layout.steps + 1 if layout.steps else math.inf)
     span = (0, count, first, int(frames))
+    size = sum(count * span[3] * math.prod(view.frame_shape) for view in views.values())
+    if size > MAX_VALUES:
+        remedy = "Give fewer runs, or fewer frames with --start and --steps."
+        raise LimitError("DATA", f"{size:,} values", f"at most {MAX_VALUES:,}", remedy)
     given = renames(layout.inputs)
     values, units, controls = {}, {}, []
     groups: dict[str, tuple[str, ...]] = {}

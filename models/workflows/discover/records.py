@@ -42,6 +42,8 @@ class Records:
     """Unknowns that were not measured, each with the one whose time derivative it is."""
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The unknowns that are the components of one array, by its name."""
+    guessed: tuple[str, ...] = ()
+    """The periodic axes that only looked so."""
 
     @property
     def frame_size(self) -> int:
@@ -75,6 +77,14 @@ class Records:
         return replace(
             self, unknowns=unknowns, rates={**self.rates, **rates}, units={**self.units, **units}
         )
+
+    def bounded(self, name: str) -> "Records":
+        """With ends on this axis."""
+        axes = tuple(
+            a.replace(convention="endpoints", stop=a.nodes()[-1]) if a.name == name else a
+            for a in self.axes
+        )
+        return replace(self, axes=axes)
 
     def with_controls(self, names: Sequence[str]) -> "Records":
         """With these unknowns taken as given."""

@@ -47,7 +47,7 @@ def shooting_windows(smoother: Smoother, system: System) -> Windows:
     """As long as this system can follow the data, which for a chaotic one is not long."""
     if system.axes:
         return Windows.spread(smoother, FIELD_FRAMES, FIELD_WINDOWS)
-    steps = horizon(Windows.spread(smoother, ODE_FRAMES, 16).errors(system), 0.2)
+    steps = horizon(Windows.spread(smoother, ODE_FRAMES, 16).errors(system), 0.2, 3)
     return Windows.spread(smoother, steps, ODE_WINDOWS)
 
 

@@ -107,9 +107,9 @@ class Windows:
         return np.stack([values(run, name)[i : i + self.steps + 1] for run, i in self.starts])
 
 
-def horizon(errors: Array, allowed: float) -> int:
-    """The frames over which most rollouts stay within `allowed`, or thrice their early error."""
-    usual = np.sort(errors, axis=0)[int(0.75 * (len(errors) - 1) + 0.5), 1:]
+def horizon(errors: Array, allowed: float, growth: float) -> int:
+    """The frames for which most rollouts stay within `allowed`, or `growth` × their early error."""
+    usual = np.sort(errors, axis=0)[int(0.85 * (len(errors) - 1) + 0.5), 1:]
     early = usual[: max(2, len(usual) // 20)].max()
-    beyond = np.flatnonzero(~(usual < max(allowed, 3 * early)))
+    beyond = np.flatnonzero(~(usual < max(allowed, growth * early)))
     return max(int(beyond.min(initial=len(usual))), min(4, len(usual)))

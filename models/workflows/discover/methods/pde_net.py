@@ -55,7 +55,7 @@ def pde_net(records: Records, hints: Hints, learn: bool = True) -> Draft:
         raise InputError(
             "--method", "pde-net", "another method, unless every space axis is periodic"
         )
-    draft = selected(records, hints)
+    draft = selected(replace(records, guessed=()), hints)
     if not draft.solvable:
         return draft
     windows = Windows.spread(draft.smoother, FRAMES, WINDOWS)

@@ -143,3 +143,15 @@ def test_columns_x_and_y_of_a_log_are_unknowns_and_a_repeated_end_closes_an_axis
     )
     ring = np.sin(2 * np.pi * X / 100 - T[:, None] / 9)
     assert loaded({"u": ring, "x": X, "t": T}).closed == ("x",)
+
+
+def test_a_start_near_an_end_that_was_never_stirred_is_refused(command, tmp_path):
+    def spot(centre):
+        age = T[:30, None] + 10
+        return np.exp(-((X - centre) ** 2) / (2 * age)) / np.sqrt(age)
+
+    np.savez(tmp_path / "spot.npz", c=spot(50), x=X, t=T[:30])
+    command("discover", tmp_path / "spot.npz", "-o", tmp_path / "model")
+    inside, near = (predicted(tmp_path / "model", 4, c0=spot(x)[0]) for x in (40, 8))
+    assert inside.outputs["c"][0] == pytest.approx(spot(40)[1:5], abs=1e-3)
+    assert near.source[0] == "refused" and "left quiet" in near.reasons[0]
