@@ -106,21 +106,10 @@ def command(
         from models.workflows.studies.session import Cluster, Place
         from models.workflows.studies.study import Study
 
-    asked: dict[str, object] = {
-        "kind": kind.value,
-        "vary": vary,
-        "quantity": quantity,
-        "n": n,
-        "seed": seed,
-    }
-    asked |= {"limit": limit, "minimise": minimise, "maximise": maximise, "subject_to": subject_to}
-    asked |= {"noise": noise, "tolerance": tolerance, "fallback": fallback.value}
     request = StudyRequest.parse(
-        {
-            name: value
-            for name, value in (asked | {"steps": layout.steps}).items()
-            if value is not None
-        }
+        {"kind": kind.value, "vary": vary, "quantity": quantity, "n": n, "steps": layout.steps}
+        | {"limit": limit, "minimise": minimise, "maximise": maximise, "subject_to": subject_to}
+        | {"noise": noise, "seed": seed, "tolerance": tolerance, "fallback": fallback.value}
     )
     folder = find_bundle(model)
     bundle, name = Bundle.load(folder), folder.resolve().name
@@ -143,8 +132,13 @@ def command(
             cluster = Cluster(ray, Local(functools.partial(make, there, alone)), there == "cuda")
         here = Local(functools.partial(make, "cpu" if ray else device, own))
         with progress_bar(kind.value) as report:
-            place = Place(here, lambda done: report(min(done / study.total, 1)), cluster)
-            study: Study = Study(request, given, here.predictor, place, name)
+
+            def progress(done: int) -> None:
+                solved = study.session.tally.solved
+                report(min(done / study.total, 1), f"{solved:,} by the solver" if solved else "")
+
+            study = Study(request, given, here.predictor, Place(here, progress, cluster), name)
+            progress(0)
             outcome = study.run()
         _tell(outcome, as_json)
         if target:

@@ -132,6 +132,9 @@ class Infer:
             found.tally.doubted and fallback == "refuse"
         ):
             raise Untrusted(f"The inputs that fit best are doubted. {found.tally.reason}")
+        if found.tally.doubted:
+            lead = "The inputs that fit best are doubted, so the intervals are wide."
+            self.warnings.append(f"{lead} {found.tally.reason}")
         if session.solvable:
             try:
                 bounds = np.maximum(bounds, np.abs(session.solve(point) - found.values[0]))

@@ -90,6 +90,14 @@ class Optimise:
             if solved is not None:
                 # A bound that the solver has shown to be too low is raised to the miss.
                 misses = np.abs(solved - found.values)
+                if (
+                    self.session.bounded
+                    and (self.objective(misses) > 2 * self.objective(found.bounds)).all()
+                ):
+                    warnings.append(
+                        "The solver's objective is far outside the surrogate's bound, so the true"
+                        " optimum may lie elsewhere. Train on more runs near this one."
+                    )
                 found = found._replace(bounds=np.maximum(found.bounds, misses))
             shortfalls = self._shortfalls(found)[0]
             if not (broken := shortfalls > self.margins).any():

@@ -47,6 +47,8 @@ class StudyRequest(Settings):
     @field_validator("vary", "quantity", "limit", "subject_to", "noise", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
+        if value is None:
+            return ()
         several = value if isinstance(value, list | tuple) else [value]
         return [str(each) if type(each) in (int, float) else each for each in several]
 

@@ -25,6 +25,8 @@ from models.workflows.studies.targets import Targets
 
 CHUNK_CELLS = 2**21
 MAX_CHUNK = 2**13
+SOLVED_CHUNK = 2**9
+"""A solver may be slow, and progress is shown and saved only between chunks."""
 SCAN_CELLS = 2**22
 MOST_UNKNOWN = 0.1
 """A study fails if the model knows nothing of more than this share of its samples."""
@@ -76,7 +78,8 @@ class Session:
     def chunk(self) -> int:
         """The samples in one call."""
         size = cells(self.signature, self.middle.inputs, self.middle.steps) + self.targets.width
-        return max(1, min(MAX_CHUNK, CHUNK_CELLS // size))
+        most = min(MAX_CHUNK, SOLVED_CHUNK) if self.solvable else MAX_CHUNK
+        return max(1, min(most, CHUNK_CELLS // size))
 
     def fix(self, name: str, value: Array) -> None:
         """Hold an input at this value, which may change an axis's size."""

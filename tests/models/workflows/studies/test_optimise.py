@@ -80,3 +80,10 @@ def test_a_schedule_is_optimised_under_a_limit_on_every_frame(filling):
     assert found["results"]["inputs"]["flow"] == pytest.approx([0.45, 0.6, 0.6, 0.6], abs=0.03)
     level = found["results"]["quantities"]["level"]
     assert (np.add(level["value"], level["bound"]) <= 1.2).all()
+
+
+def test_a_solver_that_disputes_the_objective_is_not_passed_over(rod):
+    predictor = with_solver(rod, lambda a, b: heat(a + 0.1, b), [])
+    found = study(predictor, "optimise", vary=["a=1.2:2.8", "b=0.5"], minimise="mean(T)", n=256)
+    assert found["results"]["quantities"]["mean(T)"]["bound"] == pytest.approx(0.5, abs=0.01)
+    assert "may lie elsewhere" in found["warnings"][0]
