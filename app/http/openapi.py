@@ -57,15 +57,15 @@ def build_openapi(
 
 def _unsuitability(model: Served) -> tuple[bool, int]:
     """The examples of the general routes are for a small model that has a solver."""
-    return model.predictor.equation is None, measure(model.signature, model.probe).cells
+    return model.bundle.equation is None, measure(model.signature, model.probe).cells
 
 
 def _add_examples(operation: dict[str, Any], endpoint: Endpoint, model: Served) -> None:
     values = {"name": model.name, "version": model.version}
     if endpoint.path.startswith("/v1/equations"):
-        if model.predictor.equation is None:
+        if model.bundle.equation is None:
             return
-        values["name"] = model.predictor.equation.name
+        values["name"] = model.bundle.equation.name
     for parameter in operation["parameters"]:
         if parameter["in"] == "path" and parameter["name"] in values:
             parameter["example"] = values[parameter["name"]]
