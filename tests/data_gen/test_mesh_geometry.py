@@ -28,6 +28,8 @@ def kinds():
         "lines": (np.array([[0.0], [1], [6]]), np.array([[0, 1], [2, 1]]), 0),
         "quadrilaterals": (*sheet, 10),
         "quadratic triangles": (*quadratic(sheet[0], triangles, edges[:3]), 10),
+        "collapsed quadrilaterals": (sheet[0], triangles[:, [0, 1, 2, 2]], 10),
+        "collapsed hexahedra": (BRICK[0], tetrahedra[:, [0, 1, 2, 2, 3, 3, 3, 3]], 22),
         "hexahedra": (*BRICK, 22),
         "wedges": (BRICK[0], wedges, 22),
         "quadratic tetrahedra": (*quadratic(BRICK[0], tetrahedra, edges), 22),

@@ -1,5 +1,6 @@
 """Puts a mesh and its values on the latent grid, and reads the answer at its nodes and cells."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -9,8 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from data_gen.numerics.mesh_geometry.description import CELL, NODE, is_geometry
-from data_gen.numerics.mesh_geometry.mesh import meshes
-from data_gen.signature import Signature, Variable
+from data_gen.numerics.mesh_geometry.mesh import Mesh, meshes
+from data_gen.signature import Arrays, Signature, Variable
 from data_gen.tensors import Tensors, to_tensors
 from models.architectures.layers import MLP
 from models.architectures.mesh_fno.latent import LatentGrid
@@ -101,16 +102,10 @@ class MeshSurrogate(NetworkSurrogate):
         """What the networks are shown of each sample's mesh, unless the inputs hold it already."""
         if LATENT in inputs:
             return {}
-        grid, found = self.latent, []
-        for mesh in meshes(inputs):
-            own = {LATENT: grid.features(mesh, grid.nodes()).reshape(-1, *grid.shape)}
-            for sites in self.sites:
-                sizes = mesh.sizes(sites.axis) + 1e-300
-                own[sites.shares] = (sizes / sizes.sum())[None]
-                own[sites.geometry] = grid.features(mesh, mesh.places(sites.axis))
-            found.append(own)
+        # Samples often share one mesh.
+        found = list(map(functools.cache(self._features), meshes(inputs)))
         stacked = {name: np.stack([own[name] for own in found]) for name in found[0]}
-        return {name: value.to(grid.blur) for name, value in to_tensors(stacked).items()}
+        return {name: value.to(self.latent.blur) for name, value in to_tensors(stacked).items()}
 
     def held(self, values: Tensors, largest: Signature) -> Tensors:
         """The geometry's features take the mesh's place."""
@@ -149,6 +144,15 @@ class MeshSurrogate(NetworkSurrogate):
             latent = (signs * flipped.where(turned, latent.flatten(2))).view_as(latent)
             batch = batch | {s.geometry: signs * batch[s.geometry] for s in self.sites}
         return batch | {LATENT: latent}
+
+    def _features(self, mesh: Mesh) -> Arrays:
+        grid = self.latent
+        features = {LATENT: grid.features(mesh, grid.nodes()).reshape(-1, *grid.shape)}
+        for sites in self.sites:
+            sizes = mesh.sizes(sites.axis) + 1e-300
+            features[sites.shares] = (sizes / sizes.sum())[None]
+            features[sites.geometry] = grid.features(mesh, mesh.places(sites.axis))
+        return features
 
     def _read(
         self, sites: Sites, latent: torch.Tensor, own: torch.Tensor, inputs: Tensors

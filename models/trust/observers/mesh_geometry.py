@@ -7,7 +7,7 @@ range. The shape as a whole must be as near to some training shape as those are 
 import json
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -135,7 +135,7 @@ class Shapes:
         self._low, self._high = _stretched(self.measures, self.seen)
 
     def alarms(self, inputs: Arrays) -> Iterator[Alarm]:
-        judged = list(map(self._judged, meshes(inputs)))
+        judged = list(map(cache(self._judged), meshes(inputs)))  # Samples often share one mesh.
         excess = np.array([[each.excess.max()] for each in judged])
         novelty = np.where(excess > 1, OUTSIDE + np.log(excess.clip(1)), 0.0)
         novelty = np.maximum(novelty, [[each.distance] for each in judged])

@@ -18,7 +18,7 @@ RECIPES = {
         "Von Mises stress in a unit square under tension, with one to three elliptical holes.",
         Plate(),
         MeshFNO(layers=6, batch=8, mirrors="xy", training_precision="bfloat16"),
-        steps=14_000,
+        steps=10_000,
         samples=1200,
         data=_plates,
         validation=48,
