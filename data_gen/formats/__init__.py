@@ -53,6 +53,10 @@ def open_dataset(
         layout = layout.replace(fill=trained_on["fill"])
     if has_mesh(signature) if signature else {POINTS, CELLS} <= renames(layout.inputs).keys():
         layout = layout.with_mesh_apart()
+    layout = layout.replace(
+        points=layout.points or tuple(trained_on.get("points", ())),
+        cells=layout.cells or trained_on.get("cells"),
+    )
     request = Request(layout, signature, untrusted)
     with ExitStack() as resources:
         data = gather(listed, request, resources)

@@ -54,6 +54,7 @@ INDEX_SUFFIXES = (".pvd", ".pvtu", ".vtm", ".xdmf", ".xmf", ".case", ".foam")
 """Of files that stand for others beside them."""
 SUFFIXES = tuple({*_BY_SUFFIX, *(k.suffix for k in (*_XML.values(), *_BEGINNINGS.values()))})
 _XML_TYPE = re.compile(rb"<VTKFile\b[^>]*?\stype\s*=\s*[\"'](\w+)")
+_GRID = re.compile(rb"[23]D(CoRect|Rect|S)Mesh|DATASET\s+(STRUCTURED|RECTILINEAR)", re.I)
 
 
 def kind_of(head: bytes, path: Path = Path()) -> Kind | None:
@@ -67,8 +68,8 @@ def kind_of(head: bytes, path: Path = Path()) -> Kind | None:
 
 
 def describes_grid(path: Path) -> bool:
-    """Whether this is XDMF that only shows a viewer the grid in the HDF5 file beside it."""
-    if path.suffix.lower() not in (".xdmf", ".xmf"):
+    """Whether a file in a format that may hold a mesh holds a structured grid instead."""
+    if path.suffix.lower() not in (".xdmf", ".xmf", ".vtk"):
         return False
     with path.open("rb") as file:
-        return bool(re.search(rb"(?i)[23]D(CoRect|Rect|S)Mesh", file.read(16 * HEAD_BYTES)))
+        return bool(_GRID.search(file.read(16 * HEAD_BYTES)))

@@ -10,6 +10,14 @@ from matplotlib.figure import Figure
 
 from data_gen.errors import InputError
 from data_gen.files import PICTURE_MARK, replacing
+from data_gen.numerics.mesh_geometry.description import (
+    CELL,
+    CELLS,
+    NODE,
+    POINTS,
+    has_mesh,
+    is_geometry,
+)
 from data_gen.signature import Array, Arrays, Signature, Variable
 
 MAX_ROWS = 8
@@ -50,6 +58,7 @@ class _Panel:
 def draw_sample(signature: Signature, arrays: Arrays, path: Path) -> None:
     """Every field of one sample, which has no sample axis. Scalars go in the heading."""
     variables = [v for v in signature.inputs + signature.outputs if v.axes and not v.domain]
+    variables = [variable for variable in variables if not is_geometry(variable)]
     panels = [p for v in variables for p in _panels(signature, v, arrays[v.name], arrays)]
     panels = panels[: MAX_ROWS * COLUMNS]
     columns = min(COLUMNS, len(panels)) or 1
@@ -104,16 +113,19 @@ def _panels(
         return [_Panel(title, values.reshape(-1, values.shape[-1])[0], nodes, scattered=True)]
     sized = zip(axes, values.shape, strict=True)
     nodes = {_label(a.name, a.units): a.nodes(size) for a, size in sized if a.kind == "space"}
+    on_mesh = has_mesh(signature) and bool(axes) and axes[-1].name in (NODE, CELL)
     if len(nodes) == 3:
         name, depths = nodes.popitem()
         values = values[..., len(depths) // 2]
         title += f", {name} = {depths[len(depths) // 2]:.3g}"
     if axes and axes[0].kind == "steps":
         name, times = _times(signature, inputs, len(values))
-        if len(nodes) <= 1 and len(times) > 1:
+        if len(nodes) <= 1 and len(times) > 1 and not on_mesh:
             nodes[name], values = times, np.moveaxis(values, 0, -1)
         else:
             values, title = values[-1], f"{title}, {name} = {times[-1]:g}"
+    if on_mesh:
+        return _mesh_panels(title, values, axes[-1].name, inputs)
     if not nodes:
         return [_Panel(title, values, {})]
     parts = values.reshape(-1, *values.shape[-len(nodes) :])
@@ -121,6 +133,17 @@ def _panels(
         return [_Panel(title, parts[0], nodes)]
     shown = range(len(parts)) if len(parts) <= 4 else (0, len(parts) // 2, len(parts) - 1)
     return [_Panel(f"{title} [{index}]", parts[index], nodes) for index in shown]
+
+
+def _mesh_panels(title: str, values: Array, axis: str, inputs: Arrays) -> list[_Panel]:
+    """A body in 3D is seen along its shortest side, with the nearest values on top."""
+    places = inputs[POINTS] if axis == NODE else inputs[POINTS][inputs[CELLS]].mean(1)
+    depth = int(np.ptp(places, axis=0).argmin()) if places.shape[1] == 3 else None
+    order = np.arange(len(places)) if depth is None else places[:, depth].argsort()
+    nodes = {"xyz"[i]: places[order, i] for i in range(places.shape[1]) if i != depth}
+    parts = values.reshape(-1, len(places))[:4, order]
+    titles = [f"{title} [{i}]" for i in range(len(parts))] if len(parts) > 1 else [title]
+    return [_Panel(t, part, nodes, scattered=True) for t, part in zip(titles, parts, strict=True)]
 
 
 def _times(signature: Signature, inputs: Arrays, steps: int) -> tuple[str, Array]:

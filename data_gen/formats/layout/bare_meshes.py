@@ -8,6 +8,7 @@ from data_gen.errors import InputError
 from data_gen.formats.layout.options import Layout
 from data_gen.formats.readers.contents import (
     COMPONENT,
+    COORDINATES,
     GEOMETRY,
     MAX_COMPONENTS,
     SAMPLE,
@@ -43,9 +44,18 @@ def find_mesh(
     contents: Contents, layout: Layout, signature: Signature | None, one_of_many: bool
 ) -> None:
     """Give the mesh's arrays their usual names, and label every array that lies on it."""
-    if contents.has_mesh or (signature and not has_mesh(signature)):
+    if signature and not has_mesh(signature):
+        return
+    if contents.has_mesh:
+        # Plain arrays may have come with a mesh file.
+        plain = [name for name in contents.candidates() if contents[name].labels is None]
+        _label_data(contents, plain, one_of_many)
         return
     free = {n: s for n, s in contents.arrays.items() if n not in layout.ignore}
+    if signature:
+        # The model remembers the names in its training data, which later files need not use.
+        points = layout.points if set(layout.points) <= free.keys() else ()
+        layout = layout.replace(points=points, cells=layout.cells if layout.cells in free else None)
     cells = layout.cells or next((n for n in _CELLS if n in free and _are_cells(free[n])), None)
     names = layout.points or _point_arrays(free)
     if not names:
@@ -61,11 +71,16 @@ def find_mesh(
     mesh[POINTS] = _points(contents, names, mesh.get(CELLS))
     for name in (*names, *[cells] * bool(cells)):
         del contents.arrays[str(name)]
-    sizes = {NODE: _size(mesh[POINTS], NODE), CELL: _size(mesh.get(CELLS), CELL)}
-    _label_data(contents, sizes, _size(mesh[POINTS], SAMPLE), one_of_many)
     contents.arrays |= mesh
     contents.auxiliary.update(GEOMETRY.keys() & contents.arrays.keys())
+    _label_data(contents, contents.candidates(), one_of_many)
     contents.names = () if contents.kind == "CSV" else contents.names
+
+
+def is_placing(name: str, layout: Layout) -> bool:
+    """Whether an array of this name would say where values lie, on a grid or on a mesh."""
+    named = (*_POINTS, *_CELLS, *GEOMETRY, *layout.points, layout.cells)
+    return name in named or coordinate_label(name) in COORDINATES
 
 
 def _size(stored: Stored | None, label: str) -> int | None:
@@ -138,40 +153,53 @@ def _points(contents: Contents, names: tuple[str, ...], cells: Stored | None) ->
     return Stored((*shape, len(names)), dtype, read, None, (*labels, COMPONENT), columns[0].units)
 
 
-def _label_data(
-    contents: Contents, sizes: dict[str, int | None], samples: int | None, one_of_many: bool
-) -> None:
-    times = [s for name, s in contents.arrays.items() if coordinate_label(name) == TIME]
-    frames = times[0].shape[-1] if times and times[0].shape else 0
-    frames = len(contents.coordinates.get(TIME, ())) or frames
-    places = {n: _place(s, sizes) for n, s in contents.arrays.items() if s not in times}
-    others = [contents[name] for name, place in places.items() if not place]
+def _label_data(contents: Contents, names: list[str], one_of_many: bool) -> None:
+    points, cells = contents[POINTS], contents.arrays.get(CELLS)
+    sizes = {NODE: _size(points, NODE), CELL: _size(cells, CELL)}
+    times = [name for name in contents.arrays if coordinate_label(name) == TIME]
+    frames = len(contents.coordinates.get(TIME, ()))
+    frames = frames or next((size for name in times for size in contents[name].shape[-1:]), 0)
+    places = {name: _place(contents[name], sizes) for name in names if name not in times}
     lying = {name: place for name, place in places.items() if place}
+    samples = _size(points, SAMPLE)
     if lying and not samples:
         name = max(lying, key=lambda name: contents[name].size)
-        shape, axis = contents[name].shape, lying[name][0]
-        first = shape[int(axis == 0)] if len(shape) > 1 else 0
-        counted = any(other.shape[:1] == (first,) for other in others)
-        timed = frames - first in (0, 1) and not (len(shape) > 2 and frames - shape[1] in (0, 1))
-        components = axis == 0 and (first <= MAX_COMPONENTS or first in _TENSORS)
-        if first and not timed and not components and (counted or not one_of_many):
-            samples = first
+        samples = _samples(contents[name].shape, lying[name][0], frames)
+        # One of many files is one run, unless it also has other numbers for each sample.
+        others = (contents[name].shape[:1] for name in places.keys() - lying.keys())
+        samples = samples if not one_of_many or (samples,) in others else None
     for name, (axis, label) in lying.items():
-        labels: list[str] = []
-        for index, size in enumerate(contents[name].shape):
-            trailing = index == len(contents[name].shape) - 1
-            short = size <= MAX_COMPONENTS or (trailing and size in _TENSORS)
-            if index == axis:
-                labels.append(label)
-            elif size == samples and not set(labels) - {label}:
-                labels.append(SAMPLE)
-            elif size == 1:
-                labels.append(SINGLE)
-            elif TIME not in labels and (not short or (frames - size in (0, 1) and not trailing)):
-                labels.append(TIME)
-            else:
-                labels.append(COMPONENT)
-        contents.label(name, tuple(labels))
+        contents.label(name, _labels(contents[name].shape, axis, label, samples, frames))
+
+
+def _samples(shape: tuple[int, ...], axis: int, frames: int) -> int | None:
+    """The size of the first axis beside the mesh's own, unless it is time or components."""
+    if len(shape) < 2:
+        return None
+    first = shape[int(axis == 0)]
+    timed = frames - first in (0, 1) and not (len(shape) > 2 and frames - shape[1] in (0, 1))
+    components = axis == 0 and (first <= MAX_COMPONENTS or first in _TENSORS)
+    return None if timed or components else first
+
+
+def _labels(
+    shape: tuple[int, ...], axis: int, own: str, samples: int | None, frames: int
+) -> Labels:
+    labels: list[str] = []
+    for index, size in enumerate(shape):
+        trailing = index == len(shape) - 1
+        short = size <= MAX_COMPONENTS or (trailing and size in _TENSORS)
+        if index == axis:
+            labels.append(own)
+        elif size == samples and not set(labels) - {own}:
+            labels.append(SAMPLE)
+        elif size == 1:
+            labels.append(SINGLE)
+        elif TIME not in labels and (not short or (frames - size in (0, 1) and not trailing)):
+            labels.append(TIME)
+        else:
+            labels.append(COMPONENT)
+    return tuple(labels)
 
 
 def _place(stored: Stored, sizes: dict[str, int | None]) -> tuple[int, str] | None:

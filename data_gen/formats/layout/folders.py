@@ -26,6 +26,8 @@ _TEXT_SUFFIXES = (".txt", ".dat", "")
 """These are as often notes as numbers, so they count only where there is nothing else."""
 _ALL_SUFFIXES = (*_SUFFIXES, *kinds.SUFFIXES, ".txt", ".dat")
 _NOTES = re.compile(r"readme|licen[cs]e|makefile|notes?\b|std(out|err)|(.*[._-])?log\b", re.I)
+_SHARED = ("grid", "mesh", "geometry", "coords", "coordinates")
+"""Beside runs, a file of this name says where the values of all of them lie."""
 _DIGITS = re.compile(r"(\d+)")
 
 
@@ -48,6 +50,7 @@ class Folder:
     runs: list[Run] = field(default_factory=list)
     tables: list[Path] = field(default_factory=list)
     """The CSV files that may be its table. Those that turn out not to be may be runs."""
+    shared: list[Path] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     name: str = ""
 
@@ -125,18 +128,18 @@ def _entries(folder: str) -> tuple[list[str], list[str]]:
             if not entry.name.startswith((".", "~$", "__MACOSX", "__pycache__")):
                 (subfolders if entry.is_dir() else files).append(entry.name)
     data = [name for name in files if name.lower().endswith(_SUFFIXES)]
-    tables = [name for name in data if name.lower().endswith(TABLE_SUFFIXES)]
     if "constant" in subfolders and Path(folder, kinds.FOAM_CASE).is_file():
         return [kinds.FOAM_CASE], []
     meshes = [name for name in files if name.lower().endswith(kinds.SUFFIXES)]
     meshes = [name for name in meshes if not kinds.describes_grid(Path(folder, name))]
-    if indexes := [name for name in meshes if name.lower().endswith(kinds.INDEX_SUFFIXES)]:
+    tables = [name for name in data if name.lower().endswith(TABLE_SUFFIXES)]
+    indexes = [name for name in meshes if name.lower().endswith(kinds.INDEX_SUFFIXES)]
+    if indexes and (len(subfolders) <= len(indexes) or "constant" in subfolders):
         # The files and subfolders beside these are their parts.
-        if len(subfolders) <= len(indexes):
-            return sorted(indexes + tables, key=natural), []
+        return sorted(indexes + tables, key=natural), []
     # Beside as many files of arrays, meshes are copies that were saved for a viewer.
-    elif len(meshes) > len(data) - min(2, len(tables)):
-        data += meshes
+    many = not indexes and len(meshes) > len(data) - min(2, len(tables))
+    data += [name for name in meshes if many or stem(name).lower() in _SHARED]
     if not subfolders and all(name.lower().endswith(TABLE_SUFFIXES) for name in data):
         texts = (name for name in files if _suffix(name) in _TEXT_SUFFIXES)
         data += [name for name in texts if not _NOTES.match(name)]
@@ -157,6 +160,10 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
     if any(stem(name) in arrays for name in files):
         found.runs = [Run(found.name, root, "", tuple(files))]
         return found
+    shared = [name for name in files if stem(name).lower() in _SHARED]
+    if len(files) - len(shared) + len(subfolders) > 2:
+        found.shared = [path / name for name in shared]
+        files = [name for name in files if name not in shared]
     families = Counter(map(family, files))
     tables = [n for n in files if n.lower().endswith(TABLE_SUFFIXES) and families[family(n)] < 3]
     found.tables = [path / name for name in tables]

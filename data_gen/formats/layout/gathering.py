@@ -46,6 +46,8 @@ class Gathered:
     passed_over: list[str] = field(default_factory=list)
     sources: list[Path] = field(default_factory=list)
     """The files that are read, beside those of `runs`."""
+    shared: list[Path] = field(default_factory=list)
+    """The files with the coordinates or the mesh of all runs."""
     scratch: list[Path] = field(default_factory=list)
     """The folders into which zips are unpacked."""
 
@@ -60,7 +62,11 @@ class Gathered:
         return range(self.bounds[run], self.bounds[run + 1])
 
     def files(self) -> Iterator[Path]:
-        for path in (*self.sources, *(path for run in self.runs for path in run.paths())):
+        for path in (
+            *self.sources,
+            *self.shared,
+            *(path for run in self.runs for path in run.paths()),
+        ):
             if not any(path.is_relative_to(folder) for folder in self.scratch):
                 yield path
 
@@ -81,7 +87,7 @@ class Request:
     @property
     def arrays(self) -> set[str]:
         variables = self.signature.variables if self.signature else ()
-        return self.layout.named | {variable.name for variable in variables}
+        return {*self.layout.named, *self.layout.points, *(v.name for v in variables)}
 
 
 def gather(paths: Sequence[Path], request: Request, resources: ExitStack) -> Gathered:
@@ -138,7 +144,8 @@ def _folders(
 ) -> Gathered:
     given = request.layout.table
     if given and len(found) > 1:
-        found = [Folder(runs=[run for folder in found for run in folder.runs])]
+        shared = [path for folder in found for path in folder.shared]
+        found = [Folder(runs=[run for folder in found for run in folder.runs], shared=shared)]
     data = Gathered(Contents("no data"), title)
     tables: list[tuple[Table | None, Array]] = []
     for folder in found:
@@ -161,6 +168,9 @@ def _folders(
     if len(runs) == 1 and not runs[0].files and not data.sources:
         return _one_file(resources.enter_context(reader.open(runs[0].paths()[0])), request)
     data.runs = runs
+    for path in (path for folder in found for path in folder.shared):
+        reader.share(path, resources)
+        data.shared.append(path)
     certain = bool(data.sources) or all(run.files and run.entry for run in runs)
     in_folder = all(folder.name for folder in found)
     _stack(data, reader, request, resources, (certain, in_folder))

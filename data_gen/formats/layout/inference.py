@@ -83,6 +83,8 @@ def _conventions(plan: Plan, axes: Sequence[StoredAxis], spacing: Spacing | None
     """What later data for the model is read by, beside its signature."""
     noted = {
         "fill": list(plan.viewer.fill),
+        "points": list(plan.viewer.layout.points),
+        "cells": plan.viewer.layout.cells,
         "descending": [axis.name for axis in axes if axis.descending],
         "delays": {
             name: timeline.skip for name, timeline in plan.schedules.items() if timeline.skip

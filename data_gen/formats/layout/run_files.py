@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from data_gen.errors import FormatError
-from data_gen.formats.layout.bare_meshes import find_mesh
+from data_gen.formats.layout.bare_meshes import find_mesh, is_placing
 from data_gen.formats.layout.folders import Run, family, stem
 from data_gen.formats.layout.options import Layout, NamedAxes
 from data_gen.formats.layout.published import recognise
@@ -61,6 +61,7 @@ class RunReader:
         self.signature = signature
         self.layout, self.listed, self.upload = layout, listed, upload
         self.axes = NamedAxes(layout)
+        self._shared: dict[str, Contents] = {}
         self._charged: dict[int, int] = {}
         self._total = 0
 
@@ -73,6 +74,13 @@ class RunReader:
             self._charged[hash(path)] = size
             self._total += size - before
             self.upload.check_unpacked(self._total)
+
+    def share(self, path: Path, files: ExitStack) -> None:
+        """Give the runs beside a file its coordinates or mesh, if they have none of their own."""
+        contents = self._file(path, files)
+        kept = (n for n in contents.arrays if is_placing(n, self.layout) or n in contents.tags)
+        arrays = {name: _held(contents[name]) for name in kept}
+        self._shared[str(path.parent)] = replace(contents, arrays=arrays)
 
     def read(self, run: Run, files: ExitStack) -> tuple[Contents, str]:
         """The run's arrays, and why any file of it could not be read."""
@@ -88,6 +96,11 @@ class RunReader:
             if run.files and LONE in found[title].arrays:
                 found[title].arrays[title] = found[title].arrays.pop(LONE)
         contents = _merged(found)
+        if contents.arrays and (shared := self._shared.get(run.folder)) and not contents.has_mesh:
+            contents.arrays = shared.arrays | contents.arrays
+            contents.coordinates = shared.coordinates | contents.coordinates
+            contents.units, contents.tags = shared.units | contents.units, shared.tags
+            contents.auxiliary |= shared.auxiliary & shared.arrays.keys()
         if contents.arrays:
             find_mesh(contents, self.layout, self.signature, one_of_many=bool(run.entry))
         if self.layout.axes:
@@ -198,6 +211,10 @@ def _merged(files: Mapping[str, Contents]) -> Contents:
         else:
             merged.arrays |= {f"{title}_{name}": stored for title, stored in holders[name]}
     return merged
+
+
+def _held(stored: Stored) -> Stored:
+    return replace(in_memory(stored.whole(), stored.labels), units=stored.units)
 
 
 def _same(first: Stored, second: Stored) -> bool:

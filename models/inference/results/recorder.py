@@ -81,12 +81,11 @@ class Recorder:
         samples = range(start, start + len(batch))
         return {name: fill(samples, batch) for name, fill in self._fills.items()}
 
-    def answered(self, prediction: Prediction, start: int | None = None) -> Arrays:
+    def answered(self, prediction: Prediction, start: int) -> Arrays:
         as_stored = self.dataset.arrangement.as_stored
         rows = {name: as_stored(v, prediction.outputs[v.name]) for name, v in self._outputs.items()}
         for name, variable in self._outputs.items():
             if self._mesh and CELL in variable.axes:
-                assert start is not None
                 rows[name] = self._mesh.on_own_cells(rows[name], start)
         reasons = np.zeros(len(prediction), f"S{REASON_BYTES}")
         for sample, reason in enumerate(prediction.reasons):

@@ -121,7 +121,12 @@ def test_bare_arrays_need_no_extra(form, write, monkeypatch):
         "columns": ({"x": points[:, 0], "y": points[:, 1], "cells": cells}, {}),
         "named": ({"p": points, "tri": cells}, {"points": ["p"], "cells": "tri"}),
     }[form]
-    found = samples(write(load=load, u=u, **mesh), inputs=["load"], outputs=["u"], **flags)[1]
+    path = write(load=load, u=u, **mesh)
+    data, found = samples(path, inputs=["load"], outputs=["u"], **flags)
+    for later in (path, write(load=load, u=u, points=points, cells=cells)):
+        np.testing.assert_equal(
+            samples(later, data.signature, trained_on=data.provenance)[1], found
+        )
     assert len(found) == 7 and found[4]["load"] == 5
     assert np.array_equal(found[4]["points"], points) and np.array_equal(found[4]["cells"], cells)
     np.testing.assert_allclose(found[4]["u"], u[4].T, rtol=1e-6)
@@ -263,3 +268,23 @@ def test_a_morphed_mesh_with_its_samples_last(shared_data):
     data, found = samples(path, inputs=["mu"], outputs=["u"])
     assert len(data) == 121 and not data.ragged and not data.meshes.shared
     assert Mesh(found[9]["points"], found[9]["cells"]).cell_sizes.sum() == pytest.approx(0.91)
+
+
+@pytest.mark.parametrize("place", ["run{}.npz", "run{}/u.npz"])
+@pytest.mark.parametrize("shared", ["grid.npz", "mesh.npz", "mesh.vtu"])
+def test_a_file_beside_the_runs_places_their_values(shared, place, tmp_path):
+    (points, cells), x = triangles(0), np.linspace(3, 4, 20)
+    for run in range(4):
+        (path := tmp_path / place.format(run)).parent.mkdir(exist_ok=True)
+        np.savez(path, load=run, u=run * x)
+    if shared == "mesh.vtu":
+        save(tmp_path / shared, points, cells)
+    else:
+        arrays = {"x": x} if shared == "grid.npz" else {"points": points, "cells": cells}
+        np.savez(tmp_path / shared, **arrays)
+    data, found = samples(tmp_path)
+    assert len(data) == 4 and not data.left_out and tmp_path / shared in data.files
+    if shared == "grid.npz":
+        np.testing.assert_allclose(data.signature.space[0].nodes(), x)
+    else:
+        assert np.array_equal(found[3]["cells"], cells) and found[3]["u"].shape == (20,)
