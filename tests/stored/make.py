@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from benchmarks.peer import peer_model
 from data_gen.datasets.dataset import MemoryDataset
 from data_gen.datasets.generated import Request, write_dataset
 from data_gen.equations import EQUATIONS
+from data_gen.equations.terms.equation import FISHER
 from data_gen.formats import open_dataset
 from data_gen.masks import encode_mask
 from data_gen.signature import Axis, Rollout, Signature, Variable
@@ -36,8 +38,9 @@ from models.workflows.fit import FitSpec
 from models.workflows.importing.checkpoint import read_checkpoint
 from models.workflows.importing.convert import convert
 from models.workflows.train import train
-from tests.model_zoo import CPU, FNO, SIGNATURES, from_data, from_equation
-from tests.simulators import rod
+from tests.model_zoo import CPU, FNO, SIGNATURES, from_data, from_equation, untrained
+from tests.models.architectures.mesh_fno.test_mesh_fno import washers
+from tests.simulators import channel, rod
 
 LINE = EQUATIONS["burgers"](grid=32, solver_grid=64, viscosity_max=0.2)
 PLANE = EQUATIONS["darcy"](grid=9, solver_grid=17)
@@ -63,7 +66,6 @@ def imported(folder):
 
 
 def trained_on_gaps_and_a_schedule():
-    """By the flow of `fieldcast train`, so that it holds all that a user's model does."""
     runs, absent = rod.runs(48, steps=5, cells=12), np.arange(12) // 2 == 3
     frames = np.where(absent, np.nan, runs["T"]).astype(np.float32)
     field = {"units": "K", "gaps": True, "mask": encode_mask(absent)}
@@ -82,8 +84,27 @@ def trained_on_gaps_and_a_schedule():
         "flux": runs["flux"][:, 1:].astype(np.float32),
         "T": frames[:, 2:],
     }
-    task = Task(CPU, None, MemoryDataset(signature, arrays))
-    spec = defaults.from_data(FitSpec(FNO.replace(**SMALL), task, Budget(30), 0))
+    return trained(FNO.replace(**SMALL), MemoryDataset(signature, arrays))
+
+
+def pod_of_the_channel():
+    signature = Signature(
+        axes=(Axis(name="x", size=12, stop=1.5), Axis(name="y", size=8)),
+        inputs=tuple(Variable(name=name) for name in channel.PARAMETERS),
+        outputs=(Variable(name="speed", axes=("x", "y"), gaps=True),),
+    )
+    return trained(ARCHITECTURES["pod"](), MemoryDataset(signature, channel.runs(24, grid=(12, 8))))
+
+
+def discovered():
+    terms = ARCHITECTURES["terms"](system=FISHER)
+    example = {name: np.float32(x) for name, x in EQUATIONS["terms"]().samples(0, [0]).items()}
+    return replace(untrained(terms.signature, terms, None, example), examples=example)
+
+
+def trained(architecture, data):
+    """By the flow of `fieldcast train`, so that it holds all that a user's model does."""
+    spec = defaults.from_data(FitSpec(architecture, Task(CPU, None, data), Budget(30), 0))
     with tempfile.TemporaryDirectory() as scratch, writing_bundle(Path(scratch)) as destination:
         return train({destination: spec})[destination.folder]
 
@@ -107,6 +128,11 @@ def store_bundles(folder):
         "pinn": from_equation(POINTS, ARCHITECTURES["pinn"](width=4, depth=2)),
         "neuraloperator": imported(folder / "checkpoint"),
         "fno-gaps-schedule": trained_on_gaps_and_a_schedule(),
+        "pod": pod_of_the_channel(),
+        "mesh-fno": trained(
+            ARCHITECTURES["mesh-fno"](resolution=8, modes=2, **SMALL), washers(24, 0)
+        ),
+        "terms": discovered(),
     }
     for name, bundle in bundles.items():
         bundle.save(folder / name)

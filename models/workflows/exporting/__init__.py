@@ -54,7 +54,9 @@ def export(
     """Write `path` for one grid and any batch size, once it has been run and found to agree."""
     write = _writer(path)
     if not bundle.surrogate.static:
-        got = f"a {bundle.manifest.architecture.name} model, which runs a solver in every step"
+        meshed = bundle.signature.geometry == "set"
+        work = "works out its mesh's geometry" if meshed else "runs a solver in every step"
+        got = f"a {bundle.manifest.architecture.name} model, which {work}"
         raise InputError("model", got, "a network alone, such as an FNO, XD or a PINN")
     signature = _sized(bundle.signature, grid, steps)
     with sole_writer(path):
