@@ -142,7 +142,7 @@ def store_bundles(folder):
         versions[name] = [kept.version for kept in kept_versions(path)]
         predictor = Predictor(Bundle.load(path), CPU)
         inputs = predictor.example()
-        if "points" in inputs:
+        if predictor.signature.geometry == "points":
             inputs["points"] = inputs["points"][::101]
         answer = predictor.estimate(check_batch(predictor.signature, inputs))
         (folder / f"{name}.inputs.npz").write_bytes(*write_npz(inputs))
