@@ -9,11 +9,11 @@ from data_gen.equations.base import Equation
 from data_gen.formats.layout.arrangement import Arrangement, StoredAxis
 from data_gen.formats.layout.choice import Unnamed
 from data_gen.formats.layout.dataset import FileDataset
-from data_gen.formats.layout.gathering import Gathered, Request, gather
+from data_gen.formats.layout.gathering import Gathered, gather
 from data_gen.formats.layout.inference import infer
 from data_gen.formats.layout.matching import match
 from data_gen.formats.layout.meaning import Model
-from data_gen.formats.layout.options import Layout, renames
+from data_gen.formats.layout.options import Layout, Request, renames
 from data_gen.formats.layout.preparing import prepare
 from data_gen.formats.readers.mesh_files import mesh_contents
 from data_gen.formats.readers.storage import reading
@@ -40,11 +40,13 @@ def open_dataset(
     untrusted: bool = False,
     equation: Equation | None = None,
     trained_on: Mapping[str, Any] | None = None,
+    examples: Arrays | None = None,
 ) -> FileDataset:
     """Stream the samples of files, folders of runs, or zips of such folders.
 
     With no `signature`, one is derived from the data. With a model's, its variables are found in
     the data, which must agree with the model's `equation` and the provenance it was `trained_on`.
+    A model that knows one mesh takes that of its `examples` for data that has none.
     An `untrusted` file may not refer to others, or unpack to a size far beyond its own.
     """
     listed = [Path(path) for path in ([paths] if isinstance(paths, Path | str) else paths)]
@@ -57,7 +59,9 @@ def open_dataset(
         points=layout.points or tuple(trained_on.get("points", ())),
         cells=layout.cells or trained_on.get("cells"),
     )
-    request = Request(layout, signature, untrusted)
+    usual = examples if examples and trained_on.get("one_mesh") else {}
+    mesh = {name: usual[name][0] for name in (POINTS, CELLS) if name in usual}
+    request = Request(layout, signature, untrusted, mesh)
     with ExitStack() as resources:
         data = gather(listed, request, resources)
         with reading(data.title):

@@ -25,7 +25,7 @@ def check_mesh(grid: pv.UnstructuredGrid) -> None:
         raise FormatError(
             f"points: got {grid.points[node].tolist()} at node {node}; expected numbers."
         )
-    nodes = grid.cell_connectivity
+    nodes: Array = grid.cell_connectivity
     for place in np.flatnonzero((nodes < 0) | (nodes >= grid.n_points))[:1]:
         cell = np.searchsorted(offsets_of(grid), place, "right") - 1
         raise FormatError(
@@ -74,9 +74,8 @@ def _pieces(grid: pv.UnstructuredGrid, rank: int) -> Array:
     else:
         # VTK splits by the nodes' numbers, so they are numbered by where they lie.
         order = np.lexsort(grid.points.T)
-        cells = pv.CellArray.from_arrays(
-            offsets_of(grid), np.argsort(order)[grid.cell_connectivity]
-        )
+        nodes: Array = np.argsort(order)[np.asarray(grid.cell_connectivity, np.int64)]
+        cells = pv.CellArray.from_arrays(offsets_of(grid), nodes)
         bare.points = grid.points[order]
         bare.SetCells(pv.convert_array(np.array(grid.celltypes), deep=True), cells)
     bare.cell_data["parent"] = np.arange(grid.n_cells)

@@ -65,10 +65,11 @@ def _read_vtk(path: Path, kind: kinds.Kind) -> Arrays:
     elif isinstance(reader, pv.ExodusIIReader):
         reader.reader.SetApplyDisplacements(False)
         reader.node_sets.enable_all_arrays()
+    if not times:
+        return _frame(reader.read(), {})
     frames = []
-    for time in times or [None]:
-        if time is not None:
-            reader.set_active_time_value(time)
+    for time in times:
+        reader.set_active_time_value(time)
         frames.append(_frame(reader.read(), {}))
         if not _same_cells(frames[0], frames[-1]):
             return frames[0] | {kinds.SKIPPED: np.array(len(times) - 1)}

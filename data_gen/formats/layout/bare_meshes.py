@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from data_gen.errors import InputError
-from data_gen.formats.layout.options import Layout
+from data_gen.formats.layout.options import Layout, Request, renames
 from data_gen.formats.readers.contents import (
     COMPONENT,
     COORDINATES,
@@ -19,7 +19,9 @@ from data_gen.formats.readers.contents import (
     Labels,
     Stored,
     coordinate_label,
+    in_memory,
     is_space,
+    on_mesh,
 )
 from data_gen.formats.readers.csv_grids import axis_of, is_monotonic
 from data_gen.numerics.mesh_geometry.description import (
@@ -31,7 +33,7 @@ from data_gen.numerics.mesh_geometry.description import (
     POINTS,
     has_mesh,
 )
-from data_gen.signature import Array, Signature
+from data_gen.signature import Array
 
 _POINTS = (POINTS, "nodes", "coords", "coordinates", "vertices")
 _CELLS = (CELLS, "elements", "connectivity", "triangles", "triang", "tetrahedra", "faces")
@@ -40,41 +42,62 @@ _MIN_NODES = 8
 """Fewer points with no cells are more likely to be parameters."""
 
 
-def find_mesh(
-    contents: Contents, layout: Layout, signature: Signature | None, one_of_many: bool
-) -> None:
+def find_mesh(contents: Contents, request: Request, one_of_many: bool) -> None:
     """Give the mesh's arrays their usual names, and label every array that lies on it."""
+    signature = request.signature
     if signature and not has_mesh(signature):
         return
+    # A model's numbers are neither coordinates nor values at nodes, whatever their name or count.
+    paired = renames(request.layout.inputs) | renames(request.layout.outputs)
+    variables = signature.variables if signature else ()
+    numbers = {paired.get(v.name, v.name) for v in variables if not on_mesh(v.axes)}
+    plain = contents.candidates()
     if contents.has_mesh:
-        # Plain arrays may have come with a mesh file.
-        plain = [name for name in contents.candidates() if contents[name].labels is None]
-        _label_data(contents, plain, one_of_many)
+        plain = [name for name in plain if contents[name].labels is None]
+    elif mesh := _take_mesh(contents, request, numbers, one_of_many) or _usual_mesh(
+        contents, request
+    ):
+        contents.arrays |= mesh
+        contents.auxiliary.update(GEOMETRY.keys() & contents.arrays.keys())
+        plain = contents.candidates()
+    else:
         return
-    free = {n: s for n, s in contents.arrays.items() if n not in layout.ignore}
-    if signature:
+    _label_data(contents, [name for name in plain if name not in numbers], one_of_many)
+
+
+def _usual_mesh(contents: Contents, request: Request) -> dict[str, Stored]:
+    """None if an array that is not known could be another mesh's nodes."""
+    for name in set(contents.candidates()) - request.arrays - set(request.layout.ignore):
+        if len(shape := contents[name].shape) > 1 and min(shape[-2:]) <= len(DIRECTIONS):
+            return {}
+    return {name: in_memory(values, GEOMETRY[name]) for name, values in request.mesh.items()}
+
+
+def _take_mesh(
+    contents: Contents, request: Request, numbers: set[str], one_of_many: bool
+) -> dict[str, Stored]:
+    """Removes the arrays that make up a mesh, if there are any."""
+    names, cells, layout = request.layout.points, request.layout.cells, request.layout
+    free = {n: s for n, s in contents.arrays.items() if n not in (*layout.ignore, *numbers)}
+    if request.signature:
         # The model remembers the names in its training data, which later files need not use.
-        points = layout.points if set(layout.points) <= free.keys() else ()
-        layout = layout.replace(points=points, cells=layout.cells if layout.cells in free else None)
-    cells = layout.cells or next((n for n in _CELLS if n in free and _are_cells(free[n])), None)
-    names = layout.points or _point_arrays(free)
+        names, cells = names if set(names) <= free.keys() else (), cells if cells in free else None
+    cells = cells or next((n for n in _CELLS if n in free and _are_cells(free[n])), None)
+    names = names or _point_arrays(free)
     if not names:
-        return
-    if not (layout.points or signature):
+        return {}
+    if not (layout.points or request.signature):
         rest = [stored for name, stored in free.items() if name not in (*names, cells)]
         taken = set(names) & layout.named - {POINTS}
         if taken or contents.signature or set(contents.coordinates) - {TIME}:
-            return
+            return {}
         if not cells and (layout.axes or not _are_scattered(contents, names, rest, one_of_many)):
-            return
+            return {}
     mesh = {CELLS: _labelled(cells, contents[cells], CELL, CORNER)} if cells else {}
     mesh[POINTS] = _points(contents, names, mesh.get(CELLS))
-    for name in (*names, *[cells] * bool(cells)):
-        del contents.arrays[str(name)]
-    contents.arrays |= mesh
-    contents.auxiliary.update(GEOMETRY.keys() & contents.arrays.keys())
-    _label_data(contents, contents.candidates(), one_of_many)
+    contents.arrays = {n: s for n, s in contents.arrays.items() if n not in (*names, cells)}
     contents.names = () if contents.kind == "CSV" else contents.names
+    return mesh
 
 
 def is_placing(name: str, layout: Layout) -> bool:
@@ -166,8 +189,9 @@ def _label_data(contents: Contents, names: list[str], one_of_many: bool) -> None
         name = max(lying, key=lambda name: contents[name].size)
         samples = _samples(contents[name].shape, lying[name][0], frames)
         # One of many files is one run, unless it also has other numbers for each sample.
-        others = (contents[name].shape[:1] for name in places.keys() - lying.keys())
-        samples = samples if not one_of_many or (samples,) in others else None
+        others = set(contents.candidates()) - {*lying, *times}
+        counts = {size for n in others for size in contents[n].shape[:1]}
+        samples = samples if not one_of_many or samples in counts else None
     for name, (axis, label) in lying.items():
         contents.label(name, _labels(contents[name].shape, axis, label, samples, frames))
 

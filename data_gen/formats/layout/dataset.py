@@ -60,7 +60,7 @@ class FileDataset(Dataset):
             "unused": unused[:MAX_LISTED],
         }
         if meshes:
-            self.provenance["extents"] = meshes.extents
+            self.provenance |= {"extents": meshes.extents, "one_mesh": meshes.shared}
         if self.left_out:
             self.provenance["left_out"] = dict(list(self.left_out.items())[:MAX_LISTED])
 

@@ -12,15 +12,14 @@ from data_gen.formats.layout import folders
 from data_gen.formats.layout.bare_meshes import find_mesh
 from data_gen.formats.layout.batches import sampled_arrays
 from data_gen.formats.layout.folders import Folder, Run
-from data_gen.formats.layout.options import Layout
+from data_gen.formats.layout.options import Request
 from data_gen.formats.layout.run_files import RunReader, entries, read_file
 from data_gen.formats.layout.run_tables import check_unique, find_table, rows_of, unmatched
 from data_gen.formats.layout.stack import Joined, Stack
 from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import Table, read_table
-from data_gen.numerics.mesh_geometry.description import has_mesh
-from data_gen.signature import Array, Signature
+from data_gen.signature import Array
 
 
 @dataclass
@@ -71,25 +70,6 @@ class Gathered:
                 yield path
 
 
-@dataclass(frozen=True)
-class Request:
-    layout: Layout
-    signature: Signature | None
-    untrusted: bool
-
-    @property
-    def listed(self) -> bool:
-        """Whether a table's rows are points, even if they happen to lie on a grid."""
-        if self.signature is None:
-            return bool(self.layout.points)
-        return has_mesh(self.signature) or any(v.domain for v in self.signature.inputs)
-
-    @property
-    def arrays(self) -> set[str]:
-        variables = self.signature.variables if self.signature else ()
-        return {*self.layout.named, *self.layout.points, *(v.name for v in variables)}
-
-
 def gather(paths: Sequence[Path], request: Request, resources: ExitStack) -> Gathered:
     if not paths:
         raise InputError("DATA", "nothing", "a file or a folder")
@@ -121,7 +101,7 @@ def _called(opened: Opened) -> str:
 def _one_file(opened: Opened, request: Request) -> Gathered:
     with reading(_called(opened)):
         contents = read_file(opened, request.listed)
-        find_mesh(contents, request.layout, request.signature, one_of_many=False)
+        find_mesh(contents, request, one_of_many=False)
     data = Gathered(contents, _called(opened), opened, sources=[opened.path])
     if path := request.layout.table:
         table = read_table(path)
@@ -164,7 +144,7 @@ def _folders(
         raise FormatError(
             f"{title}: holds no data files, such as .npz, .h5, .nc, .mat, .csv or .vtu."
         )
-    reader = RunReader(request.layout, request.signature, request.listed, upload)
+    reader = RunReader(request, upload)
     if len(runs) == 1 and not runs[0].files and not data.sources:
         return _one_file(resources.enter_context(reader.open(runs[0].paths()[0])), request)
     data.runs = runs

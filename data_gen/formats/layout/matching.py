@@ -76,9 +76,9 @@ class _Matcher:
         self.model, self.signature = model, model.signature
         self.arrays = paired_arrays(viewer, self.signature)
         self.sizes: dict[str, int] = {}
-        for name, axis in ((POINTS, NODE), (CELLS, CELL)) if self.contents.has_mesh else ():
+        for name, along in ((POINTS, NODE), (CELLS, CELL)) if self.contents.has_mesh else ():
             if (stored := self.contents.arrays.get(name)) and stored.labels:
-                self.sizes[axis] = stored.shape[stored.labels.index(axis)]
+                self.sizes[along] = stored.shape[stored.labels.index(along)]
         self.defaults: list[str] = []
         self.field: View | None = None
         """The first that is found, which shows how the file's space axes lie."""

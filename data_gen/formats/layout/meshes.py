@@ -67,7 +67,7 @@ class RunMesh:
         """Whether a model can take the cells as they are."""
         assert self.cells is not None
         kind = _WHOLE.get((dimensions, self.cells.shape[1]))
-        return self.pieces is None or bool((self.types == kind).all())
+        return self.pieces is None or bool(np.all(self.types == kind))
 
     def split(self, dimensions: int) -> tuple[Array, Array]:
         """Simplices, and the cell that each is a piece of."""

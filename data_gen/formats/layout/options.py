@@ -1,6 +1,7 @@
 """What a user may say about data whose layout is not known."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -15,8 +16,9 @@ from data_gen.formats.readers.contents import (
     is_space,
     label_of,
 )
-from data_gen.numerics.mesh_geometry.description import CELL, CELLS, NODE, POINTS
+from data_gen.numerics.mesh_geometry.description import CELL, CELLS, NODE, POINTS, has_mesh
 from data_gen.settings import Settings
+from data_gen.signature import Arrays, Signature
 
 
 class Layout(Settings):
@@ -61,6 +63,29 @@ class Layout(Settings):
     def named(self) -> set[str]:
         """The arrays that are to be inputs or outputs."""
         return {*renames(self.inputs).values(), *renames(self.outputs).values()}
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that is known before the data is opened."""
+
+    layout: Layout
+    signature: Signature | None
+    untrusted: bool
+    mesh: Arrays = field(default_factory=dict)
+    """The one mesh on which a model was trained, for data that has none."""
+
+    @property
+    def listed(self) -> bool:
+        """Whether a table's rows are points, even if they happen to lie on a grid."""
+        if self.signature is None:
+            return bool(self.layout.points)
+        return has_mesh(self.signature) or any(v.domain for v in self.signature.inputs)
+
+    @property
+    def arrays(self) -> set[str]:
+        variables = self.signature.variables if self.signature else ()
+        return {*self.layout.named, *self.layout.points, *(v.name for v in variables)}
 
 
 class NamedAxes:

@@ -4,9 +4,9 @@ from collections import Counter
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.coordinates import Coordinates, find_coordinates
-from data_gen.formats.layout.gathering import Gathered, Request
+from data_gen.formats.layout.gathering import Gathered
 from data_gen.formats.layout.meaning import UNITS
-from data_gen.formats.layout.options import NamedAxes
+from data_gen.formats.layout.options import NamedAxes, Request
 from data_gen.formats.layout.published import recognise_pairs
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.readers.contents import TIME, Contents, coordinate_label, in_memory

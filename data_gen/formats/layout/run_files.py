@@ -12,7 +12,7 @@ import numpy as np
 from data_gen.errors import FormatError
 from data_gen.formats.layout.bare_meshes import find_mesh, is_placing
 from data_gen.formats.layout.folders import Run, family, stem
-from data_gen.formats.layout.options import Layout, NamedAxes
+from data_gen.formats.layout.options import NamedAxes, Request
 from data_gen.formats.layout.published import recognise
 from data_gen.formats.layout.stack import SPOOLED_BYTES, Joined, Stack
 from data_gen.formats.readers.contents import (
@@ -29,7 +29,6 @@ from data_gen.formats.readers.contents import (
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.opening import read_contents
 from data_gen.formats.readers.storage import Opened, by_sample, check_count, reading
-from data_gen.signature import Signature
 
 MAX_OTHER_FILES = 200
 """In one run, beside its numbered frames. They are open together."""
@@ -55,12 +54,9 @@ class _Member(Opened):
 
 
 class RunReader:
-    def __init__(
-        self, layout: Layout, signature: Signature | None, listed: bool, upload: Opened | None
-    ) -> None:
-        self.signature = signature
-        self.layout, self.listed, self.upload = layout, listed, upload
-        self.axes = NamedAxes(layout)
+    def __init__(self, request: Request, upload: Opened | None) -> None:
+        self.request, self.layout, self.upload = request, request.layout, upload
+        self.axes = NamedAxes(self.layout)
         self._shared: dict[str, Contents] = {}
         self._charged: dict[int, int] = {}
         self._total = 0
@@ -102,7 +98,7 @@ class RunReader:
             contents.units, contents.tags = shared.units | contents.units, shared.tags
             contents.auxiliary |= shared.auxiliary & shared.arrays.keys()
         if contents.arrays:
-            find_mesh(contents, self.layout, self.signature, one_of_many=bool(run.entry))
+            find_mesh(contents, self.request, one_of_many=bool(run.entry))
         if self.layout.axes:
             rank = max((len(stored.shape) for stored in contents.arrays.values()), default=0)
             for name, stored in contents.arrays.items():
@@ -113,7 +109,7 @@ class RunReader:
     def _file(self, path: Path, files: ExitStack) -> Contents:
         with reading(path.name):
             opened = files.enter_context(self.open(path))
-            contents = read_file(opened, self.listed)
+            contents = read_file(opened, self.request.listed)
             for name, stored in contents.arrays.items():
                 if contents.kind.startswith("MATLAB") and _is_matlab_vector(stored):
                     contents.arrays[name] = _vector(stored)

@@ -60,7 +60,7 @@ class MeshEntries:
             sizes += np.finfo(float).tiny
             shares = sizes / np.bincount(parents, sizes)[parents]
             row[..., parents] = 0
-            np.add.at(row, (..., parents), sample * shares)
+            np.add.at(row.T, parents, (sample * shares).T)
         return rows
 
     def _stacked(self, tables: Sequence[Array], axes: tuple[str, ...], absent: float) -> Array:

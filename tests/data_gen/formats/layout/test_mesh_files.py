@@ -288,3 +288,17 @@ def test_a_file_beside_the_runs_places_their_values(shared, place, tmp_path):
         np.testing.assert_allclose(data.signature.space[0].nodes(), x)
     else:
         assert np.array_equal(found[3]["cells"], cells) and found[3]["u"].shape == (20,)
+
+
+def test_a_model_of_one_mesh_needs_only_parameters(write, tmp_path):
+    """As many rows as there are nodes, under a name that a coordinate might have."""
+    (points, cells), x = triangles(0), np.arange(20.0)
+    path = write(points=points, cells=cells, p=x[:7], q=-x[:7], u=np.outer(x[:7], x))
+    with open_dataset(path, Layout(inputs=["x=p", "y=q"], outputs=["u"])) as data:
+        known = {"trained_on": data.provenance, "examples": data.read(0, 1)}
+    np.savetxt(tmp_path / "new.csv", np.c_[x, -x], delimiter=",", header="x,y", comments="")
+    with open_dataset(tmp_path / "new.csv", Layout(), data.signature, False, **known) as new:
+        found = new.read(0, len(new))
+    assert np.array_equal(found["x"], x) and np.array_equal(found["cells"][19], cells)
+    with pytest.raises(InputError, match="--points"):
+        open_dataset(write(x=1.0, y=2.0, xy=2 * points), Layout(), data.signature, False, **known)
