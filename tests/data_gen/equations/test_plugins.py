@@ -131,7 +131,7 @@ def test_the_worked_example_agrees_with_a_general_integrator(registry, error):
     end = solve_ivp(slope, (0, 2), start, rtol=1e-7, atol=1e-9).y[:, -1].reshape(2, 32, 32)
     assert error(np.concatenate([data["u"], data["v"]]), end) < equation.accuracy
     coarse = {name: x[:, ::4, ::4] if x.ndim > 1 else x for name, x in to_tensors(data).items()}
-    answer, bound = equation.bounded_solve(coarse)
+    answer, bound, *_ = equation.bounded_solve(coarse)
     assert equation.accuracy < error(answer["u"], coarse["u"]) < bound
     with pytest.raises(SolverError, match="Lower the amplitude"):
         equation.solve(to_tensors(data) | {"u0": torch.full((1, 32, 32), 1e3)})

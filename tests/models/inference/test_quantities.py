@@ -72,7 +72,7 @@ def test_a_probe_is_linear_between_nodes_and_wraps(x, y):
         ({"quantities": ["=p:max(T)"]}, "expected NAME:max"),
         ({"quantities": ["p:max(U)"]}, "one of T, drag"),
         ({"quantities": ["p:at(T,x=1)"]}, "a coordinate on each axis"),
-        ({"quantities": ["p:at(T,x=1,y=nan)"]}, "y from 1 to 4 m"),
+        ({"quantities": ["p:at(T,x=1,y=nan)"]}, "finite coordinates"),
         ({"quantities": ["p:at(T,x=1,y=5)"]}, "y from 1 to 4 m"),
         ({"quantities": ["p:integral(drag)"]}, "an output on a grid"),
         ({"quantities": ["k:max(T)"]}, "taken"),
