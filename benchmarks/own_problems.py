@@ -2,15 +2,15 @@
 
 Engineering problems that are not the shipped equations, each trained with default settings on 60 to
 300 runs. The bound was designed with the first eight in view. The last seven were measured once,
-after its design was finished, and so are the fair test.
-For 300 ordinary inputs, *Covered* is the share whose error is within
-the bound (target: 95%), *Kept* the share that the surrogate answers (97%), and *Tightness* the
-median bound over the median error (at most 3). Each shift has 50 inputs, from mild to strong. Of
-those that are kept, *Within* should be at least 90% and *Twice over* under 1%. *Overhead* is the
-CPU time that the bound adds to a batch of 256 (at most 25%).
+after its design was finished, and so are the fair test. For 300 ordinary inputs, *Covered* is the
+share whose error is within the bound (target: 95%), *Kept* the share that the surrogate answers
+(97%), and *Tightness* the median bound over the median error (at most 3). Each shift has 50 inputs,
+from mild to strong. Of those that are kept, *Within* should be at least 90% and *Twice over* under
+1%. *Overhead* is the CPU time that the bound adds to a batch of 256 (at most 25%).
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,15 +23,15 @@ from benchmarks.trust import overhead
 from data_gen.datasets.dataset import MemoryDataset
 from data_gen.signature import Array
 from data_gen.validation import Batch
-from models.architectures.fno import FNO
 from models.inference.predictor import Policy, Predictor
 from models.training.stage import Task
 from models.training.trainer import Budget
+from models.workflows import auto
 from models.workflows.defaults import from_data
 from models.workflows.fit import FitSpec
 from models.workflows.train import claim, train
 
-SECONDS = {"cpu": 800}
+SECONDS = {"cpu": 600}
 ORDINARY, SHIFTED, BATCH = 300, 50, 256
 
 
@@ -46,9 +46,11 @@ def measure(run: Run) -> Iterator[Row]:
     share = run.seconds / SECONDS["cpu"]
     budget = Budget() if share >= 1 else Budget(max(1, round(1200 * share)))
     for name, problem in (DESIGNED | HELD_OUT).items():
-        task = Task(run.device, None, problem.dataset(problem.runs, 0))
+        data = problem.dataset(problem.runs, 0)
+        first, *rivals = auto.suited(auto.candidates({}), data)
+        spec = from_data(FitSpec(first, Task(run.device, None, data), budget))
         with claim(run.folder / name, False) as destination:
-            [bundle] = train({destination: from_data(FitSpec(FNO(), task, budget))}).values()
+            [bundle] = train({destination: replace(spec, rivals=rivals)}).values()
         yield assess(name, problem, Predictor(bundle, run.device))
 
 
@@ -63,6 +65,7 @@ def assess(name: str, problem: Problem, predictor: Predictor) -> Row:
         "Problem": name,
         "Use": "design" if name in DESIGNED else "held out",
         "Runs": problem.runs,
+        "Model": predictor.bundle.manifest.architecture.name,
         "Median error": float(np.median(errors)),
         "Covered": f"{np.mean(errors <= bounds):.1%}",
         "Kept": f"{kept.mean():.1%}",

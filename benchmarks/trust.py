@@ -1,11 +1,12 @@
 """Error bounds
 
-Every shipped model at its default tolerance, on fresh samples. *Covered* is the share whose true
-error is within the bound (target: 95% of ordinary inputs), and *Tightness* the median bound over
-the median error (at most 3). *Answered* is the share that the surrogate keeps (99% of ordinary
-inputs). An answer is *Wrong* if its error is over twice the tolerance, and 99% of those should be
-*Caught*. *Worst kept* is the largest error among the answers kept. *Overhead* is the time that the
-bound adds to a prediction, for one sample and for a batch (at most 25%); on a CPU, processor time.
+Every shipped model on a grid or at query points, at its default tolerance, on fresh samples.
+*Covered* is the share whose true error is within the bound (target: 95% of ordinary inputs), and
+*Tightness* the median bound over the median error (at most 3). *Answered* is the share that the
+surrogate keeps (99% of ordinary inputs). An answer is *Wrong* if its error is over twice the
+tolerance, and 99% of those should be *Caught*. *Worst kept* is the largest error among the answers
+kept. *Overhead* is the time that the bound adds to a prediction, for one sample and for a batch (at
+most 25%); on a CPU, processor time.
 
 The shifts are those of `benchmarks/shifts.py`, with the solver on the posted grid as the truth.
 For Darcy that truth is itself about 0.006 from the model's reference, which lowers *Covered* there.
@@ -54,6 +55,8 @@ def measure(run: Run, models: Path = SHIPPED) -> Iterator[Row]:
     scale = run.seconds / SECONDS[run.device.type]
     for name, folder in bundle_folders(models).items():
         predictor = Predictor(Bundle.load(folder), run.device)
+        if predictor.signature.geometry == "set":
+            continue
         for row in assess(predictor, scale):
             yield {"Model": name} | row
 

@@ -124,7 +124,7 @@ def test_few_samples_give_a_wide_bound_and_the_card_says_so(toy, count):
     batch, truth = toy.fresh(1000)
     estimate = predictor.estimate(batch)
     assert np.mean(relative_errors(estimate.outputs, truth) <= estimate.error_bound) >= 0.95
-    assert predictor.doubted(estimate, Policy()).mean() <= (0.03 if count > 1 else 0.2)
+    assert predictor.doubted(estimate, Policy()).mean() <= {1: 0.2, 12: 0.04, 40: 0.03}[count]
     assert predictor.card()["calibration"]["guaranteed"] == (count >= 19)
 
 

@@ -16,11 +16,18 @@ def test_the_rank_is_the_least_that_is_sure_enough(count):
     assert sure[0] < conformal.CONFIDENCE <= sure[1]
 
 
-@pytest.mark.parametrize("count", [2, 12, 19, 40, 300])
+@pytest.mark.parametrize("count", [2, 12, 19, 40, 60, 300])
 @pytest.mark.parametrize("law", [stats.norm(0, 0.7), stats.gumbel_r(0, 0.4)])
 def test_levels_cover_fresh_scores(count, law):
     levels = conformal.upper_level(law.rvs((count, 2000), random_state=0), np.arange(count))
     assert law.cdf(levels).mean() >= (0.95 if count >= 12 else 0.9)
+
+
+@pytest.mark.parametrize("count", [40, 60, 99])
+def test_one_wild_run_does_not_set_the_level(count):
+    scores = stats.norm(0, 0.4).ppf((np.arange(count) + 0.5) / count)
+    scores[-1] = 3.0
+    assert scores[-2] <= conformal.upper_level(scores, np.arange(count)) < 1.4
 
 
 @given(st.integers(1, 3000), st.booleans())

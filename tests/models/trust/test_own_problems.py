@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.own_problems import judge
-from benchmarks.own_problems_designed import BEAM, FIN, ROOF, WALL, WELL
+from benchmarks.own_problems_designed import BEAM, BEARING, FIN, ROOF, WALL, WELL
 from data_gen.datasets.dataset import Dataset, MemoryDataset, Subset
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
@@ -151,6 +151,22 @@ def test_a_field_below_the_short_tail_of_its_distribution_is_refused():
     assert all(reason.startswith("snow") for reason in reasons)
 
 
+def test_a_node_that_varies_little_is_held_to_its_own_range():
+    predictor, fresh = crossed(BEARING.dataset(120, 0), BEARING.solve, 2e3), BEARING.dataset(200, 1)
+    gap = fresh.arrays["gap"]
+    # The outlet's gap was 30 to 50 µm, and the inlet's 48 to 130.
+    opened = predictor.predict(batch_of(fresh, gap=np.maximum(gap, 6.5e-5)))
+    assert (opened.source == "refused").all()
+    assert all(reason.startswith("gap") for reason in opened.reasons)
+
+
+def test_a_bound_does_not_follow_rounding_noise():
+    predictor, fresh = crossed(FIN.dataset(100, 0), FIN.solve, 0.03), FIN.dataset(40, 1)
+    batch = batch_of(fresh)
+    alone = [predictor.estimate(batch[[index]]).error_bound[0] for index in range(40)]
+    assert alone == pytest.approx(predictor.estimate(batch).error_bound, rel=0.02)
+
+
 def test_runs_with_no_load_leave_the_bound_usable():
     data = BEAM.dataset(100, 0)
     data.arrays["load"][:5] = data.arrays["deflection"][:5] = 0
@@ -223,7 +239,7 @@ def test_gaps_that_vary_are_bounded_and_a_new_one_is_named():
         inputs = arrays["power"], arrays["k"][:, None, None], arrays["h"][:, None, None]
         return MemoryDataset(signature, arrays | solve(*inputs))
 
-    predictor, fresh = crossed(drilled(100, 0), solve, 0.02), drilled(60, 1)
+    predictor, fresh = crossed(drilled(100, 0), solve, 0.02), drilled(300, 1)
     assert_ordinary(predictor, fresh)
     fresh.arrays["power"][:, 0, 0] = np.nan
     reasons = refusals(predictor, batch_of(fresh))
