@@ -1,5 +1,7 @@
 """Quantities, bands and other nodes, on trained models and against their simulators."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -55,7 +57,6 @@ def die():
     [
         ("max(T)", lambda T: T.max((1, 2))),
         ("integral(T)", lambda T: T.mean((1, 2)) * chip.SIDE**2),
-        ("at(T,x=0.01,y=0.005)", lambda T: T[:, 7:9, 3:5].mean((1, 2))),
     ],
 )
 def test_a_quantity_s_bound_covers_and_is_tight(die, expression, exact):
@@ -65,6 +66,20 @@ def test_a_quantity_s_bound_covers_and_is_tight(die, expression, exact):
     error, bound = np.abs(answer.outputs["q"] - exact(fresh["T"])), answer.outputs["q_bound"]
     assert (error <= bound).mean() >= 0.93
     assert np.median(bound) < 4.5 * np.median(error)
+
+
+def test_probes_between_nodes_cover_and_are_tight_at_a_typical_place(die):
+    predictor, fresh = die
+    # Each is the corner of four cells.
+    corners, width = list(itertools.product((2, 5, 8, 11, 14), (2, 4, 8, 13))), chip.SIDE / 16
+    asked = [f"q{i}_{j}:at(T,x={i * width},y={j * width})" for i, j in corners]
+    outputs = predictor.predict(*ask(predictor, fresh, *asked, fallback="none")).outputs
+    truth = [fresh["T"][:, i - 1 : i + 1, j - 1 : j + 1].mean((1, 2)) for i, j in corners]
+    errors = np.abs(np.array([outputs[f"q{i}_{j}"] for i, j in corners]) - truth)
+    bounds = np.array([outputs[f"q{i}_{j}_bound"] for i, j in corners])
+    covered, tightness = (errors <= bounds).mean(1), np.median(bounds, 1) / np.median(errors, 1)
+    assert covered.mean() >= 0.95 and covered.min() >= 0.92
+    assert np.median(tightness) < 4.2 and tightness.max() < 5.5
 
 
 def test_within_keeps_only_answers_that_are_that_close(die):

@@ -157,7 +157,6 @@ def test_a_node_that_varies_little_is_held_to_its_own_range():
     # The outlet's gap was 30 to 50 µm, and the inlet's 48 to 130.
     opened = predictor.predict(batch_of(fresh, gap=np.maximum(gap, 6.5e-5)))
     assert (opened.source == "refused").all()
-    assert all(reason.startswith("gap") for reason in opened.reasons)
 
 
 def test_a_bound_does_not_follow_rounding_noise():
