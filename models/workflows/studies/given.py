@@ -11,8 +11,8 @@ from data_gen.datasets.regridding import Regridding
 from data_gen.datasets.study_designs import read_columns
 from data_gen.errors import FormatError, InputError
 from data_gen.formats import FileDataset, Layout, open_dataset
-from data_gen.formats.layout.gathering import Request, gather
-from data_gen.formats.layout.options import renames
+from data_gen.formats.layout.gathering import gather
+from data_gen.formats.layout.options import Request, renames
 from data_gen.formats.layout.published import plain
 from data_gen.signature import Arrays, Signature
 from data_gen.validation import check_batch
@@ -106,7 +106,7 @@ def _open(bundle: Bundle, path: Path, layout: Layout) -> FileDataset:
         expected = "one or more of " + ", ".join(variable.name for variable in signature.inputs)
         raise InputError(path.name, found.contents.listing(), expected, "--inputs renames arrays.")
     known = (bundle.equation, bundle.manifest.data)
-    data = open_dataset(path, layout, _only(signature, held), False, False, *known)
+    data = open_dataset(path, layout, _only(signature, held), False, False, *known, bundle.examples)
     moved = Regridding(signature, data.signature).axes
     if moved or data.ragged:
         data.close()

@@ -10,8 +10,10 @@ import numpy as np
 from data_gen.datasets.dataset import Dataset, MemoryDataset, Subset
 from data_gen.datasets.study_designs import MAX_VARIED, Varied, parse_vary
 from data_gen.errors import InputError, LimitError
+from data_gen.numerics.mesh_geometry.description import CELLS, POINTS
 from data_gen.signature import Array, Arrays, Variable
 from data_gen.validation import Batch, check_batch, check_values
+from models.bundles.bundle import Bundle
 from models.inference.predictor import Predictor
 from models.workflows.studies.request import Given, StudyRequest
 
@@ -45,7 +47,7 @@ class Space:
         self.equation = predictor.bundle.equation
         self.variables = {variable.name: variable for variable in signature.inputs}
         self.pooled = [[v.name for v in pool.signature.inputs] for pool in given.pools]
-        self.base = dict(given.base)
+        self.base = _own_mesh(predictor.bundle) | given.base
         self.numbers: list[Varied] = []
         self.drawn: list[str] = []
         """The fields that the equation draws."""
@@ -199,6 +201,12 @@ class Space:
                 remedy = "Give the law ends, as in normal(MEAN,SD,LOW,HIGH)."
                 got = f"{varied.rule}, which reaches {end:.4g}"
                 raise InputError(varied.label, got, error.expected, remedy) from None
+
+
+def _own_mesh(bundle: Bundle) -> Arrays:
+    """A model that was trained on one mesh needs it from nobody."""
+    shared = bundle.examples if bundle.manifest.data.get("one_mesh") else {}
+    return {name: shared[name][0] for name in (POINTS, CELLS) if name in shared}
 
 
 def slices(count: int, size: int, start: int = 0) -> Iterator[slice]:

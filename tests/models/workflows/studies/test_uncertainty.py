@@ -8,11 +8,14 @@ from scipy import stats
 
 from data_gen.errors import InputError
 from data_gen.masks import encode_mask
+from data_gen.validation import check_batch
+from models.inference.predictor import Predictor
 from models.workflows.studies import running, session
 from models.workflows.studies.evaluation import Untrusted
 from models.workflows.studies.given import pool_of
 from models.workflows.studies.request import Given
 from models.workflows.studies.session import Place
+from tests.models.architectures.mesh_fno.test_mesh_fno import fitted, washer, washers
 from tests.models.workflows.studies.exact import LINE, heat, model, prepare, study, with_solver
 
 END = "end:at(T,x=1)"
@@ -179,3 +182,17 @@ def test_running_statistics_match_numpys(seed, chunk, scale):
     assert sketch.weighted()[1].sum() == len(values) > 2 * len(sketch.weighted()[1])
     ranks = (exact <= sketch.quantiles(shares)[:, None]).mean(1)
     np.testing.assert_allclose(ranks, shares[:, None].repeat(2, 1), atol=0.004)
+
+
+def test_a_model_of_one_mesh_supplies_it_and_its_fields_lie_on_it(tmp_path):
+    bundle, run = fitted(washers(4, 0), 1), washer()
+    mesh = {name: run[name] for name in ("points", "cells")}
+    bundle.examples = {name: value[None] for name, value in mesh.items()}
+    bundle.manifest = bundle.manifest.replace(data={"one_mesh": True})
+    predictor, loss = Predictor(bundle, "cpu"), {"loss": run["loss"]}
+    asked = {"vary": "power=choice(18,22)", "n": 4, "fallback": "none"}
+    prepare(predictor, "uncertainty", Given(loss), **asked).run().write(tmp_path)
+    both = check_batch(bundle.signature, mesh | loss | {"power": np.array([18.0, 22.0])})
+    with xarray.open_dataset(tmp_path / "fields.nc") as fields:
+        assert fields.T_mean.values == pytest.approx(predictor.estimate(both).outputs["T"].mean(0))
+        np.testing.assert_array_equal(fields.x, run["points"][:, 0])
