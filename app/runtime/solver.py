@@ -43,7 +43,8 @@ class SolverQueue:
         def solved(samples: slice) -> Prediction:
             return solve_batch(equation, batch[samples], self.device)
 
-        parts = await self._in_slices(solved, signature, batch, np.ones(len(batch), bool), False)
+        every = np.ones(len(batch), bool)
+        parts = await self._in_slices(solved, equation.at_once, signature, batch, every, False)
         if sum(map(len, parts)) < len(batch):
             raise OutOfTime(self.seconds)
         return await self.codecs.run(Prediction.joined, parts)
@@ -56,10 +57,13 @@ class SolverQueue:
         def settle(policy: Policy, samples: slice) -> Prediction:
             return model.predictor.settle(batch[samples], estimate[samples], policy)
 
-        if policy.fallback != "solver" or model.predictor.equation is None:
+        equation = model.predictor.equation
+        if policy.fallback != "solver" or equation is None:
             return await self.codecs.run(settle, policy, slice(None))
         solved, doubted = partial(settle, policy), model.predictor.doubted(estimate, policy)
-        parts = await self._in_slices(solved, model.signature, batch, doubted, background)
+        parts = await self._in_slices(
+            solved, equation.at_once, model.signature, batch, doubted, background
+        )
         if (done := sum(map(len, parts))) < len(batch):
             refusing = replace(policy, fallback="refuse")
             rest = await self.codecs.run(settle, refusing, slice(done, None))
@@ -91,16 +95,20 @@ class SolverQueue:
     async def _in_slices(
         self,
         solve: Callable[[slice], Prediction],
+        count: int,
         signature: Signature,
         batch: Batch,
         costly: Array,
         background: bool,
     ) -> list[Prediction]:
-        """Solve ever longer slices while the time lasts, so that little is lost if it runs out."""
+        """Solve ever longer slices while the time lasts, so that little is lost if it runs out.
+
+        The first has `count` costly samples.
+        """
         memory = measure(signature, batch).nodes * NODE_BYTES
         work = Work(math.inf if background else self.seconds, memory, background)
         pending = np.flatnonzero(costly)
-        parts, done, count = [], 0, 1
+        parts, done = [], 0
         with self._place(background), suppress(OutOfTime):
             while done < len(batch) and work.spent < work.allowance:
                 pending = pending[count:]

@@ -105,6 +105,11 @@ class Equation(Settings):
             filled[variable.name] = value.expand(len(like), *shape).contiguous()
         return filled
 
+    @property
+    def at_once(self) -> int:
+        """How many samples it solves in about the time of one, as in separate processes."""
+        return 1
+
     def physical_settings(self) -> dict[str, float]:
         """The values of the settings that `physical` names."""
         # A user's `physical` may name a property or a class constant as well as a field.

@@ -41,6 +41,10 @@ class OwnEquation(Equation):
     def signature(self) -> Signature:
         return self._exchange.signature
 
+    @property
+    def at_once(self) -> int:
+        return self._pool.solver.workers
+
     def sample(self, rng: np.random.Generator) -> Arrays:
         raise SolverError("A solver alone draws no inputs. Give --vary or --table.")
 

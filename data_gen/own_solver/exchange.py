@@ -10,6 +10,7 @@ from data_gen.formats.layout.clock import SAME_INTERVAL
 from data_gen.formats.layout.own_solver_habits import Habit
 from data_gen.formats.layout.units import conversion
 from data_gen.formats.readers.contents import TIME, coordinate_label, spacing
+from data_gen.numerics.mesh_geometry.description import POINTS, is_geometry
 from data_gen.own_solver.processes import Answer, Inputs, Parameters, RunFailed
 from data_gen.signature import Array, Arrays, Signature, Variable
 from data_gen.validation import check_values
@@ -41,7 +42,7 @@ class Exchange:
         """The solver's name for each input."""
         self.takes_steps = signature.stepping and parameters.takes(STEPS)
         needed = [
-            v for v in signature.inputs if v.required or parameters.takes(self.called[v.name])
+            v for v in signature.inputs if _needed(v) or parameters.takes(self.called[v.name])
         ]
         names = [self.called[variable.name] for variable in needed] + [STEPS] * self.takes_steps
         parameters.check(names, "the model's inputs")
@@ -51,7 +52,7 @@ class Exchange:
         given = {STEPS: steps or self.signature.default_steps} if self.takes_steps else {}
         for variable in self.signature.inputs:
             name, values = self.called[variable.name], run[variable.name]
-            if not self.parameters.takes(name) and _is_default(variable, values):
+            if not self.parameters.takes(name) and _may_go(variable, values):
                 continue
             if variable.gaps and self.fill:
                 values = np.nan_to_num(values, nan=self.fill[0])
@@ -63,6 +64,7 @@ class Exchange:
         """The answer as the model would give it, or a `RunFailed` that says why it is none."""
         batched = {name: values[None] for name, values in run.items()}
         self._check_coordinates(answer, self.signature.sizes(batched, steps))
+        self._check_mesh(answer, run)
         shapes, outputs = self.signature.output_shapes(batched, steps), {}
         for variable in self.signature.outputs:
             values = self._output(variable, answer, shapes[variable.name])
@@ -129,6 +131,17 @@ class Exchange:
             raise RunFailed(f"gave {variable.name} {got}; expected {steps}{remedy}")
         return values[:steps]
 
+    def _check_mesh(self, answer: Answer, run: Arrays) -> None:
+        if POINTS in answer.arrays and POINTS in run:
+            ours = run[POINTS]
+            # A flat mesh may be given a third coordinate.
+            theirs = np.atleast_2d(answer.arrays[POINTS])[:, : ours.shape[1]]
+            if (
+                theirs.shape != ours.shape
+                or abs(theirs - ours).max() > 1e-4 * np.ptp(ours, 0).max()
+            ):
+                raise RunFailed("made another mesh than the one that was asked about")
+
     def _check_coordinates(self, answer: Answer, sizes: Mapping[str, int]) -> None:
         """Those that the solver returns must be the model's, or its values lie elsewhere."""
         signature, rollout = self.signature, self.signature.rollout
@@ -152,9 +165,14 @@ class Exchange:
                     raise RunFailed(f"has frames {step:g} apart; expected {rollout.interval:g}")
 
 
-def _is_default(variable: Variable, values: Array) -> bool:
+def _needed(variable: Variable) -> bool:
+    """A solver may make its own mesh."""
+    return variable.required and not is_geometry(variable)
+
+
+def _may_go(variable: Variable, values: Array) -> bool:
     if variable.required:
-        return False
+        return is_geometry(variable)
     default = variable.default_value()
     if variable.domain:
         return np.array_equal(values, default)

@@ -240,10 +240,7 @@ class Pool:
         with caller.lock:
             if caller.gone:
                 raise RunFailed("was stopped")
-            try:
-                worker = self._idle.get_nowait()
-            except queue.Empty:
-                worker = _Worker(self.solver, self._locks)
+            worker = self._free_worker()
             caller.workers.add(worker)
         try:
             yield worker
@@ -254,6 +251,14 @@ class Pool:
                 worker.close()
             else:
                 self._idle.put(worker)
+
+    def _free_worker(self) -> _Worker:
+        with suppress(queue.Empty):
+            # One may have died while idle, as when the system ran out of memory.
+            while (worker := self._idle.get_nowait()).process.poll() is not None:
+                worker.close()
+            return worker
+        return _Worker(self.solver, self._locks)
 
     def _close(self) -> None:
         while not self._idle.empty():

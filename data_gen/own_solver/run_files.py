@@ -15,13 +15,13 @@ from data_gen.datasets.writer import Column, SampleWriter, lay_out
 from data_gen.files import rename
 from data_gen.formats.layout.coordinates import monotonic
 from data_gen.formats.readers.contents import COORDINATES, coordinate_label
+from data_gen.numerics.mesh_geometry.description import CELLS, POINTS
 from data_gen.settings import Settings
 from data_gen.signature import Array, Arrays
 
 FORMAT = "fieldcast-runs"
 INDEX = "~index"
 """Each row's place in the design, in a file whose runs are still coming in."""
-MESH = ("points", "cells")
 BLOCK_BYTES = 2**24
 
 
@@ -97,7 +97,7 @@ def write_runs(path: Path, header: Header, rows: Rows, release: Callable[[], Non
     first = {name: file.read(name, row) for name in file.shapes}
     returned = {name: values for name, values in first.items() if name not in header.inputs}
     coordinates = {n: x for n, x in returned.items() if _is_coordinate(n, returned, rows)}
-    outputs = [name for name in returned if name not in (*coordinates, *MESH)]
+    outputs = [name for name in returned if name not in (*coordinates, POINTS, CELLS)]
     header = header.replace(outputs=outputs, coordinates=tuple(coordinates))
     run = {name: values for name, values in first.items() if name not in coordinates}
     size = max(1, BLOCK_BYTES // sum(values.nbytes for values in run.values()))
@@ -119,7 +119,7 @@ def write_runs(path: Path, header: Header, rows: Rows, release: Callable[[], Non
 
 def _stored_type(name: str, values: Array) -> np.dtype:
     """Doubles, as an output that is a whole number in one run need not be in the next."""
-    if name in (INDEX, "cells") and values.dtype.kind in "iu":
+    if name in (INDEX, CELLS) and values.dtype.kind in "iu":
         return np.dtype("<i8")
     return np.dtype("<c16" if values.dtype.kind == "c" else "<f8")
 

@@ -77,6 +77,8 @@ class Training(TypedDict, total=False):
     weights: int
     choice: list[str]
     """How `--arch auto` chose, as lines to print."""
+    kept_bytes: int
+    """The room for runs that its owner chose, which later versions inherit."""
     parent: str
     """The version that this one was fine-tuned from."""
     comparison: dict[str, Comparison]

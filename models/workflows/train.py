@@ -50,7 +50,7 @@ class ModelSpec:
     """Others to try after the architecture in `fitting`. The best is kept."""
     fit: Callable[[FitSpec, Report, str], Fitted] | None = None
     """Fits the model in a way of its own, such as from an earlier one."""
-    kept_bytes: int = 0
+    kept_bytes: int | None = None
     """The room in the bundle for runs, from which `train --from` goes on."""
 
 
@@ -118,7 +118,7 @@ def _finished(bundle: Bundle, evidence: Evidence, spec: ModelSpec) -> Bundle:
     bundle = with_bound(bundle, evidence, device, spec.tolerance)
     for name, data in spec.tests.items():
         bundle = with_scores(bundle, name, [Fold(bundle.surrogate, data)], device)
-    if spec.kept_bytes:
+    if spec.kept_bytes is not None:
         folds = spec.held_out if isinstance(spec.held_out, Folds) else None
         bundle = with_memory(bundle, evidence, folds, spec.kept_bytes)
     return bundle

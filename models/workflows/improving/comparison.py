@@ -45,13 +45,13 @@ def comparison_lines(bundle: Bundle) -> list[str]:
     if not rows:
         return []
     lines = [f"Relative errors on held-out runs, beside version {training['parent']}:"]
-    lines.append(f"  {'':20}{'old mean':>10}{'new mean':>10}{'old worst':>11}{'new worst':>11}")
+    lines.append(f"  {'':28}{'old mean':>10}{'new mean':>10}{'old worst':>11}{'new worst':>11}")
     for name, row in rows.items():
         old, new = row["old"], row["new"]
         title = f"{new['samples']:,} of the {name}"
         figures = (old["relative_l2"], new["relative_l2"], old["worst"], new["worst"])
         cells = (f"{x or 0:{width}.3g}" for x, width in zip(figures, (10, 10, 11, 11), strict=True))
-        lines.append(f"  {title:20}{''.join(cells)}")
+        lines.append(f"  {title:28}{''.join(cells)}")
     for name, row in rows.items():
         if (row["new"]["relative_l2"] or 0) > WORSE * (row["old"]["relative_l2"] or 0):
             lines.append(f"It has become worse on the {name}. The old version is still kept.")

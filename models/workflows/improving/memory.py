@@ -16,6 +16,7 @@ from data_gen.datasets.splits import Folds
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from models.bundles.bundle import Bundle
+from models.bundles.manifest import Training
 from models.engine import Engine
 from models.surrogates.base import Surrogate
 from models.workflows.calibrate import Evidence
@@ -31,6 +32,8 @@ _RUNS, _INPUTS, _FOLD = "kept_runs", "kept_inputs", "fold_"
 
 def with_memory(bundle: Bundle, evidence: Evidence, folds: Folds | None, room: int) -> Bundle:
     """Keep `room` bytes of the runs behind a model. `folds` are those that it was made from."""
+    training = bundle.manifest.training | Training(kept_bytes=room)
+    bundle = replace(bundle, manifest=bundle.manifest.replace(training=training))
     unseen = evidence.unseen
     held = [unseen] if isinstance(unseen, Dataset) else [fold.unseen for fold in unseen]
     taught = folds.only(TRAINED) if folds else evidence.training

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from data_gen.datasets.dataset import Dataset
+from data_gen.datasets.dataset import Dataset, Subset
 from data_gen.datasets.fingerprints import Sketches
 from data_gen.datasets.regridding import on_model_nodes
 from data_gen.datasets.runs import InRuns
@@ -17,22 +17,27 @@ from models.bundles.bundle import Bundle
 from models.bundles.manifest import Training
 from models.engine import Engine
 from models.surrogates.base import Surrogate
+from models.training.metrics import ErrorMeasure
 from models.training.stage import Stage, Task
 from models.training.trainer import Budget, Report
 from models.trust.calibration import Fold
 from models.workflows.cross_validation import cross_validate
 from models.workflows.defaults import default_budget
-from models.workflows.fit import FitSpec, fit
+from models.workflows.evaluate import measure_of
+from models.workflows.fit import FitSpec, fit, untrained
 from models.workflows.improving.comparison import compare
 from models.workflows.improving.memory import KEPT_BYTES, RECALLED
 from models.workflows.improving.pooling import Pooled, pool
+from models.workflows.scores import score
 from models.workflows.seen import fingerprints_with, seen_samples
 from models.workflows.train import Fitted, ModelSpec
 
-SLOWDOWN = 2.0
-"""Divides the learning rate, so that training does not undo what the weights know."""
+SLOWDOWN = (2.0, 1000.0)
+FULL_RATE_ERROR = 0.1
+"""The learning rate is in proportion to the error on the new runs, and is divided by an amount
+within `SLOWDOWN`. Steps larger than there is need for would undo what the weights know."""
 STEPS_SHARE = 0.4
-"""Of the steps that a new model would get."""
+"""Of the steps that a new model would get, or that the parent got if that is more."""
 NEW_SHARE = 0.3
 MOST_REPEATS = 16
 """New runs are repeated until they are this share of the examples, but only so many times."""
@@ -52,10 +57,13 @@ def from_parent(
     pooled = pool(parent, more, seen, Engine(parent.surrogate, device), seed)
     folds = pooled.folds
     folds.data.provenance = _provenance(parent, more, pooled)
-    training = folds.without([0] if pooled.held_out else [])
+    # A network's own answers only slow its forgetting. They must not make a region look known.
+    unknown = [] if parent.architecture.closed_form else [RECALLED]
+    training = folds.without([0, *unknown] if pooled.held_out else unknown)
     if budget == Budget():
         usual = default_budget(training, device, not pooled.held_out)
-        budget = replace(usual, steps=round(STEPS_SHARE * (usual.steps or 0)))
+        steps = max(usual.steps or 0, parent.manifest.training.get("steps", 0))
+        budget = replace(usual, steps=round(STEPS_SHARE * steps))
     fitting = FitSpec(parent.architecture, Task(device, parent.equation, training), budget, seed)
     spec = ModelSpec(
         fitting,
@@ -63,7 +71,7 @@ def from_parent(
         fingerprints=fingerprints_with(parent, sketches),
         tolerance=calibration.tolerance if calibration and calibration.tolerance_stated else None,
         fit=partial(_fit, parent, pooled),
-        kept_bytes=KEPT_BYTES,
+        kept_bytes=parent.manifest.training.get("kept_bytes", KEPT_BYTES),
     )
     return spec, _described(pooled)
 
@@ -77,12 +85,13 @@ def _fit(parent: Bundle, pooled: Pooled, spec: FitSpec, report: Report, name: st
         jobs = [(start, [fold]) for fold, start in enumerate(pooled.starts)]
         jobs += [] if pooled.held_out else [(parent.surrogate, [])]
         spec = replace(spec, budget=_shared(spec.budget, len(jobs)))
+        measure = measure_of(parent, folds.data)
 
         def progress(done: int, fraction: float, note: str, _: str) -> None:
             report((done + fraction) / len(jobs), note, name)
 
         fits = [
-            _go_on(spec, pooled, start, left_out, partial(progress, done))
+            _go_on(spec, pooled, measure, start, left_out, partial(progress, done))
             for done, (start, left_out) in enumerate(jobs)
         ]
         bundle, models = fits[-1], [each.surrogate for each in fits[: len(folds)]]
@@ -92,13 +101,14 @@ def _fit(parent: Bundle, pooled: Pooled, spec: FitSpec, report: Report, name: st
     record = Training(
         parent=parent.version, comparison=compare(parent, pooled, models, spec.task.device)
     )
-    assert spec.task.training is not None
+    known = untrained(replace(spec, surrogate=bundle.surrogate))
+    bundle.examples = known.examples
     bundle.manifest = bundle.manifest.replace(
         description=parent.manifest.description,
         equation=parent.manifest.equation,
-        data=folds.data.provenance | {"training_samples": len(spec.task.training)},
+        data=known.manifest.data,
         training=bundle.manifest.training | record,
-        ranges=_widened(bundle, parent) if pooled.remembers else bundle.manifest.ranges,
+        ranges=_widened(known, parent) if pooled.remembers else known.manifest.ranges,
     )
     if pooled.held_out:
         return bundle, folds.only(0)
@@ -106,7 +116,12 @@ def _fit(parent: Bundle, pooled: Pooled, spec: FitSpec, report: Report, name: st
 
 
 def _go_on(
-    spec: FitSpec, pooled: Pooled, start: Surrogate, left_out: list[int], report: Report
+    spec: FitSpec,
+    pooled: Pooled,
+    measure: ErrorMeasure,
+    start: Surrogate,
+    left_out: list[int],
+    report: Report,
 ) -> Bundle:
     """Train a copy of `start` on all but these folds."""
     folds = pooled.folds
@@ -118,12 +133,15 @@ def _go_on(
     task = replace(
         spec.task, training=InRuns(folds.data, taught.indices.repeat(repeats), folds.runs)
     )
-    own = replace(spec, task=task, surrogate=copy.deepcopy(start), adjust=_slowed, rescales=False)
+    lesson = Subset(folds.data, taught.indices[new]) if new.any() else taught
+    error = score([(Engine(start, task.device), lesson)], measure, None).relative_l2
+    adjust = partial(_slowed, float(np.clip(FULL_RATE_ERROR / max(error, 1e-9), *SLOWDOWN)))
+    own = replace(spec, task=task, surrogate=copy.deepcopy(start), adjust=adjust, rescales=False)
     return fit(own, report)
 
 
-def _slowed(stage: Stage) -> Stage:
-    return replace(stage, groups=[group.slowed(SLOWDOWN) for group in stage.groups])
+def _slowed(slowdown: float, stage: Stage) -> Stage:
+    return replace(stage, groups=[group.slowed(slowdown) for group in stage.groups])
 
 
 def _shared(budget: Budget, fits: int) -> Budget:
@@ -164,6 +182,6 @@ def _described(pooled: Pooled) -> str:
     if pooled.remembers:
         return line
     return (
-        f"{line} The model keeps none of its runs, so its bound will rest on the new ones alone,"
-        " and it may forget the rest. To prevent that, give its earlier data as well."
+        f"{line} The model keeps none of its runs, so it will be trusted only on cases like the"
+        " new ones. To keep the rest, give its earlier data as well."
     )

@@ -1,13 +1,17 @@
 """The solver that wrote the user's files gives back what the model reads from them."""
 
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from data_gen.errors import InputError
 from data_gen.formats import Layout, open_dataset
+from data_gen.own_solver.designs import Design
 from data_gen.own_solver.equation import OwnEquation
+from data_gen.own_solver.generation import generate_runs
+from data_gen.own_solver.processes import pool_of
 from data_gen.validation import check_batch
 from models.inference.solving import solve_batch
 
@@ -110,3 +114,20 @@ def test_a_wrong_answer_is_refused_with_its_cause_and_solved_once(solver, caplog
     assert "with a=7 failed" in caplog.text and "KeyError: 7.0" in caplog.text
     with pytest.raises(InputError, match="Nothing gives it b"):
         OwnEquation.of(solver("def solve(a, b): ..."), signature, {})
+
+
+def test_a_solver_may_make_its_own_mesh_if_that_is_the_one_asked_about(solver):
+    code = """
+    from scipy.spatial import Delaunay
+    def solve(a):
+        unit = np.stack(np.meshgrid(np.linspace(0, 1, 6), np.linspace(0, 1, 5)), -1).reshape(-1, 2)
+        return {"points": unit * [a, 1], "cells": Delaunay(unit).simplices, "u": a * unit**2}
+    """
+    own = solver(code)
+    generate_runs(pool_of(own), Design.drawn(["a=1:2"], 5, 0), Path("runs.h5"))
+    with open_dataset("runs.h5") as data:
+        truth, equation = data.read(0, 2), OwnEquation.of(own, data.signature, data.provenance)
+    given = {name: truth[name] for name in ("points", "cells")} | {"a": [truth["a"][0], 3]}
+    answer = solve_batch(equation, check_batch(equation.signature, given))
+    np.testing.assert_allclose(answer.outputs["u"][0], truth["u"][0], 1e-5)
+    assert "another mesh" in answer.reasons[1]

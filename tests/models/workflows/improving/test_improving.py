@@ -67,7 +67,10 @@ def test_a_few_runs_widen_a_pod_model_that_keeps_what_it_knew(folder, room):
     assert low == old.manifest.ranges["a"][0] and high > 3.5
     assert new.manifest.calibration.tolerance == 0.03
     assert met(new, "old.npz").all() and met(new, "more.npz").all() and not met(new, "u.npz").any()
-    train("old.npz", "more.npz", "--from", "m")
+    assert len(kept_runs(new)[0]) == (32 if room == "32" else 14)
+    if room == "32":
+        return
+    train("old.npz", "more.npz", "--from", "m", "--keep-mb", 1)
     assert len(kept_runs(Bundle.load(folder / "m"))[0]) == 32
 
 
@@ -110,6 +113,7 @@ def test_without_kept_runs_only_new_ones_calibrate(folder):
         judging = np.concatenate([folds.only(k).read(0, 99)["a"] for k in range(len(folds))])
     assert len(judging) == 8 and judging.min() > 3
     assert "keeps none of its runs" in train("more.npz", "--from", "m", "--steps", 2)
+    assert Bundle.load(folder / "m").manifest.ranges["a"][0] > 3
 
 
 def test_a_rollout_learns_longer_runs(folder):
