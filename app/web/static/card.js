@@ -92,7 +92,7 @@ function facts(card) {
 /** A discovered equation is its model's description, with a line for each unknown. */
 function equationOf({ equation, description, training: { equations, verdict } }) {
   if (!equations) return equation ? equation.name + listed(equation.settings) : "None: data alone";
-  const fit = `Discovered from data. Its fit to held-out data is ${verdict}.`;
+  const fit = `Discovered from data. The fit is ${verdict}.`;
   return element("div", {}, element("pre", { tabIndex: 0 }, description), fit);
 }
 
@@ -113,7 +113,7 @@ function missed({ signature, errors }) {
 
 const covered = ({ coverage, coverage_samples: samples, coverage_method: method, guaranteed }) =>
   `Held for ${percent(coverage)} of ${count(samples)} samples (${method})` +
-  (guaranteed ? "" : ". Too few for a guarantee");
+  (guaranteed ? "" : ". This is an estimate, not a guarantee");
 
 function listed(settings) {
   const brief = (value) => [value].flat().map((x) => (typeof x === "number" ? number(x, 4) : x));

@@ -5,6 +5,7 @@ import { withUnits } from "./format.js";
 import { edges, picture } from "./mesh.js";
 
 const MAX_MARKERS = 5000;
+const MAX_MARKED_STEPS = 40;
 const MAX_OUTLINED_CELLS = 8000;
 const DASHES = ["solid", "dash", "dot"];
 const GUIDE = { color: "rgba(128, 128, 128, 0.9)", width: 1, dash: "dot" };
@@ -57,9 +58,11 @@ export function lines({ role, variable, series, drawn: [axis], probes = [] }, in
   };
   // A schedule's value holds over the step that ends at its node.
   const held = role === "input" && axis.kind === "steps";
+  const few = axis.kind === "steps" && !held && axis.size <= MAX_MARKED_STEPS;
+  const joined = axis.kind === "space" || axis.kind === "steps";
   const data = series.map(({ label, field, tone, bound }, i) => ({
     type: "scatter",
-    mode: held ? "lines" : ({ space: "lines", steps: "lines+markers" }[axis.kind] ?? "markers"),
+    mode: few ? "lines+markers" : joined ? "lines" : "markers",
     name: plain(label),
     x: held ? [axis.span[0], ...axis.nodes] : (axis.points?.data ?? axis.nodes),
     y: held ? [along(field)[0], ...along(field)] : along(field),

@@ -94,7 +94,7 @@ function createRow(job) {
   const bar = element("progress", { max: 1, hidden: !active(job), ariaLabel: "Progress" });
   const counts = element("p");
   const given = Object.entries(job.options).filter(([name]) => name !== "kind");
-  const options = given.map(([name, value]) => `${name} = ${value}`);
+  const options = given.map(([name, value]) => `${name} = ${[value].flat().join(", ")}`);
   const [tone, status] = statusOf(job);
   const node = element(
     "li",

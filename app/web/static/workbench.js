@@ -82,7 +82,7 @@ export class Workbench {
 
   #showCard() {
     const { card } = this.bench;
-    $("description").textContent = card.description;
+    $("description").textContent = card.description.replaceAll("\n", "; ");
     $("purpose").textContent = purpose(card);
     $("model-card").replaceChildren(...modelCard(card));
     $("solve").hidden = $("fallback").options[0].disabled = !card.has_solver;

@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import h5py
+import httpx
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -223,6 +224,22 @@ def test_jobs_are_all_reachable_and_say_what_they_are(bench, client, tmp_path):
     expect(page.locator("#jobs li").nth(10)).to_be_visible()
     newest.get_by_role("button", name="Remove").click()
     expect(page.locator("#jobs")).not_to_contain_text("fallback = none")
+
+
+def test_cancelling_a_job_that_has_just_ended_keeps_its_result(bench, client, tmp_path):
+    np.save(tmp_path / "late.npy", client.model("plane").example()["a"])
+    job = client.submit("plane", tmp_path / "late.npy")
+    job.wait()
+    path = f"{bench.url}/v1/jobs/{job.id}"
+    stale = httpx.get(path, headers={"Authorization": f"Bearer {KEY}"}).json() | {
+        "status": "running"
+    }
+    bench.page.route(re.compile(r"/v1/jobs\?"), lambda route: route.fulfill(json={"jobs": [stale]}))
+    row = bench.open("plane").locator("#jobs li", has_text="late.npy")
+    with bench.page.expect_response(re.compile(job.id)):
+        row.get_by_role("button", name="Cancel").click()
+    bench.page.unroute_all()
+    expect(row.get_by_role("button", name="Download")).to_be_visible()
 
 
 def test_names_stay_text_in_the_page_and_in_copied_code(bench, client, tmp_path, monkeypatch):
