@@ -22,13 +22,16 @@ from data_gen.formats.readers.contents import (
     SINGLE,
     TIME,
     Contents,
+    Index,
     Stored,
     coordinate_label,
     in_memory,
+    is_space,
 )
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.opening import read_contents
 from data_gen.formats.readers.storage import Opened, by_sample, check_count, reading
+from data_gen.signature import Array
 
 MAX_OTHER_FILES = 200
 """In one run, beside its numbered frames. They are open together."""
@@ -58,6 +61,7 @@ class RunReader:
         self.request, self.layout, self.upload = request, request.layout, upload
         self.axes = NamedAxes(self.layout)
         self._shared: dict[str, Contents] = {}
+        self._falling: dict[str, bool] = {}
         self._charged: dict[int, int] = {}
         self._total = 0
 
@@ -104,7 +108,28 @@ class RunReader:
             for name, stored in contents.arrays.items():
                 if labels := self.axes.in_run(name, stored.shape, rank):
                     contents.arrays[name] = replace(stored, labels=labels)
+        self._align(contents)
         return contents, fault
+
+    def _align(self, contents: Contents) -> None:
+        """Turn an axis that runs against the first run's, if every array's axes are named."""
+        lines = {coordinate_label(n): n for n, s in contents.arrays.items() if len(s.shape) == 1}
+        lines = {label: name for label, name in lines.items() if label in COORDINATES}
+        data = (contents[name] for name in contents.candidates() if name not in lines.values())
+        if any(stored.labels is None and stored.size > 1 for stored in data):
+            return
+        for label in filter(is_space, {*lines, *contents.coordinates}):
+            listed = contents.coordinates.get(label)
+            nodes = contents[lines[label]].whole() if listed is None else listed
+            falling = bool(nodes[0] > nodes[-1])
+            if falling == self._falling.setdefault(label, falling):
+                continue
+            if listed is not None:
+                contents.coordinates[label] = listed[::-1]
+            for name, stored in contents.arrays.items():
+                labels = (label,) if name == lines.get(label) else stored.labels or ()
+                if label in labels:
+                    contents.arrays[name] = _turned(stored, labels.index(label))
 
     def _file(self, path: Path, files: ExitStack) -> Contents:
         with reading(path.name):
@@ -207,6 +232,15 @@ def _merged(files: Mapping[str, Contents]) -> Contents:
         else:
             merged.arrays |= {f"{title}_{name}": stored for title, stored in holders[name]}
     return merged
+
+
+def _turned(stored: Stored, axis: int) -> Stored:
+    def read(index: Index) -> Array:
+        size, part = stored.shape[axis], index[axis]
+        mirrored = slice(size - part.stop, size - part.start)
+        return np.flip(stored.read((*index[:axis], mirrored, *index[axis + 1 :])), axis)
+
+    return replace(stored, read=read)
 
 
 def _held(stored: Stored) -> Stored:

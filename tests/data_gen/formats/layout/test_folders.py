@@ -185,3 +185,23 @@ def test_the_files_of_an_uploaded_zip_share_one_allowance(tmp_path, monkeypatch)
             archive.write(tmp_path / "run.npz", f"run{run}.npz")
     with pytest.raises(LimitError, match="unpack"):
         open_dataset(tmp_path / "upload", Layout(outputs=["u"]), untrusted=True)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".npz"])
+def test_a_run_may_have_an_axis_the_other_way(suffix, tmp_path, load):
+    import xarray as xr
+
+    x = np.linspace(0, 1, 6)
+    for run in range(4):
+        y, path = x[:: (-1) ** run], tmp_path / f"run{run}{suffix}"
+        u = run + np.add.outer(x, 10 * y)
+        if suffix == ".nc":
+            xr.Dataset({"u": (("x", "y"), u), "gain": run}, {"x": x, "y": y}).to_netcdf(path)
+        else:
+            np.savez(path, u=u, gain=run, x=x, y=y)
+    if suffix == ".npz":
+        with pytest.raises(InputError, match="other nodes in run1"):
+            load(tmp_path)
+    found = load(tmp_path, axes=["u=x,y"] * (suffix == ".npz"))[1]["u"]
+    expected = np.arange(4)[:, None, None] + np.add.outer(x, 10 * x)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)

@@ -302,3 +302,20 @@ def test_a_model_of_one_mesh_needs_only_parameters(write, tmp_path):
     assert np.array_equal(found["x"], x) and np.array_equal(found["cells"][19], cells)
     with pytest.raises(InputError, match="--points"):
         open_dataset(write(x=1.0, y=2.0, xy=2 * points), Layout(), data.signature, False, **known)
+
+
+@pytest.mark.parametrize("suffix", [".vtm", ".pvtu"])
+def test_a_mesh_in_parts_is_one_mesh(suffix, tmp_path):
+    from vtkmodules.vtkIOParallelXML import vtkXMLPUnstructuredGridWriter
+
+    grid = pv.ImageData(dimensions=(5, 3, 1)).cast_to_unstructured_grid().triangulate()
+    grid["u"], path = grid.points[:, 0], tmp_path / f"run{suffix}"
+    if suffix == ".vtm":
+        pv.MultiBlock([grid.extract_cells(range(n, n + 8)) for n in (0, 8)]).save(path)
+    else:
+        writer = vtkXMLPUnstructuredGridWriter(file_name=str(path))
+        writer.SetInputData(grid)
+        writer.Write()
+    (sample,) = samples(tmp_path)[1]
+    assert sample["cells"].shape == (16, 3) and len(sample["u"]) == 15
+    assert np.array_equal(sample["u"], sample["points"][:, 0])
