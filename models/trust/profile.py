@@ -26,8 +26,6 @@ HORIZON_SAMPLES = 5
 """Of runs that differ in length, this many must reach a step for it to be calibrated."""
 FEW_RUNS = 400
 """With more training samples, the distance to the nearest says little of the error."""
-USUAL_WHOLE = 0.55
-"""Distances over so many features vary little, so a small excess already means much."""
 
 
 class Profile:
@@ -139,7 +137,9 @@ def fit_whole_inputs(
     rows = scaled(rows[:, :1], resolution.floors, observer.energies)[..., given]
     least, unsigned = resolution.least[given], resolution.unsigned[given]
     state = fit_familiarity(rows, runs, groups, least, unsigned)
-    return named("whole", state | {"usual": np.array([USUAL_WHOLE])})
+    # Distances over so many features vary little, so a small excess already means much.
+    usual = np.quantile(Familiarity(groups, state).novelty(rows[:, 0].copy()), 0.97)
+    return named("whole", state | {"usual": np.array([np.clip(usual, 0.5, 0.95)])})
 
 
 def _whole_inputs(observer: Observer) -> list[range]:
