@@ -79,7 +79,7 @@ def upper_level(scores: Array, runs: Array) -> Array:
     return needed
 
 
-def crossed_level(scores: Array, runs: Array, coverage: float = COVERAGE) -> Array:
+def _crossed_level(scores: Array, runs: Array, coverage: float) -> Array:
     """The same for scores from cross-validation, which guarantee nothing.
 
     They come from models that are worse than the one that is saved, and that is their margin.
@@ -88,11 +88,16 @@ def crossed_level(scores: Array, runs: Array, coverage: float = COVERAGE) -> Arr
     return np.maximum(_normal_level(scores, count, coverage), np.quantile(scores, COVERAGE, 0))
 
 
-def cheap_level(scores: Array, runs: Array) -> Array:
-    """A level that is worth having even where the coverage needs less; see `MARGINS`."""
-    median, rare = np.quantile(scores, [0.5, 0.99], axis=0, method="higher")
+def levels(scores: Array, runs: Array, crossed: bool, aim: float) -> tuple[float, float]:
+    """The level that the coverage needs, and one with the further margin that is worth having.
+
+    That is within `MARGINS`, or what covers the share `aim` of scores from cross-validation.
+    """
+    needed = _crossed_level(scores, runs, COVERAGE) if crossed else upper_level(scores, runs)
+    median, rare = np.quantile(scores, [0.5, 0.99], method="higher")
     least, most = math.log(MARGINS[0] + 20 / len(np.unique(runs))), math.log(MARGINS[1])
-    return median + np.minimum(np.maximum(rare - median, least), most)
+    aimed = _crossed_level(scores, runs, aim) if crossed else needed
+    return float(needed), float(max(aimed, median + min(max(rare - median, least), most)))
 
 
 def _normal_level(scores: Array, runs: int, coverage: float) -> Array:

@@ -188,11 +188,8 @@ def fit_estimate(
 
     The `teacher` sets the slopes, and `judged` the levels. Cross-validation gives one set as both.
     """
-
-    used, least = (
-        np.append(resolution.unsigned, [True] * 3),
-        np.append(resolution.least, [1e-3] * 3),
-    )
+    used = np.append(resolution.unsigned, [True] * 3)
+    least = np.append(resolution.least, [1e-3] * 3)
     penalties = np.geomspace(observer.least_penalty, 100, 7)
 
     def design(part: Observed) -> Array:
@@ -218,15 +215,12 @@ def fit_estimate(
         change = design(judged) @ (slopes - fitted(judged.take(~fold)))
         own_help[fold] = (change - change[~fold].mean(0))[fold]
     scores, lengths = logs - estimates + own_help, judged.lengths
-    level = conformal.crossed_level if teacher is judged else conformal.upper_level
-    reached = (lengths > step for step in range(logs.shape[1]))
-    each = [(scores[x, step], judged.runs[x]) for step, x in enumerate(reached)]
-    needed = np.array([level(*samples) for samples in each])
-    levels = np.maximum(needed, [conformal.cheap_level(*samples) for samples in each])
-    if teacher is judged:
-        wanted = [conformal.crossed_level(*samples, observer.crossed_coverage) for samples in each]
-        levels = np.maximum(levels, wanted)
-    levels = np.maximum(levels, 0.0) if check == KNOWN_ERROR else levels
+    reached = enumerate(lengths > step for step in range(logs.shape[1]))
+    aim = teacher is judged, observer.crossed_coverage
+    needed, levels = np.transpose(
+        [conformal.levels(scores[x, step], judged.runs[x], *aim) for step, x in reached]
+    )
+    levels = np.maximum(levels, 0.0 if check == KNOWN_ERROR else -np.inf)
     spare = 1.0 if check.usual else np.exp((levels - needed).min())
     # A linear estimate is not to be believed below anything that it has been tested on.
     lowest = 0.0 if check.exact else np.exp((estimates + levels).min())

@@ -120,7 +120,8 @@ def fit_profile(
     bounds = estimate.afforded(bounds)
     steps = np.minimum(held_out.lengths, observer.signature.default_steps or 1)
     errors, bounds = (x[np.arange(len(x)), steps - 1] for x in (held_out.errors, bounds))
-    return state, Measured(errors, bounds, _coverage(errors, bounds, judged, parts))
+    coverage = _coverage(errors, bounds, judged, parts, observer.crossed_coverage)
+    return state, Measured(errors, bounds, coverage)
 
 
 def fit_whole_inputs(
@@ -190,16 +191,15 @@ def _observe(
     return Observed.joined(parts)
 
 
-def _coverage(errors: Array, bounds: Array, judged: Observed, parts: Parts) -> Coverage:
+def _coverage(errors: Array, bounds: Array, judged: Observed, parts: Parts, aim: float) -> Coverage:
     """Coverage is measured on samples that set nothing, if there are enough to spare any."""
     covered = (errors <= bounds)[parts.checking]
-    level = conformal.crossed_level if parts.crossed else conformal.upper_level
     if not len(covered):
         scores = conformal.logarithm(errors[parts.conformal]) - np.log(bounds[parts.conformal])
         numbers, covered = blocks(judged.runs), np.zeros(len(scores), bool)
         for left in (numbers == number for number in np.unique(numbers) if numbers.any()):
-            others = scores[~left], judged.runs[~left]
-            covered[left] = scores[left] <= max(f(*others) for f in (level, conformal.cheap_level))
+            _, level = conformal.levels(scores[~left], judged.runs[~left], parts.crossed, aim)
+            covered[left] = scores[left] <= level
     whole = len(np.unique(judged.runs[judged.lengths == judged.rows.shape[1]]))
     without_spare = "cross-validation" if parts.crossed else "leave one out"
     return Coverage(
