@@ -83,7 +83,7 @@ def _run_numbers(viewer: Viewer) -> dict[str, bool]:
             varies = len(np.unique(values[np.isfinite(values)])) > 1
             listed = name in data.table or not data.table or contents.published
             if name in data.table or name in data.shared_by_file or not varies:
-                found[name] = varies and listed and not is_bookkeeping(name)
+                found[name] = varies and listed and not is_bookkeeping(name, stored.units)
     return found
 
 

@@ -103,6 +103,10 @@ def _line(data: Gathered, name: str, label: str) -> tuple[int, Array, bool] | No
         if by_sample and (declared or (placing and _rows_are_monotonic(stored))):
             got = f"other nodes in {data.name(odd) or f'sample {odd}'}"
             remedy = f"To take the values node by node wherever they lie, give --ignore {name}."
+            row = stored.read((slice(odd, odd + 1), *stored.everything[1:])).ravel()
+            if np.allclose(row[::-1], nodes):
+                got = f"nodes that run the other way in {data.name(odd) or f'sample {odd}'}"
+                remedy = "Turn those runs round, or give the runs of each direction in turn."
             raise InputError(name, got, "the same in every run", remedy)
     return None
 

@@ -12,9 +12,15 @@ from data_gen.formats.layout import folders
 from data_gen.formats.layout.bare_meshes import find_mesh
 from data_gen.formats.layout.batches import sampled_arrays
 from data_gen.formats.layout.folders import Folder, Run
-from data_gen.formats.layout.options import Request
+from data_gen.formats.layout.options import Layout, Request
 from data_gen.formats.layout.run_files import RunReader, entries, read_file
-from data_gen.formats.layout.run_tables import check_unique, find_table, rows_of, unmatched
+from data_gen.formats.layout.run_tables import (
+    check_unique,
+    find_table,
+    reported_failures,
+    rows_of,
+    unmatched,
+)
 from data_gen.formats.layout.stack import Joined, Stack
 from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
 from data_gen.formats.readers.storage import Opened, reading
@@ -41,6 +47,8 @@ class Gathered:
     table: dict[str, Stored] = field(default_factory=dict)
     unlisted: list[int] = field(default_factory=list)
     """The samples that have no row in the table."""
+    reported: dict[int, str] = field(default_factory=dict)
+    """What the table says of each sample that it marks as failed."""
     spare_rows: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     sources: list[Path] = field(default_factory=list)
@@ -116,6 +124,7 @@ def _one_file(opened: Opened, request: Request) -> Gathered:
         rows = _rows(data, path, table, contents.names)
         data.unlisted = np.flatnonzero(rows < 0).tolist()
         data.table = _columns([(table, rows)], 1)
+        data.reported = _reported([(table, rows)], 1, request.layout)
     return data
 
 
@@ -159,6 +168,7 @@ def _folders(
         rows = np.concatenate([rows for _, rows in tables])
         data.unlisted = np.flatnonzero(np.repeat(rows, counts) < 0).tolist()
         data.table = _columns(tables, counts)
+        data.reported = _reported(tables, counts, request.layout)
     return data
 
 
@@ -189,6 +199,16 @@ def _rows(data: Gathered, path: Path, table: Table, names: Sequence[str]) -> Arr
     data.spare_rows += [table.names[row] for row in np.setdiff1d(range(len(table.names)), rows)]
     data.contents.unreadable |= dict.fromkeys(table.text, "text")
     return rows
+
+
+def _reported(
+    tables: Sequence[tuple[Table | None, Array]], counts: Array | int, layout: Layout
+) -> dict[int, str]:
+    causes: list[str | None] = []
+    for table, rows in tables:
+        failed = reported_failures(table, {*layout.ignore, *layout.named}) if table else {}
+        causes += map(failed.get, rows.tolist())
+    return {n: why for n, why in enumerate(np.repeat(np.array(causes, object), counts)) if why}
 
 
 def _columns(

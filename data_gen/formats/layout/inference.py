@@ -14,7 +14,7 @@ from data_gen.formats.layout.choice import chosen_arrays
 from data_gen.formats.layout.clock import Clock, Spacing
 from data_gen.formats.layout.dataset import FileDataset
 from data_gen.formats.layout.grids import new_axis, pass_over, stored_axis
-from data_gen.formats.layout.meaning import constants
+from data_gen.formats.layout.meaning import constant_units, constants
 from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.own_solver_habits import habits_of
 from data_gen.formats.layout.plan import Course, Plan, Selection
@@ -59,6 +59,7 @@ def infer(viewer: Viewer) -> FileDataset:
     dataset.equation = None
     dataset.provenance |= {
         "constants": constants(viewer.contents, unused, selection.kept),
+        "constant_units": constant_units(viewer.contents, unused),
         "named_axes": any(viewer.given(view.name) for view in fields),
         "habits": habits_of(plan),
         **_conventions(plan, stored, builder.spacing),

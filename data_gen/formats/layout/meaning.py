@@ -54,8 +54,9 @@ class Model:
         return {name: value for name, value in values.items() if name not in taken}
 
 
-def is_bookkeeping(name: str) -> bool:
-    return bool(_BOOKKEEPING.fullmatch(name))
+def is_bookkeeping(name: str, units: str = "") -> bool:
+    """Nothing is that has units other than a time's: `ID [mm]` is an inner diameter."""
+    return bool(_BOOKKEEPING.fullmatch(name)) and conversion(units, "s") is not None
 
 
 def _is_count(name: str, value: float) -> bool:
@@ -86,6 +87,10 @@ def constants(contents: Contents, unused: Sequence[str], kept: Array) -> dict[st
     return dict(physical[:_MAX_CONSTANTS])
 
 
+def constant_units(contents: Contents, unused: Sequence[str]) -> dict[str, str]:
+    return {plain(n): units for n in unused[:_MAX_CONSTANTS] if (units := contents[n].units)}
+
+
 def check_meaning(
     selection: Selection, model: Model, used: Collection[str], defaults: Collection[str]
 ) -> list[str]:
@@ -107,8 +112,13 @@ def check_meaning(
     for name in unused:
         stored = contents[name]
         if (known := known_as(name)) and stored.nbytes <= 4 * PIECE_BYTES:
-            _check_value(name, _per_run(stored, kept), fixed[known])
-        elif is_bookkeeping(name) or name in model.trained_on.get("unused", ()):
+            units = model.trained_on.get("constant_units", {}).get(known, "")
+            ignored = UNITS in selection.viewer.layout.ignore
+            factor = 1.0 if ignored else conversion(stored.units, units)
+            if factor is None:
+                raise InputError(name, f"units of {stored.units}", units, pass_over(name))
+            _check_value(name, _per_run(stored, kept) * factor, fixed[known])
+        elif is_bookkeeping(name, stored.units) or name in model.trained_on.get("unused", ()):
             continue
         elif _may_be_input(contents, name, model.signature, used, count, defaults):
             inputs = ", ".join(variable.name for variable in model.signature.inputs)

@@ -80,6 +80,8 @@ class Selection:
         self.gaps: dict[str, Gaps] = {}
         self.levels: dict[str, float] = {}
         """The one value from which a state starts, at every node of every run."""
+        if plan.with_outputs:
+            self._failed |= self.data.reported
         self._find_holes()
         self.steps = self._steps()
         """Each run's."""

@@ -11,7 +11,8 @@ import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.layout.bare_meshes import find_mesh, is_placing
-from data_gen.formats.layout.folders import Run, family, stem
+from data_gen.formats.layout.companions import lines_of, misplaced
+from data_gen.formats.layout.folders import Run, family, natural, stem
 from data_gen.formats.layout.options import NamedAxes, Request
 from data_gen.formats.layout.published import recognise
 from data_gen.formats.layout.stack import SPOOLED_BYTES, Joined, Stack
@@ -35,6 +36,7 @@ from data_gen.signature import Array
 
 MAX_OTHER_FILES = 200
 """In one run, beside its numbered frames. They are open together."""
+_FRACTION = re.compile(r"(?<=\d)\.\d+(?=\D*$)")
 _LAST_NUMBER = re.compile(r"[\W_]*(\d+(?:\.\d+)?)\D*$")
 
 
@@ -192,14 +194,16 @@ def _grouped(paths: Sequence[Path]) -> Mapping[str, list[Path]]:
         return {stem(paths[0].name): list(paths)}
     families = defaultdict(list)
     for path in paths:
-        families[family(f"{path.parent.name}/{path.name}")].append(path)
+        # T_0, T_0.5 and T_1 are one series.
+        whole = _FRACTION.sub("", stem(path.name)) + path.suffix
+        families[family(f"{path.parent.name}/{whole}")].append(path)
     groups: dict[str, list[Path]] = {}
     for members in families.values():
         title = stem(members[0].name)
         number = _LAST_NUMBER.search(title)
         # u1, u2 and u3 are more likely to be components.
         if number and (len(members) > 3 or (len(members) > 1 and len(number[1]) > 1)):
-            series = [(title[: number.start()] or LONE, members)]
+            series = [(title[: number.start()] or LONE, sorted(members, key=_frame_order))]
         else:
             series = [(stem(path.name), [path]) for path in members]
         for name, files in series:
@@ -208,15 +212,26 @@ def _grouped(paths: Sequence[Path]) -> Mapping[str, list[Path]]:
     return groups
 
 
+def _frame_order(path: Path) -> tuple[str, float]:
+    """As a number, 0.25 comes before 0.5."""
+    title = stem(path.name)
+    number = _LAST_NUMBER.search(title)
+    return (natural(title[: number.start()]), float(number[1])) if number else (title, 0.0)
+
+
 def _merged(files: Mapping[str, Contents]) -> Contents:
     """An array that two files hold differently goes by both names, as in `before_u`."""
     if len(files) < 2:
         return next(iter(files.values()), None) or Contents("no data")
     ranked = sorted(files, key=lambda title: -sum(s.nbytes for s in files[title].arrays.values()))
     merged = replace(files[ranked[0]], arrays={})
-    holders = defaultdict(list)
+    holders, elsewhere = defaultdict(list), {}
+    leading = lines_of(files[ranked[0]])
     for title in ranked:
         contents = files[title]
+        for name, label in list(misplaced(contents, leading)) if title != ranked[0] else ():
+            contents.arrays.pop(name, None)
+            elsewhere[name] = f"values in {title}, whose {label} is not that of {ranked[0]}"
         for name, stored in contents.arrays.items():
             holders[name].append((title, stored))
         merged.attributes = contents.attributes | merged.attributes
@@ -225,6 +240,7 @@ def _merged(files: Mapping[str, Contents]) -> Contents:
         merged.units = contents.units | merged.units
         merged.tags = tuple(dict.fromkeys(merged.tags + contents.tags))
         merged.auxiliary = contents.auxiliary | merged.auxiliary
+    merged.unreadable |= {name: what for name, what in elsewhere.items() if name not in holders}
     for name, ((_, first), *others) in holders.items():
         # A log has times of its own. The coordinates that matter are those of the largest file.
         if coordinate_label(name) in COORDINATES or all(_same(first, s) for _, s in others):

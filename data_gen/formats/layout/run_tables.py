@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,12 @@ from data_gen.formats.readers.tables import Table, read_table
 from data_gen.signature import Array
 
 _NUMBER = re.compile(r"\D*(\d{1,18})\D*")
+_FAILED = {
+    "status": re.compile(
+        r"fail|error|diverge|abort|crash|kill|cancel|timed?.?out|(not?n?|un).?converged", re.I
+    ),
+    "converged": re.compile(r"(no?|false)$", re.I),
+}
 
 
 def find_table(folder: Folder, untrusted: bool) -> tuple[Path, Table] | None:
@@ -27,7 +33,7 @@ def find_table(folder: Folder, untrusted: bool) -> tuple[Path, Table] | None:
             continue
         if (rows_of(table, names) >= 0).any():
             found.append((path, table))
-        elif len(table.names) == len(names) > len(folder.tables):
+        elif len(folder.tables) < len(names) <= len(table.names) <= 2 * len(names):
             faults.append(unmatched(path, table, names))
     if len(found) > 1:
         listed = " and ".join(path.name for path, _ in found[:2])
@@ -57,14 +63,31 @@ def check_unique(path: Path, table: Table) -> None:
 
 
 def rows_of(table: Table, names: Sequence[str]) -> Array:
-    """Each run's row, or -1. Bare numbers serve if they are exactly those in the runs' names."""
+    """Each run's row, or -1. Bare numbers serve if they and the runs' numbers span one range."""
     rows = {_key(name): row for row, name in enumerate(table.names)}
     found = np.array([rows.get(_key(name), -1) for name in names], np.int64)
     if (found < 0).all() and all(name.isdecimal() and len(name) < 19 for name in table.names):
         numbered = {int(name): row for row, name in enumerate(table.names)}
         numbers = [int(match[1]) for name in names if (match := _NUMBER.fullmatch(name))]
-        if len(numbers) == len(names) and sorted(numbers) == sorted(numbered):
+        # Failed runs may have left no data. Equal ends rule out a count that is off by one.
+        listed = len({*numbers} & numbered.keys()) == len(names) > 0
+        if listed and (min(numbers), max(numbers)) == (min(numbered), max(numbered)):
             return np.array([numbered[number] for number in numbers], np.int64)
+    return found
+
+
+def reported_failures(table: Table, ignored: Collection[str]) -> dict[int, str]:
+    """The rows whose own status says that their run went wrong, and what each says."""
+    found = {}
+    for name, cells in table.text.items():
+        if name not in ignored and (words := _FAILED.get(name.lower())):
+            rows = (row for row, cell in enumerate(cells) if words.match(cell))
+            found |= {row: f"its {name} in the table is {cells[row][:40]}" for row in rows}
+    for name, values in table.numbers.items():
+        if name not in ignored and name.lower() in ("converged", "exit_code", "exitcode"):
+            failed = values == 0 if name.lower() == "converged" else np.abs(values) > 0
+            rows = np.flatnonzero(failed).tolist()
+            found |= {row: f"its {name} in the table is {values[row]:g}" for row in rows}
     return found
 
 
