@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from data_gen.formats.layout.units import conversion, epoch_shift
-from data_gen.formats.readers.contents import COORDINATES, TIME, Contents, coordinate_label
+from data_gen.formats.readers.contents import COORDINATES, TIME, Contents, coordinate_label, on_mesh
+from data_gen.numerics.mesh_geometry.description import CELLS, POINTS
 from data_gen.signature import Array
 
 Lines = dict[str, tuple[Array, str]]
@@ -36,6 +37,18 @@ def misplaced(contents: Contents, leading: Lines) -> Iterator[tuple[str, str]]:
                 along = label in stored.labels if stored.labels else len(nodes) in stored.shape
                 if along and coordinate_label(name) not in COORDINATES:
                     yield name, label
+
+
+def on_other_mesh(contents: Contents, leading: Contents) -> list[str]:
+    """The arrays of a file whose mesh is not the leading one, or is numbered otherwise."""
+    if not contents.has_mesh:
+        return []
+    ours, theirs = (
+        [each[name].whole() for name in (POINTS, CELLS) if name in each.arrays]
+        for each in (contents, leading)
+    )
+    same = len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+    return [] if same else [n for n, stored in contents.arrays.items() if on_mesh(stored.labels)]
 
 
 def _agree(label: str, nodes: Array, units: str, leading: Array, wanted: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.layout.bare_meshes import find_mesh, is_placing
-from data_gen.formats.layout.companions import lines_of, misplaced
+from data_gen.formats.layout.companions import lines_of, misplaced, on_other_mesh
 from data_gen.formats.layout.folders import Run, family, natural, stem
 from data_gen.formats.layout.options import NamedAxes, Request
 from data_gen.formats.layout.published import recognise
@@ -28,6 +28,7 @@ from data_gen.formats.readers.contents import (
     coordinate_label,
     in_memory,
     is_space,
+    on_mesh,
 )
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.opening import read_contents
@@ -227,11 +228,16 @@ def _merged(files: Mapping[str, Contents]) -> Contents:
     merged = replace(files[ranked[0]], arrays={})
     holders, elsewhere = defaultdict(list), {}
     leading = lines_of(files[ranked[0]])
+    meshed = [title for title in ranked if files[title].has_mesh]
     for title in ranked:
         contents = files[title]
         for name, label in list(misplaced(contents, leading)) if title != ranked[0] else ():
             contents.arrays.pop(name, None)
             elsewhere[name] = f"values in {title}, whose {label} is not that of {ranked[0]}"
+        for name in on_other_mesh(contents, files[meshed[0]]) if title in meshed[1:] else ():
+            del contents.arrays[name]
+            contents.tags = ()
+            elsewhere[name] = f"values in {title}, whose mesh is not that of {meshed[0]}"
         for name, stored in contents.arrays.items():
             holders[name].append((title, stored))
         merged.attributes = contents.attributes | merged.attributes
@@ -264,7 +270,7 @@ def _held(stored: Stored) -> Stored:
 
 
 def _same(first: Stored, second: Stored) -> bool:
-    small = first.shape == second.shape and first.nbytes <= SPOOLED_BYTES
+    small = first.shape == second.shape and (first.nbytes <= SPOOLED_BYTES or on_mesh(first.labels))
     return small and np.array_equal(first.whole(), second.whole(), equal_nan=True)
 
 

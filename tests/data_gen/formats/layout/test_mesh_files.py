@@ -319,3 +319,16 @@ def test_a_mesh_in_parts_is_one_mesh(suffix, tmp_path):
     (sample,) = samples(tmp_path)[1]
     assert sample["cells"].shape == (16, 3) and len(sample["u"]) == 15
     assert np.array_equal(sample["u"], sample["points"][:, 0])
+
+
+def test_the_files_of_a_run_must_share_their_mesh(tmp_path):
+    for run in range(3):
+        (points, cells), folder = triangles(run), tmp_path / f"run{run}"
+        save(folder / "out.vtu", points, cells, point_data={"u": points})
+        save(folder / "in.vtu", points, cells, point_data={"f": points[:, 0]})
+        renumbered = points[::-1], len(points) - 1 - cells
+        save(folder / "other.vtu", *renumbered, point_data={"g": points[::-1, 0]})
+    sample = samples(tmp_path, inputs=["f"], outputs=["u"])[1][2]
+    assert np.array_equal(sample["f"], sample["u"][0])
+    with pytest.raises(FormatError, match="other, whose mesh is not that of out"):
+        samples(tmp_path, inputs=["g"], outputs=["u"])
