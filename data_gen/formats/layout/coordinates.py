@@ -106,7 +106,7 @@ def _line(data: Gathered, name: str, label: str) -> tuple[int, Array, bool] | No
             row = stored.read((slice(odd, odd + 1), *stored.everything[1:])).ravel()
             if np.allclose(row[::-1], nodes):
                 got = f"nodes that run the other way in {data.name(odd) or f'sample {odd}'}"
-                remedy = "Turn those runs round, or give the runs of each direction in turn."
+                remedy = "Name each array's axes with --axes, and those runs are turned round."
             raise InputError(name, got, "the same in every run", remedy)
     return None
 

@@ -78,10 +78,10 @@ def rows_of(table: Table, names: Sequence[str]) -> Array:
 
 def reported_failures(table: Table, ignored: Collection[str]) -> dict[int, str]:
     """The rows whose own status says that their run went wrong, and what each says."""
-    found = {}
+    found: dict[int, str] = {}
     for name, cells in table.text.items():
         if name not in ignored and (words := _FAILED.get(name.lower())):
-            rows = (row for row, cell in enumerate(cells) if words.match(cell))
+            rows = [row for row, cell in enumerate(cells) if words.match(cell)]
             found |= {row: f"its {name} in the table is {cells[row][:40]}" for row in rows}
     for name, values in table.numbers.items():
         if name not in ignored and name.lower() in ("converged", "exit_code", "exitcode"):

@@ -200,7 +200,7 @@ def test_a_run_may_have_an_axis_the_other_way(suffix, tmp_path, load):
         else:
             np.savez(path, u=u, gain=run, x=x, y=y)
     if suffix == ".npz":
-        with pytest.raises(InputError, match="other nodes in run1"):
+        with pytest.raises(InputError, match=r"other way in run1.*--axes"):
             load(tmp_path)
     found = load(tmp_path, axes=["u=x,y"] * (suffix == ".npz"))[1]["u"]
     expected = np.arange(4)[:, None, None] + np.add.outer(x, 10 * x)
