@@ -15,6 +15,7 @@ import scipy
 
 from data_gen.datasets.dataset import Dataset
 from data_gen.numerics.interpolation import Interpolation
+from data_gen.numerics.mesh_geometry.description import is_geometry
 from data_gen.signature import Array, Arrays, Signature, Variable
 
 SIZE = 8
@@ -53,7 +54,8 @@ class Sketches:
         """With a `model`, inputs are projected on its nodes, whatever the data's grid."""
         signature = model or data.signature
         moves = _moves(data.signature, signature)
-        fields = [v for v in signature.variables if signature.is_field(v)]
+        # Runs that only share a mesh, or its connectivity, are not parts of one run.
+        fields = [v for v in signature.variables if signature.is_field(v) and not is_geometry(v)]
         fields = [v for v in fields if v.name not in signature.forcing]
         projections, hashes, frames = defaultdict(list), defaultdict(list), defaultdict(list)
         for chunk in data.chunks():

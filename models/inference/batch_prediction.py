@@ -44,7 +44,7 @@ def bundle_data(
     untrusted: bool = False,
 ) -> FileDataset:
     """Samples for this model, provided that they pose the problem that it learned."""
-    known = (bundle.equation, bundle.manifest.data)
+    known = (bundle.equation, bundle.manifest.data, bundle.examples)
     return open_dataset(paths, layout, bundle.signature, with_outputs, untrusted, *known)
 
 

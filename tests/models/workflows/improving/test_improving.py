@@ -4,8 +4,11 @@ import torch
 from typer.testing import CliRunner
 
 from app.cli.main import cli
+from data_gen.datasets.dataset import MemoryDataset
 from data_gen.datasets.fingerprints import Sketches
 from data_gen.errors import InputError
+from data_gen.numerics.mesh_geometry.description import mesh_parts
+from data_gen.signature import Signature, Variable
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle
 from models.bundles.listing import version_list
@@ -126,3 +129,13 @@ def test_a_rollout_learns_longer_runs(folder):
     whole = Joined(data.signature, [data, data])
     again = Flat(data.signature, flattened(data.signature.variables, [whole]))
     np.testing.assert_array_equal(again.read(47, 48)["T"], data.read(23, 24)["T"])
+
+
+def test_runs_that_share_a_connectivity_are_not_taken_for_one():
+    rng = np.random.default_rng(0)
+    axes, inputs = mesh_parts(9, 2, 4, 3, "")
+    signature = Signature(axes=axes, inputs=inputs, outputs=(Variable(name="u", axes=("node",)),))
+    cells = rng.integers(9, size=(3, 4, 3)).repeat(4, 0)
+    arrays = {"points": rng.random((12, 9, 2)), "cells": cells, "u": rng.random((12, 9))}
+    sketches = Sketches.of(MemoryDataset(signature, arrays))
+    assert len(sketches.given.hashes) == 0 and len(sketches.produced.hashes) == 12
