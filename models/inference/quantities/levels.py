@@ -114,8 +114,8 @@ def fit_levels(
                 tail = tails.setdefault(f"{kind}.{name}", _Tail(count, rank))
                 tail.add(found if signature.stepping else found[:, None])
     levels = {key: tail.levels() for key, tail in tails.items()}
-    for key, found in pairs.items():
-        products, squares = np.sum(found, 0).T
+    for key, sums in pairs.items():
+        products, squares = np.sum(sums, 0).T
         levels[key] = np.nan_to_num(products / squares, nan=1.0).clip(0, 1)
     return {key: torch.from_numpy(value).float() for key, value in levels.items()}
 
