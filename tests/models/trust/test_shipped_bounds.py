@@ -92,8 +92,11 @@ def test_a_mirrored_or_turned_flow_is_not_taken_for_an_ordinary_one(test_data):
     flows = np.stack([early, early[::-1], np.rot90(late)])
     estimate = predictor.estimate(check_batch(predictor.signature, {"w0": flows}, 2))
     ordinary, mirrored, turned = estimate.error_bound
-    # The mirrored flow's error is up to five times that of the flow itself.
-    assert 5 * ordinary < mirrored and turned > predictor.tolerance
+    # The hybrid is a solver with a small correction, so mirroring barely troubles it.
+    inputs = {"w0": flows[1:2], "nu": np.array([1e-5], "f4")}
+    truth = shipped("navier-stokes-hybrid").engine.predict(inputs, 2)
+    [error] = relative_errors({"w": estimate.outputs["w"][1:2]}, truth)
+    assert ordinary < error < mirrored and turned > predictor.tolerance
     assert estimate.reasons[2].startswith("w0")
 
 
