@@ -27,6 +27,11 @@ class Spacing:
     """How far rounding may have moved the mean."""
 
 
+def same_times(times: Array, others: Array, noise: float = 0.0) -> bool:
+    slack = EVEN * np.abs(np.gradient(others)) + noise
+    return times.shape == others.shape and bool((np.abs(times - others) <= slack).all())
+
+
 class Clock:
     """The file's times, after `unlisted` states that come before the first of them."""
 
@@ -103,6 +108,19 @@ class Clock:
         even &= np.ptp(means) <= SAME_INTERVAL * middle + 2 * slack
         middle = tidy(middle, slack if even else 1e-3 * middle)
         return Spacing(float(shortest), float(longest), middle, bool(even), slack)
+
+    def elapsed(self, runs: Array) -> Array:
+        """The times since the first, which these runs must share."""
+        first = None
+        for times in self._rows(runs):
+            for row in times:
+                first = row - row[0] if first is None else first
+                if not same_times(row - row[0], first, float(rounding(row))):
+                    got, expected = "other times in some runs", "the same in every run"
+                    remedy = f"Their values are matched one by one. {pass_over(TIME)}"
+                    raise InputError(TIME, got, expected, remedy)
+        assert first is not None
+        return first
 
     def _rows(self, runs: Array) -> Iterator[Array]:
         if not self.view.samples:

@@ -14,7 +14,7 @@ from data_gen.formats.layout.choice import chosen_arrays
 from data_gen.formats.layout.clock import Clock, Spacing
 from data_gen.formats.layout.dataset import FileDataset
 from data_gen.formats.layout.grids import new_axis, pass_over, stored_axis
-from data_gen.formats.layout.meaning import constant_units, constants
+from data_gen.formats.layout.meaning import constant_units, constants, fixed_times
 from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.own_solver_habits import habits_of
 from data_gen.formats.layout.plan import Course, Plan, Selection
@@ -62,6 +62,7 @@ def infer(viewer: Viewer) -> FileDataset:
         "constant_units": constant_units(viewer.contents, unused),
         "named_axes": any(viewer.given(view.name) for view in fields),
         "habits": habits_of(plan),
+        **fixed_times(selection),
         **_conventions(plan, stored, builder.spacing),
     }
     return dataset
@@ -184,7 +185,12 @@ def _plan(viewer: Viewer, given: dict[str, View], wanted: dict[str, View]) -> Pl
         raise InputError("--outputs", f"states in time: {found}", "the same number of each")
     for name, view in given.items():
         if view.frames:
-            spare = min(2, view.frames - len(timeline) + 1)
+            spare = view.frames - len(timeline) + 1
+            if spare > 2:
+                # It may have been logged more often than the frames were saved.
+                expected = f"one for each of {len(timeline) - 1} steps"
+                remedy = "Average it over each step, or cut it to the runs' length."
+                raise InputError(view.name, f"{view.frames} values in time", expected, remedy)
             delay = evidence.schedule_delay(view, timeline, spare) if spare > 0 else 0
             plan.schedules[name] = Timeline(view, skip=delay)
         elif all(name != course.state for course in plan.courses):

@@ -1,5 +1,6 @@
 """Refuses a file that poses another problem than the one that a model has learned."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -10,12 +11,12 @@ import numpy as np
 
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
-from data_gen.formats.layout.clock import SAME_INTERVAL, Spacing
+from data_gen.formats.layout.clock import SAME_INTERVAL, Clock, Spacing, same_times
 from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.plan import Selection
 from data_gen.formats.layout.published import physical_settings, plain
 from data_gen.formats.layout.units import conversion, step_units
-from data_gen.formats.readers.contents import TIME, Contents, Stored, on_mesh
+from data_gen.formats.readers.contents import MAX_COMPONENTS, TIME, Contents, Stored, on_mesh
 from data_gen.formats.readers.storage import PIECE_BYTES
 from data_gen.signature import Array, Signature
 
@@ -99,6 +100,7 @@ def check_meaning(
     if contents.equation and model.equation and not _related(contents.equation, model.equation):
         got, expected = f"a dataset of {contents.equation.name}", f"one of {model.equation.name}"
         raise InputError("equation", got, expected)
+    check_times(selection, model)
     fixed = model.fixed()
 
     def known_as(name: str) -> str | None:
@@ -156,6 +158,33 @@ def _check_value(name: str, values: np.ndarray, expected: float) -> None:
     if wrong.any():
         got = f"{values[wrong].flat[0]:g}"
         raise InputError(name, got, f"{expected:g}, the only one this model knows", pass_over(name))
+
+
+def fixed_times(selection: Selection) -> dict[str, Any]:
+    """The times of a model that answers for all of them at once, such as a probe's history."""
+    plan, viewer = selection.plan, selection.viewer
+    count, clock = viewer.coordinates.length(TIME), Clock.of(viewer, None, None)
+    sizes = []
+    for view in (view for name, view in plan.steady.items() if name in plan.outputs):
+        unplaced = (label not in viewer.coordinates.nodes for label in view.space)
+        sizes += [*view.components, *itertools.compress(view.grid, unplaced)]
+    if plan.courses or clock is None or count <= MAX_COMPONENTS or count not in sizes:
+        return {}
+    return {"times": clock.elapsed(selection.kept).tolist(), "time_units": step_units(clock.units)}
+
+
+def check_times(selection: Selection, model: Model) -> None:
+    viewer = selection.viewer
+    if "times" not in model.trained_on or viewer.coordinates.length(TIME) < 2:
+        return
+    clock = Clock.of(viewer, None, None)
+    assert clock is not None
+    known, units = np.array(model.trained_on["times"]), model.trained_on["time_units"]
+    times, factor = clock.elapsed(selection.kept), conversion(clock.units, units)
+    if factor is None or not same_times(times * factor, known):
+        got = f"{len(times)} times over {times[-1]:g} {step_units(clock.units)}".rstrip()
+        expected = f"the model's {len(known)} over {known[-1]:g} {units}".rstrip()
+        raise InputError(TIME, got, expected, pass_over(TIME))
 
 
 def check_spacing(model: Model, spacing: Spacing | None, units: str) -> None:

@@ -18,7 +18,7 @@ from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.storage import PIECE_BYTES
 from data_gen.signature import Array
 
-_AXES = (TIME, *SPACE_NAMES)
+_AXES = (TIME, *SPACE_NAMES, "lat", "latitude", "lon", "longitude")
 _MAX_BYTES = 8 * PIECE_BYTES
 _MIN_COVER = 0.1
 """The share of a grid's nodes that rows must fill. Scattered points fill far less."""
