@@ -99,10 +99,12 @@ def _sharing_parameters(signature: Signature, sketches: Sketches) -> Array:
     alone = np.arange(len(sketches.originals))
     distinct = np.unique(sketches.originals)
     clocks = {v.name for v in signature.inputs if not v.axes and v.name.lower() in CLOCKS}
+    # Meshes of different shapes often share their connectivity.
+    passed_over = clocks | {v.name for v in signature.inputs if v.indexes}
     repeating = [
         name
         for name, hashes in sketches.hashes.items()
-        if name not in clocks and 1.5 * len(np.unique(hashes)) <= len(distinct)
+        if name not in passed_over and 1.5 * len(np.unique(hashes)) <= len(distinct)
     ]
     if not repeating:
         return alone
@@ -110,7 +112,9 @@ def _sharing_parameters(signature: Signature, sketches: Sketches) -> Array:
     count = len(np.unique(firsts))
     if count < FEW_RUNS:
         return alone
-    others = (x for name, x in sketches.projections.items() if name not in {*repeating, *clocks})
+    others = (
+        x for name, x in sketches.projections.items() if name not in {*repeating, *passed_over}
+    )
     if count >= MANY_RUNS or clocks or any(_alike(x[distinct], firsts[distinct]) for x in others):
         return firsts
     return alone
