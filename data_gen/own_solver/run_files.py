@@ -125,12 +125,12 @@ def _stored_type(name: str, values: Array) -> np.dtype:
 
 
 def _is_coordinate(name: str, returned: Arrays, rows: Rows) -> bool:
-    """It is the same in every run, and has a coordinate's name or runs along another's axis."""
+    """It is the same in every run, and is a mesh, has an axis's name or lies along one."""
     values = returned[name]
     along = any(values.size in other.shape for key, other in returned.items() if key != name)
     line = values.ndim == 1 and values.size > 1 and along and len(rows) > 1 and monotonic(values)
     named = coordinate_label(name) in COORDINATES and values.ndim and len(returned) > 1
-    if not (line or named):
+    if not (line or named or name in (POINTS, CELLS)):
         return False
     return all(np.array_equal(file.read(name, row), values) for file, row in rows)
 
