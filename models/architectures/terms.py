@@ -65,8 +65,9 @@ class Scope(Settings):
     extents: tuple[Extent, ...]
     followed: int = 0
     """The steps over which its error on the measured runs grew no faster than time."""
+    usual: float = 0.0
     worst: float = 1.0
-    """The largest error of a held-out rollout."""
+    """Of the held-out rollouts: the median bound, and the largest error."""
 
 
 class Terms(Architecture):

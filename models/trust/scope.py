@@ -45,9 +45,10 @@ def judged_by_scope(
     # The estimate was fitted to a few patterns. On a new one it is held between the usual bound
     # and one that clears every held-out error.
     rows = np.tile(profile.familiarity.centres.mean(0), (1, max(steps, horizon), 1))
-    usual = estimate.bounds(rows, None, None)
-    highest = usual * max(1.0, CLEARANCE * scope.worst / usual[0, horizon - 1])
-    bounds = np.clip(bounds, usual[:, :steps], highest[:, :steps])
+    growth = estimate.bounds(rows, None, None)
+    growth = growth[:, :steps] / growth[0, horizon - 1]
+    highest = max(scope.usual, CLEARANCE * scope.worst)
+    bounds = np.clip(bounds, scope.usual * growth, highest * growth)
     if stop > horizon:
         in_step = bounds[:, horizon - 1, None] * np.arange(horizon + 1, stop + 1) / horizon
         bounds[:, horizon:stop] = np.minimum(bounds[:, horizon:stop], in_step)

@@ -72,6 +72,8 @@ class Integrator:
         self.coefficients = space.tensor([system.coefficients])
         """[1 or batch, terms]. A fit tries many nearby sets of them at once."""
         self.extra: Extra | None = None
+        self.allowance = math.inf
+        """The steps that are left. Once they are spent, every sample is given up."""
         self._flat = (1,) * len(grid)
         self._centre, self._spread = space.tensor(
             [(u.centre, u.spread) for u in system.unknowns]
@@ -117,6 +119,8 @@ class Integrator:
         done, halvings, stiff, steps = 0.0, 0, False, 0
         while done < 1 and not lost.all():
             checkpoint()
+            self.allowance -= 1
+            lost = lost | (self.allowance < 0)
             share, steps = 0.5**halvings, steps + 1
             stiff |= not self._flat and halvings > STIFF_HALVINGS and not self._jumps
             if stiff:

@@ -117,9 +117,10 @@ def calibrated(
     bundle = replace(bundle, seen=record_of(data, None))
     # With nothing to fall back on, a tighter tolerance would only refuse good answers.
     bundle = with_bound(bundle, Evidence(folds, training=data), CPU, MAX_DEFAULT_TOLERANCE)
-    if architecture.scope:
+    if architecture.scope and (calibration := bundle.manifest.calibration):
         worst = bundle.manifest.errors["calibration"]["worst"]
-        architecture = architecture.replace(scope=architecture.scope.replace(worst=worst))
+        scope = architecture.scope.replace(usual=calibration.median_bound, worst=worst)
+        architecture = architecture.replace(scope=scope)
     return replace(bundle, manifest=bundle.manifest.replace(architecture=Named.of(architecture)))
 
 

@@ -26,6 +26,8 @@ FEW_SAMPLES = 1000
 """An ODE with no more samples than this has its terms chosen again through the solver."""
 MAX_SECOND_ORDER = 3
 NEAREST = 30
+HOPELESS = 0.1
+"""With plenty of samples, a misfit above this is not one that a refit can mend."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _with_second_orders(draft: Draft, hints: Hints) -> Draft:
         for name in records.measured
         if name in draft.choices
         and draft.choices[name].verdict in ("poor", "none")
-        and name not in draft.known
+        and not (name in draft.known and hints.names_sides)
         and f"{name}_t" not in records.runs[0].values
     ]
     while 0 < len(failing) <= MAX_SECOND_ORDER:
@@ -116,7 +118,8 @@ def _with_given(draft: Draft, hints: Hints) -> Draft:
     given = [name for name in records.measured if draft.choice(name).verdict == "none"]
     if given and len(given) < len(records.measured) and not set(given) & {*records.rates.values()}:
         note = f"No equation explains {', '.join(given)}, which is therefore taken as given."
-        return _draft(records.with_controls(given), hints).noting(note)
+        trial = _draft(records.with_controls(given), hints)
+        return draft if trial.verdict == "none" else trial.noting(note)
     return draft
 
 
@@ -172,13 +175,17 @@ def refitted(draft: Draft) -> Draft:
     """
     fits = [choice.fit for choice in draft.choices.values()]
     biased = any(fit.excess > BEYOND_NOISE and fit.misfit > 2 * FLOOR for fit in fits)
-    if not draft.solvable or (draft.system.axes and not biased):
+    few = sum(map(len, draft.records.runs)) <= FEW_SAMPLES
+    if (
+        not draft.solvable
+        or (draft.misfit > HOPELESS and not few)
+        or (draft.system.axes and not biased)
+    ):
         return draft
     refitter = Refitter(shooting_windows(draft.smoother, draft.system), draft.known)
     refit = refitter.fit(draft.system)
     if refit is None:
         return draft
-    few = sum(map(len, draft.records.runs)) <= FEW_SAMPLES
     if draft.system.axes or few:
         refit, _ = refitter.reselected(refit, () if draft.system.axes else draft.terms)
     same_terms = set(refit.slots) == set(refitter.free(draft.system))

@@ -54,7 +54,10 @@ def discover(data: Records | Scattered, hints: Hints, method: Method | None = No
         return replace(outcome, refusal=f"It is ill-posed, as {reason}. {_blow_up(draft)}")
     parts = held_out(draft)
     if any(np.isinf(part.errors).any() for part in parts):
-        return replace(outcome, refusal=f"A held-out rollout blows up. {_blow_up(draft)}")
+        return replace(
+            outcome,
+            refusal=f"A held-out rollout blows up, or is too stiff to follow. {_blow_up(draft)}",
+        )
     return replace(outcome, parts=parts)
 
 

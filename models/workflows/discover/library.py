@@ -32,6 +32,11 @@ class Hints:
     degree: int | None = None
     """Keeps the default terms to polynomials of this degree."""
 
+    @property
+    def names_sides(self) -> bool:
+        """Whether the known terms say which derivative they give, and so fix the order."""
+        return any(re.search("[=:]", entry) for entry in self.known)
+
 
 def complexity(term: Term) -> float:
     """What a term costs in the selection. Of two that fit alike, the plainer one is chosen."""

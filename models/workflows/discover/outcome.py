@@ -14,7 +14,7 @@ from models.workflows.discover.findings import Finding
 from models.workflows.discover.held_out import Part
 
 POOR_ROLLOUT = 0.1
-"""In spreads, beyond the noise."""
+"""In spreads, beyond the noise that smoothing leaves."""
 UNSTEADY = 0.7
 """A term that fewer resamplings choose is called doubtful."""
 
@@ -47,7 +47,7 @@ class Outcome:
             return "refused"
         smoother = self.draft.smoother
         noise = max(level / smoother.moments[name][1] for name, level in smoother.noise.items())
-        strays = (self.rollout_error or 0) > POOR_ROLLOUT + noise
+        strays = (self.rollout_error or 0) > POOR_ROLLOUT + noise / 4
         unexplained = self.coder.unexplained if self.coder and self.findings else 0.0
         return "poor" if strays or unexplained > POOR_ROLLOUT else self.draft.verdict
 
@@ -70,6 +70,8 @@ class Outcome:
         left = (
             f"Beyond noise, it leaves {self.draft.misfit:.1%} of the time derivative unexplained."
         )
+        if self.draft.verdict != "poor" == self.verdict:
+            left = "Its predictions stray from the data."
         return {
             "good": "The fit is good: it explains the data down to the noise, or within 0.2%.",
             "approximate": f"The fit is approximate. {left} A small term may be missing.",

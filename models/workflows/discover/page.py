@@ -10,7 +10,6 @@ from models.workflows.discover.findings import Finding
 from models.workflows.discover.held_out import Part
 from models.workflows.discover.outcome import Outcome
 from models.workflows.discover.reading import Source
-from models.workflows.discover.windows import Windows
 from models.workflows.report import Page, label, panels
 
 MAX_PLOTTED = 6
@@ -59,13 +58,15 @@ def _rollout(outcome: Outcome) -> Figure:
         return float(part.errors[:, -1].max())
 
     part, records = max(outcome.parts, key=worst), outcome.draft.records
-    start = part.windows.starts[int(part.errors[:, -1].argmax())]
-    window = Windows(outcome.draft.smoother, [start], part.windows.steps)
-    predicted = window.rollout(window.integrator(part.system))[0]
+    windows, which = part.windows, int(part.errors[:, -1].argmax())
+    start, predicted = (
+        windows.starts[which],
+        windows.rollout(windows.integrator(part.system))[which],
+    )
     names, times = records.measured[:MAX_PLOTTED], start[0].times[start[1] :][: len(predicted)]
     figure, plots = panels(len(names) * (2 if len(records.axes) == 2 else 1))
     for index, name in enumerate(names):
-        measured, solved = window.measured[0, :, index], predicted[:, index]
+        measured, solved = windows.measured[which, :, index], predicted[:, index]
         title = label(name, records.units.get(name, ""))
         if len(records.axes) == 2:
             low, high = np.quantile(measured[-1], [0, 1])

@@ -39,7 +39,7 @@ class Refit:
         return found
 
     def score(self, price: float) -> float:
-        paid = sum(complexity(term) for _, term in self.slots) / len(self.point.levels)
+        paid = sum(complexity(term) for _, term in self.slots)
         return self.point.remainder + price * paid
 
 
@@ -131,10 +131,9 @@ class Refitter:
         noise = np.zeros((len(slots) + 1,) * 2)
         deviations = np.array(list(self.windows.smoother.noise.values()))
         noise[-1, -1] = len(columns) * np.square(deviations / point.levels).mean()
-        # The remainder is a mean over the equations, and a term serves only one of them.
-        prices = np.array([complexity(term) for _, term in slots]) / len(deviations)
+        prices = np.array([complexity(term) for _, term in slots])
         forced = [i for i, (name, term) in enumerate(slots) if term in self.known.get(name, {})]
-        return Selection(Regression(columns, noise), prices, forced, most)
+        return Selection(Regression(columns, noise), prices, forced, most, len(deviations))
 
 
 def values_of(system: System, slots: Sequence[Slot]) -> Array:

@@ -54,7 +54,7 @@ class Fit:
 
 
 class Selection:
-    """`forced` columns are in every subset."""
+    """`forced` columns are in every subset. Of several `equations`, a term serves only one."""
 
     def __init__(
         self,
@@ -62,7 +62,9 @@ class Selection:
         prices: Array,
         forced: Collection[int] = (),
         most: int = MAX_SIZE,
+        equations: int = 1,
     ) -> None:
+        self._share = SYSTEMATIC_PRICE / equations
         self.prices, self.forced = prices, tuple(sorted(forced))
         norms = np.linalg.norm(regression.columns, axis=0)
         self._scales = np.where(norms > 0, norms, 1.0)
@@ -85,7 +87,7 @@ class Selection:
     @property
     def price(self) -> float:
         chance = math.log(self.rows) + 2 * math.log(len(self.prices) + 1)
-        return chance / self.rows + SYSTEMATIC_PRICE * self._systematic
+        return chance / self.rows + self._share * self._systematic
 
     def fit(self, subset: Subset) -> Fit:
         return self._fits([subset])[0]

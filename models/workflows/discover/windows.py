@@ -14,6 +14,8 @@ from models.workflows.discover.smoothing import Smoother
 
 MAX_VALUES = 400_000
 """In all windows together. This caps the work of a rollout."""
+SPARE_STEPS, STEPS_PER_FRAME = 3000, 12
+"""A wrong equation can be far stiffer than the data, and must not hold up the search."""
 CPU = torch.device("cpu")
 
 T = TypeVar("T")
@@ -76,6 +78,7 @@ class Windows:
         durations = torch.from_numpy(np.tile(self.durations, (copies, 1)))
         usual = float(self.durations.mean())
         even = np.ptp(self.durations) < 1e-4 * usual
+        integrator.allowance = SPARE_STEPS + STEPS_PER_FRAME * self.steps
         for step in range(self.steps):
             start = {name: values[:, step] for name, values in series.items()}
             end = {n: start[n] if n in stepwise else x[:, step + 1] for n, x in series.items()}

@@ -155,3 +155,19 @@ def test_a_start_near_an_end_that_was_never_stirred_is_refused(command, tmp_path
     inside, near = (predicted(tmp_path / "model", 4, c0=spot(x)[0]) for x in (40, 8))
     assert inside.outputs["c"][0] == pytest.approx(spot(40)[1:5], abs=1e-3)
     assert near.source[0] == "refused" and "left quiet" in near.reasons[0]
+
+
+def test_a_noisy_position_alone_gives_a_model_that_answers_within_its_bound(command, tmp_path):
+    def spring(t, size):
+        position = size * np.exp((-0.1 + 2j) * t)
+        return position.real, ((-0.1 + 2j) * position).real
+
+    t = np.arange(600) * 0.025
+    np.savez(
+        tmp_path / "q.npz", t=t, q=spring(t, 1)[0] + np.random.default_rng(0).normal(0, 0.004, 600)
+    )
+    command("discover", tmp_path / "q.npz", "-o", tmp_path / "model")
+    q, rate = spring(t[:41], 0.6j)
+    answer = predicted(tmp_path / "model", 40, q0=q[0], q_t0=rate[0])
+    error = np.linalg.norm(answer.outputs["q"][0] - q[1:]) / np.linalg.norm(q[1:])
+    assert error < answer.error_bound[0] < 0.1

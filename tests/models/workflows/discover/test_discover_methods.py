@@ -7,6 +7,10 @@ from models.workflows.discover.flow import drafted, suited
 from models.workflows.discover.library import Hints
 
 
+def named(system):
+    return {n: {str(t): v for t, v in terms.items()} for n, terms in system.equations.items()}
+
+
 def assert_found(equations, truth, rel):
     for name, terms in truth.items():
         assert equations[name] == pytest.approx(terms, rel=rel)
@@ -49,12 +53,14 @@ def test_intervals_hold_the_truth_about_as_often_as_they_say(loaded):
     assert np.mean(held) >= 0.8
 
 
-def test_a_position_alone_gives_an_equation_of_second_order(discovered):
+@pytest.mark.parametrize("known", [[], ["sin(q)"], ["q_tt = -9*sin(q)"]])
+def test_a_position_alone_gives_an_equation_of_second_order(loaded, known):
     t = np.sort(np.random.default_rng(0).uniform(0, 12, 400))
     swing = cases.solved(lambda _, y: [y[1], -9 * np.sin(y[0]) - 0.2 * y[1]], [2.5, 0], t)
     truth = {"q": {"q_t": 1}, "q_t": {"sin(q)": -9, "q_t": -0.2}}
-    outcome = discovered(cases.Case({"q": swing[:, 0], "t": t}, truth).noisy(0.01, 0).arrays)
-    assert_found(outcome.equations, truth, 0.02)
+    records = loaded(cases.Case({"q": swing[:, 0], "t": t}, truth).noisy(0.01, 0).arrays)
+    system = drafted(records, Hints(known=known), "weak")[0].system
+    assert_found(named(system), truth, 0.02)
 
 
 @pytest.mark.parametrize("kind", ["series", "walk", "field"])
@@ -113,8 +119,7 @@ def test_pde_net_is_chosen_for_a_coarse_grid_and_learns_consistent_stencils(load
     records = loaded(case.arrays)
     assert suited(records, Hints()) == "pde-net"
     system = drafted(records, Hints(), "pde-net")[0].system
-    named = {n: {str(t): v for t, v in terms.items()} for n, terms in system.equations.items()}
-    assert_found(named, case.truth, 0.1)
+    assert_found(named(system), case.truth, 0.1)
     for stencil in system.stencils:
         power = np.arange(-3, 4) ** stencil.order
         assert [sum(stencil.weights), power @ stencil.weights] == pytest.approx(
