@@ -17,8 +17,6 @@ from data_gen.equations.terms.vocabulary import Derivative
 from data_gen.numerics.interruption import checkpoint
 from data_gen.tensors import Tensors
 
-TOLERANCE = 1e-6
-"""For each step, relative to an unknown's spread."""
 JUMP_TOLERANCE = 1e-3
 """Across a jump of `sign` the error falls only in proportion to the step."""
 MAX_STEPS = 2000
@@ -65,7 +63,6 @@ class Integrator:
         system: System,
         grid: tuple[int, ...],
         device: torch.device,
-        tolerance: float = TOLERANCE,
     ) -> None:
         self.system = system
         self.space = space = Space(system, grid, device)
@@ -81,7 +78,7 @@ class Integrator:
         self._places = {n: space.along(n, space.tensor([x])) for n, x in space.nodes.items()}
         factors = [f for u in system.unknowns for term, _ in u.terms for f in term.factors]
         self._jumps = any(factor.function == "sign" for factor in factors)
-        self.tolerance = max(tolerance, JUMP_TOLERANCE) if self._jumps else tolerance
+        self.tolerance = max(system.tolerance, JUMP_TOLERANCE * self._jumps)
         self._wanted = {
             name: list(dict.fromkeys(f.derivative for f in factors if f.variable == name))
             for name in system.names

@@ -75,6 +75,8 @@ class System(Settings):
     interval: PositiveFloat = 1.0
     time_units: str = ""
     steps: PositiveInt = 1
+    tolerance: PositiveFloat = 1e-6
+    """The integrator's error in each step, relative to an unknown's spread."""
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -144,6 +144,7 @@ def _draft(records: Records, hints: Hints) -> Draft:
         )
         for name, (centre, spread) in smoother.moments.items()
     )
+    noise = min(level / smoother.moments[name][1] for name, level in smoother.noise.items())
     system = System(
         unknowns=tuple(unknowns),
         controls=records.controls,
@@ -151,6 +152,8 @@ def _draft(records: Records, hints: Hints) -> Draft:
         closed=records.closed,
         interval=records.interval,
         time_units=records.time_units,
+        # An equation from noisy data gains nothing from being solved more exactly.
+        tolerance=float(np.clip(0.01 * noise, 1e-6, 1e-4)),
     )
     return Draft(smoother, terms, known, choices, _well_posed(system, choices))
 

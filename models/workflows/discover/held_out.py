@@ -41,7 +41,7 @@ def held_out(draft: Draft) -> list[Part]:
     records = draft.records
     folds = _folds(records.runs)
     usual = min(np.quantile([b - a for _, a, b in fold], 0.5, method="higher") for fold in folds)
-    steps = int(min(0.75 * (usual - 1), MAX_STEPS, max(12, MAX_VALUES / 4 / records.frame_size)))
+    steps = int(min(0.75 * (usual - 1), MAX_STEPS, max(6, MAX_VALUES / 4 / records.frame_size)))
     count = min(WINDOWS, max(2, MAX_VALUES // (steps * records.frame_size)))
     starts = [
         some([(run, i) for run, a, b in fold for i in some(range(a, b - steps), count)], count)

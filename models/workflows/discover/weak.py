@@ -43,7 +43,7 @@ class WeakForm:
         rates = [Term.of(Factor(variable=name, derivative=(TIME,))) for name in self.targets]
         self._all = [*terms, *rates]
         runs = runs or records.runs
-        self._channels, self._sensitivity = self._sensitivities(runs)
+        self._channels, self._sensitivity = self._sensitivities(records.runs)
         self._space = [
             modes.weights(
                 nodes, MAX_ORDER, SPACE_MODES[len(records.axes)], name in records.periodic

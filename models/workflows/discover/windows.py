@@ -62,10 +62,7 @@ class Windows:
         return len(self.starts)
 
     def integrator(self, system: System) -> Integrator:
-        """Noisy data needs less accuracy."""
-        noise, moments = self.smoother.noise, self.smoother.moments
-        tolerance = np.clip(0.01 * min(noise[n] / moments[n][1] for n in noise), 1e-6, 1e-4)
-        return Integrator(system, tuple(axis.size for axis in system.axes), CPU, float(tolerance))
+        return Integrator(system, tuple(axis.size for axis in system.axes), CPU)
 
     @torch.inference_mode()
     def rollout(self, integrator: Integrator, starts: Array | None = None) -> Array:

@@ -58,8 +58,8 @@ def test_local_fits_differentiate_polynomials_on_any_nodes(order, width, seed):
 
 
 def test_the_method_is_of_fourth_order():
-    system = System(unknowns=[unknown("u", {"u": 1, "u u": -1})])
-    integrator, errors = Integrator(system, (), torch.device("cpu"), tolerance=1.0), []
+    system = System(unknowns=[unknown("u", {"u": 1, "u u": -1})], tolerance=1.0)
+    integrator, errors = Integrator(system, (), torch.device("cpu")), []
     for steps in (8, 16):
         state = torch.tensor([[0.1]], dtype=torch.float64)
         for _ in range(steps):
