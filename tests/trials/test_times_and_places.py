@@ -1,0 +1,58 @@
+"""Times and places that a file states are never dropped without a check."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from data_gen.errors import InputError
+from data_gen.formats import Layout, open_dataset
+
+TIMES = 10.0 * np.arange(12)
+T = Layout(outputs=("T",))
+
+
+def histories(folder, times=lambda n: TIMES, units="s"):
+    folder.mkdir()
+    (folder / "params.csv").write_text("run,a\n" + "".join(f"run{n},{n + 1}\n" for n in range(6)))
+    for n in range(6):
+        columns = {f"time [{units}]": times(n), "T [K]": 300 + (n + 1) * TIMES}
+        pd.DataFrame(columns).to_csv(folder / f"run{n}.csv", index=False)
+    return folder
+
+
+def test_a_probe_s_history_keeps_its_times(tmp_path):
+    with open_dataset(histories(tmp_path / "train"), T) as data:
+        model = {"signature": data.signature, "trained_on": data.provenance}
+    later = histories(tmp_path / "minutes", lambda n: n + TIMES / 60, "min")
+    with open_dataset(later, **model) as data:
+        assert len(data) == 6
+    with pytest.raises(InputError, match="12 times over 220 s; expected the model's 12 over 110 s"):
+        open_dataset(histories(tmp_path / "slow", lambda n: 2 * TIMES), **model)
+
+
+def test_histories_at_different_times_are_not_mixed(tmp_path):
+    runs = histories(tmp_path / "runs", lambda n: TIMES * (1 + n))
+    with pytest.raises(InputError, match="other times in some runs"):
+        open_dataset(runs, T)
+    with open_dataset(runs, Layout(outputs=("T",), ignore=("time",))) as data:
+        assert len(data) == 6
+
+
+def test_a_schedule_that_was_logged_more_often_is_not_cut_short(tmp_path):
+    rng = np.random.default_rng(0)
+    np.savez(tmp_path / "runs.npz", T=rng.random((20, 12, 7)), q=rng.random((20, 66)), t=TIMES)
+    layout = Layout(inputs=("q",), outputs=("T",), axes=("q=sample,time",))
+    with pytest.raises(InputError, match="66 values in time; expected one for each of 11 steps"):
+        open_dataset(tmp_path / "runs.npz", layout)
+
+
+def test_rows_of_longitude_and_latitude_are_a_grid(tmp_path):
+    lon, lat = np.meshgrid(np.arange(-30.0, -22), np.arange(60.0, 54, -1))
+    (tmp_path / "params.csv").write_text("run,a\n" + "".join(f"run{n},{n}\n" for n in range(6)))
+    for n in range(6):
+        columns = {"Lon": lon.ravel(), "Lat": lat.ravel(), "T": (n * lon + lat**2).ravel()}
+        pd.DataFrame(columns).to_csv(tmp_path / f"run{n}.csv", index=False)
+    with open_dataset(tmp_path, T) as data:
+        assert [axis.name for axis in data.signature.space] == ["lat", "lon"]
+        assert_allclose(data.read(2, 3)["T"][0], (2 * lon + lat**2)[::-1])
