@@ -59,6 +59,10 @@ def with_sides(system: System, smoother: Smoother) -> System:
         return system
     windows = Windows.spread(smoother, 40, 4)
     allowed = 1.3 * windows.errors(system)[:, 1:].mean() + 2e-3
+    wrapped = _wrapped(system, smoother.records.guessed)
+    if wrapped != system and windows.errors(wrapped)[:, 1:].mean() <= allowed < np.inf:
+        system = wrapped
+        doubtful = [(u.name, side) for u, side in system.driven() if side.depth == 1]
     for name, side in doubtful if np.isfinite(allowed) else ():
         for flux in _fluxes(system, name, side, smoother):
             changed = [
@@ -72,6 +76,27 @@ def with_sides(system: System, smoother: Smoother) -> System:
                 system = trial
                 break
     return system
+
+
+def _wrapped(system: System, guessed: Sequence[str]) -> System:
+    """With a period along each even axis that is driven at both ends.
+
+    A periodic run that started with a jump at its ends keeps a seam there, and so looks bounded.
+    """
+    sides = [side for unknown in system.unknowns for side in unknown.sides]
+    axes, names = list(system.axes), set()
+    for index, axis in enumerate(system.axes):
+        kinds = {side.kind for side in sides if side.axis == axis.name} - {"open"}
+        if axis.name in guessed and kinds == {"driven"} and not axis.positions:
+            first, second = axis.nodes()[:2]
+            stop = first + axis.size * (second - first)
+            axes[index] = axis.replace(convention="periodic", start=first, stop=stop)
+            names.add(axis.name)
+    unknowns = [
+        u.replace(sides=[side for side in u.sides if side.axis not in names])
+        for u in system.unknowns
+    ]
+    return system.replace(axes=axes, unknowns=unknowns)
 
 
 def _evident(system: System, unknown: Unknown, smoother: Smoother) -> Iterator[Side]:

@@ -82,7 +82,7 @@ class Draft:
 def selected(records: Records, hints: Hints, orders: bool = True) -> Draft:
     """With `orders`, it tries a second order where a first fails, and takes the rest as given."""
     draft = _draft(records.with_rates(second_order(records, hints)), hints)
-    for axis in records.guessed:
+    for axis in sorted(records.periodic.intersection(records.guessed)):
         # A field that is faint at both ends shows no seam there, but may still fit worse for one.
         if draft.verdict in ("approximate", "poor"):
             trial = _draft(draft.records.bounded(axis), hints)

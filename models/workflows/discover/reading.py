@@ -13,10 +13,10 @@ from data_gen.equations.terms.system import Control
 from data_gen.errors import FormatError, InputError, LimitError
 from data_gen.formats import Layout
 from data_gen.formats.layout.axes import ambiguous
-from data_gen.formats.layout.gathering import Gathered, Request, gather
+from data_gen.formats.layout.gathering import Gathered, gather
 from data_gen.formats.layout.grids import new_axis, stored_axis
 from data_gen.formats.layout.meaning import is_bookkeeping
-from data_gen.formats.layout.options import renames
+from data_gen.formats.layout.options import Request, renames
 from data_gen.formats.layout.preparing import prepare
 from data_gen.formats.layout.units import step_units
 from data_gen.formats.layout.views import View, Viewer
@@ -58,7 +58,7 @@ def read(paths: Sequence[Path], layout: Layout, scattered: bool = False) -> Sour
             names = [*data.contents.arrays, *data.contents.attributes]
             found = assembled(table, scattered)
             if isinstance(found, Records) and layout.periodic is None:
-                found = replace(found, guessed=tuple(sorted(found.periodic - set(found.closed))))
+                found = replace(found, guessed=tuple(sorted(found.nodes.keys() - found.closed)))
             return Source(found, data.title, list(data.files()), names, lines)
 
 

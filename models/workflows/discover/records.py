@@ -43,7 +43,7 @@ class Records:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The unknowns that are the components of one array, by its name."""
     guessed: tuple[str, ...] = ()
-    """The periodic axes that only looked so."""
+    """The axes of which only the data says whether they wrap."""
 
     @property
     def frame_size(self) -> int:

@@ -177,3 +177,12 @@ def test_the_measured_pendulum_and_drive(shared_data, loaded):
     assert 1 / drive["F"] == pytest.approx(95.11, rel=0.02)
     friction = [-drive[name] / drive["F"] for name in ("q_t", "sign(q_t)")]
     assert friction == pytest.approx([203.5, 20.39], rel=0.1)
+
+
+def test_a_ring_that_starts_with_a_jump_is_still_found_to_wrap(loaded):
+    x, t, k = np.arange(128) / 128, np.linspace(0.02, 1, 50)[:, None], np.arange(65)
+    decay = np.exp(-2e-3 * (2 * np.pi * k) ** 2 * t)
+    u = np.fft.irfft(np.fft.rfft(x + 0.2 * np.sin(6 * np.pi * x)) * decay)
+    records = loaded({"u": u, "x": x, "t": t.ravel()})
+    system = drafted(records, Hints(), "weak")[0].system
+    assert not records.periodic and system.wraps(system.axes[0]) and not system.signature.forcing
