@@ -60,7 +60,8 @@ def with_sides(system: System, smoother: Smoother) -> System:
     windows = Windows.spread(smoother, 40, 4)
     allowed = 1.3 * windows.errors(system)[:, 1:].mean() + 2e-3
     wrapped = _wrapped(system, smoother.records.guessed)
-    if wrapped != system and windows.errors(wrapped)[:, 1:].mean() <= allowed < np.inf:
+    # It gets more room than a single end does, as it gives up all of the measured edges at once.
+    if wrapped != system and windows.errors(wrapped)[:, 1:].mean() <= 1.4 * allowed < np.inf:
         system = wrapped
         doubtful = [(u.name, side) for u, side in system.driven() if side.depth == 1]
     for name, side in doubtful if np.isfinite(allowed) else ():
