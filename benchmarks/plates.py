@@ -1,11 +1,11 @@
 """Meshes
 
 `plate-mesh-fno` beside scikit-fem on new plates, meshed at its trained density and at four times
-that along each axis. Errors are of the von Mises stress, against elements of degree 4 on the small
-meshes and of degree 3 on the large. The solver's rows bracket the surrogate's error. Times are CPU
+that along each axis. Errors are of the von Mises stress, relative to its whole size, against
+elements of degree 4 on the small meshes and of degree 3 on the large. Times are CPU
 milliseconds for a mesh that has not been seen, geometry included. The guard doubts the large
 meshes for their density, so those rows show speed and error, and not what is served by default.
-The last rows are one mesh of a million nodes, in a fresh process.
+The first table has one very large mesh in each row, in a fresh process.
 """
 
 import multiprocessing
@@ -32,6 +32,10 @@ CASES = {0.04: (12, 4), 0.01: (2, 3)}
 
 
 def measure(run: Run) -> Iterator[Row]:
+    # These come first, as a process inherits its parent's peak memory.
+    for side in (316, 1000):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            yield pool.submit(_large, side).result()
     predictor = _predictor()
     for spacing, (count, exact) in CASES.items():
         count = max(1, round(count * min(1, run.seconds / SECONDS["cpu"])))
@@ -50,11 +54,7 @@ def measure(run: Run) -> Iterator[Row]:
                 "Error": np.mean([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]),
                 "Error of the peak": np.mean([abs(a.max() / b.max() - 1) for a, b in pairs]),
                 "ms": 1e3 * float(np.median(seconds)),
-                "Peak memory, MB": None,
             }
-    for side in (316, 1000):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            yield pool.submit(_large, side).result()
 
 
 def _predictor() -> Predictor:
@@ -90,9 +90,6 @@ def _large(side: int) -> Row:
     _, seconds = _timed(partial(_estimated, _predictor()), plate)
     return {
         "Nodes": len(places),
-        "Method": "Surrogate, with its bound",
-        "Error": None,
-        "Error of the peak": None,
-        "ms": 1e3 * seconds,
+        "Surrogate with its bound, ms": 1e3 * seconds,
         "Peak memory, MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }

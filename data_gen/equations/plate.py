@@ -52,7 +52,8 @@ class Plate(Equation):
         return Signature(axes=mesh.axes, inputs=mesh.inputs, outputs=(stress,))
 
     def sample(self, rng: np.random.Generator) -> Arrays:
-        count, holes = rng.integers(1, self.holes + 1), []
+        count = rng.integers(1, self.holes + 1)
+        holes: list[Hole] = []
         while not holes or not _apart(holes, LIGAMENT):
             holes = [_hole(rng) for _ in range(count)]
         points, cells = mesh_plate(holes, self.spacing * rng.uniform(0.85, 1.15), rng)

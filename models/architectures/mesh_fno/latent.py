@@ -50,7 +50,8 @@ class LatentGrid(nn.Module):
         self.box.copy_(torch.from_numpy(box.mean(0) + np.outer([-1, 1], reach)))
 
     def nodes(self) -> Array:
-        lines = np.linspace(*self.box.cpu().numpy(), self.resolution).T
+        low, high = self.box.cpu().numpy()
+        lines = np.linspace(low, high, self.resolution).T
         return np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(self.size, -1)
 
     def features(self, mesh: Mesh, places: Array) -> Array:

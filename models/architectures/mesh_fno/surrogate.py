@@ -91,7 +91,8 @@ class MeshSurrogate(NetworkSurrogate):
             for sites, own in zip(self.sites, encoded, strict=True)
             if sites.features.count
         ]
-        latent, outputs = self.network(torch.cat(channels, -1)).to(encoded[0].dtype), {}
+        latent = self.network(torch.cat(channels, -1)).to(encoded[0].dtype)
+        outputs: Tensors = {}
         for sites, own in zip(self.sites, encoded, strict=True):
             if sites.targets.count:
                 outputs |= self._read(sites, latent, own, inputs)

@@ -43,7 +43,11 @@ class Selection:
             raise InputError("fields", "false, and no quantity", "something to answer with")
         limits = tuple(_limit(text, [q.name for q in parsed]) for text in within)
         selection = cls(parsed, limits, not parsed if fields is None else fields, bands)
-        taken = {*_RESERVED, *(each.name for each in (*signature.variables, *signature.axes))}
+        taken = {
+            *_RESERVED,
+            *(v.name for v in signature.variables),
+            *(a.name for a in signature.axes),
+        }
         for variable in selection._added(signature):
             if variable.name in taken:
                 raise InputError("quantity", f"the name {variable.name}, which is taken", "another")
