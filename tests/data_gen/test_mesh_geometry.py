@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from data_gen.errors import InputError
+from data_gen.numerics.mesh_geometry import boundary
 from data_gen.numerics.mesh_geometry import mesh as module
 from data_gen.numerics.mesh_geometry.mesh import Mesh, meshes
 from tests.simulators.mesh_sets import block, renumbered, sphere, square_with_hole
@@ -94,3 +95,12 @@ def test_meshes_are_shared_within_a_limit_and_never_stale(monkeypatch):
     [larger] = meshes(inputs)
     assert (first.cell_sizes.sum(), larger.cell_sizes.sum()) == pytest.approx((6, 48))
     assert list(module._recent.values()) == [larger]
+
+
+def test_a_very_fine_boundary_is_exact_nearby_and_close_from_afar(monkeypatch):
+    monkeypatch.setattr(boundary, "MANY_FACETS", 1000)
+    monkeypatch.setattr(boundary, "FEW_FACETS", 1000)
+    points, cells = sphere(1.0, 2000)
+    for depth, slack in (0.02, 0.003), (0.5, 0.02):
+        found = Mesh(points, cells).boundary.nearest((1 - depth) * points).distance
+        assert abs(found - depth).mean() < slack

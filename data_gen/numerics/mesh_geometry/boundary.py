@@ -14,6 +14,10 @@ from data_gen.signature import Array
 
 SHARP = math.radians(50)
 """Facets that turn by more than this meet at a corner, and by less stand for a curve."""
+MANY_FACETS, FEW_FACETS = 2**15, 2**12
+"""A boundary with more than the first is seen from afar through the second."""
+FAR = 5.0
+"""In gaps between those few. A distance is then found to within a few percent."""
 
 
 class Nearest(NamedTuple):
@@ -92,12 +96,29 @@ class Boundary:
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self.centres, leafsize=24)
+        return KDTree(self.centres, leafsize=24 if len(self.centres) <= MANY_FACETS else 96)
+
+    @cached_property
+    def _sparse(self) -> tuple[KDTree, Array, float]:
+        """A tree of a few facets, their numbers, and the distance from which they will do."""
+        chosen = np.random.default_rng(0).choice(len(self.centres), FEW_FACETS, replace=False)
+        tree = KDTree(self.centres[chosen], leafsize=64)
+        gaps, _ = tree.query(tree.data, [2])
+        return tree, chosen, FAR * float(gaps.mean())
+
+    def _three_nearest(self, places: Array) -> tuple[Array, Array]:
+        """From afar, a fine boundary has very many facets that are about as near as each other."""
+        if len(self.centres) <= MANY_FACETS:
+            return self._tree.query(places, np.minimum([1, 2, 3], len(self.centres)))
+        tree, chosen, far = self._sparse
+        reach, facets = tree.query(places, 3)
+        facets, near = chosen[facets], reach[:, 0] < far
+        reach[near], facets[near] = self._tree.query(places[near], 3)
+        return reach, facets
 
     def nearest(self, places: Array) -> Nearest:
         """A blend of the two nearest facets' views, which changes continuously with the place."""
-        ranks = np.minimum([1, 2, 3], len(self.centres))
-        reach, facets = self._tree.query(places, ranks)
+        reach, facets = self._three_nearest(places)
         first, second, third = reach.T
         weight = first * (third - second)
         share = weight / (weight + second * (third - first) + 1e-9 * third**2 + 1e-300)
