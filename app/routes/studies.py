@@ -10,6 +10,7 @@ from app.http.endpoints import Endpoints
 from app.http.request import Request
 from app.jobs.studies import GROUPS, Groups, StudyOptions, save_groups
 from app.routes.jobs import JOB, Accepted, accept_job
+from app.runtime.served import Served
 from data_gen.errors import InputError
 from data_gen.settings import Settings
 from models.workflows.studies.evaluation import Local
@@ -21,8 +22,18 @@ _OPTIONS = StudyOptions.model_json_schema()
 STUDY = _OPTIONS | {"properties": _OPTIONS["properties"] | dict.fromkeys(GROUPS, schemas.OBJECT)}
 
 
+def _example(model: Served) -> dict[str, object]:
+    peak = f"peak:max({model.signature.outputs[0].name})"
+    return {"model": model.name, "kind": "uncertainty", "quantity": [peak], "n": 100}
+
+
 @endpoints.add(
-    "POST", "/v1/studies", body=schemas.json_of(STUDY), answer=schemas.json_of(JOB), status=202
+    "POST",
+    "/v1/studies",
+    body=schemas.json_of(STUDY),
+    answer=schemas.json_of(JOB),
+    status=202,
+    example=_example,
 )
 async def submit(request: Request) -> Answer:
     """Start a study: uncertainty, sensitivity, optimise, infer or suggest

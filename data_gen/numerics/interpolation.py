@@ -18,7 +18,7 @@ class Interpolation:
         )
         self._back = _lagrange(target, source, period, 4)
         hats = abs(_lagrange(target, source, period, 2).T)
-        self._average = hats.multiply(1 / np.maximum(hats.sum(1), 1)[:, None]).tocsr()
+        self._average = scipy.sparse.diags_array(1 / np.maximum(hats.sum(1), 1)) @ hats
         self._bracket = abs(_lagrange(source, target, period, 2))
 
     def __call__(self, values: Array, axis: int, widen: bool = False) -> Array:

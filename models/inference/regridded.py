@@ -33,7 +33,7 @@ class OwnNodes:
         self.measure = calibration.measure if calibration else ErrorMeasure()
         # A model's own tolerance says what is usual for the model, and interpolation is no part
         # of that. Unless the caller states one, it may take a bound as far as any default may go.
-        widest = calibration and max(calibration.tolerance, MAX_DEFAULT_TOLERANCE)
+        widest = max(calibration.tolerance, MAX_DEFAULT_TOLERANCE) if calibration else None
         self.acceptance = Acceptance(policy, widest)
         self.policy = policy
         self.signature = policy.selection.answer(self.model).on_axes(data.space)
