@@ -114,7 +114,7 @@ def _degree(mesh: Mesh) -> int:
 
 def _refusal(mesh: Mesh) -> str:
     if importlib.util.find_spec("skfem") is None:
-        return "The plate's solver needs scikit-fem. Install fieldcast[mesh]."
+        return "The plate's solver needs scikit-fem. Install the `mesh` extra."
     if len(mesh.corners) > MOST_CELLS[2]:
         return f"The plate's solver takes at most {MOST_CELLS[2]:,} cells."
     return plate_elements.refusal(mesh)

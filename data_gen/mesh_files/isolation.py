@@ -46,7 +46,7 @@ class Limits(NamedTuple):
 
 def check_installed(kind: Kind) -> None:
     if not (find_spec("pyvista") and find_spec("meshio")):
-        raise FormatError(f"{kind.title} files need the mesh extra: pip install 'fieldcast[mesh]'.")
+        raise FormatError(f"{kind.title} files need fieldcast's `mesh` extra. Install it.")
 
 
 def parse_apart(

@@ -16,7 +16,7 @@ from data_gen.settings import Settings
 SECONDS = 3600.0
 MAX_HASHED_BYTES = 2**28
 FORMS = "FILE.py:FUNCTION, or a command with {input} and {output} in it"
-_LOGS = (".log", ".out")
+LOGS = (".log", ".out")
 _FUNCTION = re.compile(r"(.+\.py):(\w+)")
 _OPERATORS = re.compile(r"\|\|?|&&?|;|\d?[<>].*")
 
@@ -34,6 +34,8 @@ class OwnSolver(Settings):
     workers: PositiveInt = 1
     threads: PositiveInt = 1
     """Each worker's share of the cores."""
+    cautious: bool = False
+    """Whether runs take turns until one has shown that it writes nothing in `folder`."""
 
     @classmethod
     def named(
@@ -49,8 +51,9 @@ class OwnSolver(Settings):
             kind, words = "function", [str(file.absolute()), function[2]]
         else:
             kind, words = "command", _command(text)
+        cautious = kind == "command" and workers is None and cores > 1
         workers = workers or cores
-        limits = {"seconds": seconds or SECONDS, "workers": workers}
+        limits = {"seconds": seconds or SECONDS, "workers": workers, "cautious": cautious}
         threads = max(1, cores // workers)
         return cls.parse(
             {"kind": kind, "words": words, "folder": Path.cwd(), "threads": threads, **limits}
@@ -59,7 +62,7 @@ class OwnSolver(Settings):
     @property
     def files(self) -> list[Path]:
         """Those that it names: its script, its program, a file of settings."""
-        paths = (self.folder / word for word in self.words if not word.endswith(_LOGS))
+        paths = (self.folder / word for word in self.words if not word.endswith(LOGS))
         # Path.is_file raises for a word that is too long to be a name.
         return list(filter(os.path.isfile, paths))
 

@@ -88,7 +88,7 @@ def test_plates_with_no_answer_are_refused():
 
 def test_without_the_extra_the_refusal_names_it(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert "fieldcast[mesh]" in Plate().forecast(posted(*block((2, 2), (1, 1)))).refusals[0]
+    assert "`mesh` extra" in Plate().forecast(posted(*block((2, 2), (1, 1)))).refusals[0]
 
 
 def test_a_solve_can_be_stopped():

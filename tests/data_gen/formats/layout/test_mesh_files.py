@@ -134,7 +134,7 @@ def test_bare_arrays_need_no_extra(form, write, monkeypatch):
 
 def test_without_the_extra_a_mesh_file_says_what_to_install(runs, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyvista", None)
-    with pytest.raises(FormatError, match=r"fieldcast\[mesh\]"):
+    with pytest.raises(FormatError, match="`mesh` extra"):
         samples(runs, outputs=["v"])
 
 
