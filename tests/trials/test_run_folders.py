@@ -117,3 +117,29 @@ def test_frames_named_by_their_times(tmp_path):
     with open_dataset(tmp_path, T) as data:
         assert data.signature.rollout.interval == 0.25
         assert_allclose(data.read(0, 1)["T"][0], np.outer(TIMES[1:], X), rtol=1e-6)
+
+
+def with_arrays(folder, arrays):
+    for n in RUNS:
+        frames = 300 + np.outer(TIMES, X) * (n + 1)
+        np.savez(folder / f"run{n}" / "out.npz", T=frames, x=X, t=TIMES, **arrays(n, frames))
+    return folder
+
+
+@pytest.mark.parametrize("shape", [(8,), (9,), (12,), (8, 12)])
+def test_a_run_s_own_input_beside_a_table_is_not_passed_over(shape, tmp_path):
+    rng = np.random.default_rng(0)
+    with_arrays(study(tmp_path), lambda n, _: {"q": rng.random(shape)})
+    with pytest.raises(FormatError, match="--inputs a,q to use it, or --ignore q to"):
+        open_dataset(tmp_path, T)
+    with open_dataset(tmp_path, T.replace(inputs=("a", "q"))) as data:
+        assert {variable.name for variable in data.signature.inputs} == {"T0", "a", "q"}
+    with open_dataset(tmp_path, T.replace(ignore=("q",))) as data:
+        assert {variable.name for variable in data.signature.inputs} == {"T0", "a"}
+
+
+def test_other_results_and_shared_arrays_need_no_flag(tmp_path):
+    wall = np.where(X < 0.2, np.nan, X)
+    with_arrays(study(tmp_path), lambda n, T: {"p": 2 * T, "peak": T.max(), "wall": wall})
+    with open_dataset(tmp_path, T) as data:
+        assert {variable.name for variable in data.signature.inputs} == {"T0", "a"}

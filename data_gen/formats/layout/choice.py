@@ -1,11 +1,14 @@
 """Chooses the inputs and outputs that the user has not named."""
 
+import shlex
+
 import numpy as np
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.meaning import is_bookkeeping
 from data_gen.formats.layout.options import renames
 from data_gen.formats.layout.published import starts
+from data_gen.formats.layout.run_tables import some
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.readers.contents import GEOMETRY, Contents, on_mesh
 
@@ -36,37 +39,56 @@ def chosen_arrays(viewer: Viewer) -> tuple[dict[str, str], dict[str, str]]:
     names = [n for n in contents.candidates() if contents[n].size > 1 and n not in numbers]
     known = [name for name in contents.inputs if name in names or name in numbers]
     names = [name for name in names if name not in contents.tags]
+    left_over: list[str] = []
     if not outputs:
         implied, outputs = _implied(viewer, names, {*inputs.values(), *known})
         known += implied
     elif not set(outputs.values()) <= set(contents.outputs):
         known = [name for name in names for output in outputs.values() if starts(name, output)]
-        if not viewer.data.table:
-            _check_left_over(contents, [n for n in names if n not in known], [*outputs.values()])
+        left_over = [name for name in names if name not in (*known, *outputs.values())]
     parameters = [name for name, drives in numbers.items() if drives]
     chosen = [
         name
         for name in dict.fromkeys([*known, *contents.tags, *parameters])
         if name not in outputs.values()
     ]
+    _check_left_over(viewer, left_over, chosen, [*outputs.values()])
     return inputs or {name: name for name in chosen}, outputs
 
 
-def _check_left_over(contents: Contents, names: list[str], outputs: list[str]) -> None:
-    """With no --inputs, a smaller array that differs from run to run may well drive the outputs."""
-    shape = max((contents[name].shape for name in outputs), key=len)
-    for name in names:
-        stored = contents[name]
-        smaller = len(stored.shape) < len(shape) and stored.shape[:1] == shape[:1]
-        smaller &= not on_mesh(stored.labels)
-        if smaller and name not in outputs and not is_bookkeeping(name):
-            count = min(shape[0], 2 + 2**16 * shape[0] // stored.size)
-            head = stored.read((slice(0, count), *stored.everything[1:]))
-            if (head != head[0]).any():
-                raise FormatError(
-                    f"{name} {list(stored.shape)} differs from run to run, and may be an input."
-                    f" Give --inputs {name} to use it, or --ignore {name} to leave it out."
-                )
+def _check_left_over(
+    viewer: Viewer, names: list[str], chosen: list[str], outputs: list[str]
+) -> None:
+    """With no --inputs, an array that differs from run to run may well drive the outputs."""
+    doubtful = [name for name in names if _may_drive(viewer, name, outputs)]
+    if doubtful:
+        listed = some([f"{name} {list(viewer.contents[name].shape)}" for name in doubtful])
+        # Either flag replaces what was implied or given, so each is spelled out in full.
+        used = shlex.quote(",".join([*chosen, *doubtful]))
+        ignored = shlex.quote(",".join([*viewer.layout.ignore, *doubtful]))
+        subject = f"Each of {listed}" if doubtful[1:] else listed
+        raise FormatError(
+            f"{subject} differs from run to run, and may be an input."
+            f" Give --inputs {used} to use it, or --ignore {ignored} to leave it out."
+        )
+
+
+def _may_drive(viewer: Viewer, name: str, outputs: list[str]) -> bool:
+    """An array of an output's shape, or with more axes, is taken for another result."""
+    stored, shapes = viewer.contents[name], [viewer.contents[output].shape for output in outputs]
+    shape = max(shapes, key=len)
+    if len(stored.shape) > len(shape) or stored.shape[:1] != shape[:1]:
+        return False
+    if len(stored.shape) == len(shape) and stored.shape in shapes:
+        return False
+    if on_mesh(stored.labels) or is_bookkeeping(name):
+        return False
+    if viewer.data.table and stored.size == shape[0]:
+        return False  # The table lists the parameters, so another number is a result.
+    count = min(shape[0], 2 + 2**20 * shape[0] // stored.size)
+    head = stored.read((slice(0, count), *stored.everything[1:]))
+    # NaN stands for a failed run, or pads a shorter one.
+    return bool((np.fmax.reduce(head) > np.fmin.reduce(head)).any())
 
 
 def _run_numbers(viewer: Viewer) -> dict[str, bool]:
