@@ -143,3 +143,19 @@ def test_other_results_and_shared_arrays_need_no_flag(tmp_path):
     with_arrays(study(tmp_path), lambda n, T: {"p": 2 * T, "peak": T.max(), "wall": wall})
     with open_dataset(tmp_path, T) as data:
         assert {variable.name for variable in data.signature.inputs} == {"T0", "a"}
+
+
+@pytest.mark.parametrize("spare", [0, 1])
+def test_runs_of_different_lengths_get_the_steps_that_each_gets_alone(spare, tmp_path):
+    rng = np.random.default_rng(0)
+    for n in RUNS:
+        frames = 7 + n % 3
+        arrays = {"T": rng.random((frames, 12)), "q": rng.random(frames - 1 + spare)}
+        np.savez(tmp_path / f"run{n}.npz", x=X, t=TIMES[:frames], **arrays)
+    with open_dataset(tmp_path, T.replace(inputs=("q",))) as data:
+        model = {"signature": data.signature, "trained_on": data.provenance, "with_outputs": False}
+    with open_dataset(tmp_path, **model) as together:
+        for n in range(3):
+            with open_dataset(tmp_path / f"run{n}.npz", **model) as alone:
+                assert alone.read(0, 1)["q"].shape == (1, 6 + n)
+                assert_allclose(together.read(n, n + 1)["q"], alone.read(0, 1)["q"])

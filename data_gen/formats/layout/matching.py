@@ -158,9 +158,6 @@ class _Matcher:
             delay = self.model.trained_on.get("delays", {}).get(variable.name, 0)
             # A schedule beside a whole trajectory also covers the steps within its history.
             skip = min(max(0, spare), delay + (0 if timeline.initial else plan.history - 1))
-            if not plan.with_outputs and spare - skip == 1 and not self.viewer.is_ragged(view):
-                # Its value at the last frame's time drives no step.
-                plan.steps = plan.steps or len(timeline) - plan.history - plan.start or None
         plan.schedules[variable.name] = Timeline(view, skip=skip)
 
     def _clock(self, durations: Variable | None) -> None:

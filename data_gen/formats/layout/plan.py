@@ -165,6 +165,11 @@ class Selection:
             if not timeline.later.frames:
                 continue
             held = self.viewer.lengths(timeline.later, count) - timeline.skip - plan.start
+            if plan.courses and not (plan.with_outputs or plan.steps):
+                frames = plan.courses[0].timeline
+                spanned = self.viewer.lengths(frames.later, count) + frames.lead - before
+                # A value at the last frame's time drives no step.
+                held = held - ((held == spanned + 1) & (spanned > 0))
             short = np.flatnonzero(held < wanted)
             if len(short) == count:
                 expected = f"one for each of {np.min(wanted)} steps"
