@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 from data_gen.errors import InputError
@@ -56,3 +57,35 @@ def test_rows_of_longitude_and_latitude_are_a_grid(tmp_path):
     with open_dataset(tmp_path, T) as data:
         assert [axis.name for axis in data.signature.space] == ["lat", "lon"]
         assert_allclose(data.read(2, 3)["T"][0], (2 * lon + lat**2)[::-1])
+
+
+def probe_file(path, times=TIMES, **more):
+    a = np.arange(1.0, 7)
+    arrays = {"a": ("run", a), "T": (("run", "time"), 300 + np.outer(a, TIMES), {"units": "K"})}
+    xr.Dataset(arrays | more, {"time": ("time", times, {"units": "s"})}).to_netcdf(path)
+    return path
+
+
+def test_histories_in_netcdf_are_read_as_those_in_tables(tmp_path):
+    file = probe_file(tmp_path / "probes.nc")
+    with open_dataset(histories(tmp_path / "runs"), T) as data:
+        model = {"signature": data.signature, "trained_on": data.provenance}
+        expected = data.read(0, 6)["T"]
+    with open_dataset(file, T.replace(inputs=("a",))) as data:
+        assert data.signature == model["signature"]
+        assert_allclose(data.provenance["times"], TIMES)
+        assert_allclose(data.read(0, 6)["T"], expected)
+    with open_dataset(file, **model) as data:
+        assert_allclose(data.read(0, 6)["T"], expected)
+
+
+@pytest.mark.parametrize(("along", "size"), [("time", 12), ("x", 20)])
+def test_a_history_may_follow_from_a_schedule_or_a_field(along, size, tmp_path):
+    q = np.outer(np.arange(6), np.arange(size))
+    file = probe_file(tmp_path / "probes.nc", q=(("run", along), q))
+    with open_dataset(file, T.replace(inputs=("a", "q"))) as data:
+        model = {"signature": data.signature, "trained_on": data.provenance}
+        assert data.signature.rollout is None
+    with open_dataset(file, **model) as data:
+        assert_allclose(data.read(0, 6)["q"], q)
+        assert_allclose(data.read(0, 1)["T"], [300 + TIMES])

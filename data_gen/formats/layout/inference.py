@@ -23,7 +23,14 @@ from data_gen.formats.layout.roles import is_initial, label_arrays
 from data_gen.formats.layout.run_tables import some
 from data_gen.formats.layout.units import MAX_LENGTH, step_units
 from data_gen.formats.layout.views import Timeline, View, Viewer, shared
-from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, coordinate_label, on_mesh
+from data_gen.formats.readers.contents import (
+    COMPONENT,
+    MAX_COMPONENTS,
+    SAMPLE,
+    TIME,
+    coordinate_label,
+    on_mesh,
+)
 from data_gen.masks import encode_mask
 from data_gen.numerics.mesh_geometry.description import CELL
 from data_gen.signature import Axis, Rollout, Signature, Variable
@@ -38,7 +45,8 @@ _RESERVED = ("source", "error_bound", "reason")
 
 def infer(viewer: Viewer) -> FileDataset:
     inputs, outputs = chosen_arrays(viewer)
-    views = _timed(label_arrays(viewer, [*inputs.values()], [*outputs.values()]), inputs, outputs)
+    views = label_arrays(viewer, [*inputs.values()], [*outputs.values()])
+    views = _timed(_histories(viewer, views, {*outputs.values()}), inputs, outputs)
     views = _on_grid_or_listed(viewer, views, {*outputs.values()})
     views = _without_repeated_ends(viewer, views)
     given = {name: shared(views[a]) for name, a in inputs.items() if a not in outputs.values()}
@@ -95,6 +103,23 @@ def _conventions(plan: Plan, axes: Sequence[StoredAxis], spacing: Spacing | None
     }
     found = {key: value for key, value in noted.items() if value}
     return found | ({"fill": []} if plan.viewer.layout.fill == () else {})
+
+
+def _histories(viewer: Viewer, views: dict[str, View], outputs: set[str]) -> dict[str, View]:
+    """Outputs with no space, such as a probe's, are answered for all of their times at once."""
+    probes = all(views[n].samples and views[n].frames and not views[n].space for n in outputs)
+    if not probes or views.keys() == outputs:
+        return views
+    count, fields = viewer.coordinates.length(TIME), any(view.space for view in views.values())
+    # The times stand in for a line's nodes, as they do in a table of histories.
+    line = count > MAX_COMPONENTS and not fields and "x" not in viewer.coordinates.nodes
+    line &= all(views[name].frames == count for name in outputs)
+    return {
+        name: viewer(name, view.relabelled(TIME, "x").labels)
+        if line and view.frames == count
+        else view.relabelled(TIME, COMPONENT)
+        for name, view in views.items()
+    }
 
 
 def _timed(

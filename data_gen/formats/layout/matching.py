@@ -232,6 +232,10 @@ class _Matcher:
         space = [axis for axis in axes if _is_place(axis)]
         if stored.dtype.kind == "c" and not any(axis.kind == "component" for axis in axes):
             raise InputError(variable.name, "complex numbers", "real numbers")
+        line = len(space) == 1 and space[0].kind == "space" and not space[0].located
+        if given and line and "times" in self.model.trained_on and not any(map(is_space, given)):
+            # The model's line is a history.
+            given = tuple(self.names[0] if label == TIME else label for label in given)
         if given:
             options = [self._given(name, given if space else off_grid(given), timed)]
         else:
