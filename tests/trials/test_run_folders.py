@@ -159,3 +159,13 @@ def test_runs_of_different_lengths_get_the_steps_that_each_gets_alone(spare, tmp
             with open_dataset(tmp_path / f"run{n}.npz", **model) as alone:
                 assert alone.read(0, 1)["q"].shape == (1, 6 + n)
                 assert_allclose(together.read(n, n + 1)["q"], alone.read(0, 1)["q"])
+
+
+def test_accents_pair_however_they_are_encoded(tmp_path):
+    rows = "".join(f"d\u00e9bit{n},{n + 1}\n" for n in RUNS)
+    (tmp_path / "params.csv").write_text(f"run,a\n{rows}", encoding="utf-8")
+    for n in RUNS:
+        np.savez(tmp_path / f"de\u0301bit{n}.npz", T=(n + 1) * X, x=X)
+    with open_dataset(tmp_path, T) as data:
+        found = data.read(0, len(RUNS))
+    assert_allclose(found["T"], np.outer(found["a"], X), rtol=1e-6)

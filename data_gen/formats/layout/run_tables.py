@@ -1,6 +1,7 @@
 """Pairs the rows of a table with runs, by name and never by position."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -92,7 +93,8 @@ def reported_failures(table: Table, ignored: Collection[str]) -> dict[int, str]:
 
 
 def _key(name: str) -> str:
-    """A row may give a run's path or its file's suffix."""
+    """A row may give a run's path or its file's suffix. macOS stores accents decomposed."""
+    name = unicodedata.normalize("NFC", name)
     return stem(name.replace("\\", "/").rstrip("/").rpartition("/")[2])
 
 
