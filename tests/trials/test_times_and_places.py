@@ -89,3 +89,52 @@ def test_a_history_may_follow_from_a_schedule_or_a_field(along, size, tmp_path):
     with open_dataset(file, **model) as data:
         assert_allclose(data.read(0, 6)["q"], q)
         assert_allclose(data.read(0, 1)["T"], [300 + TIMES])
+
+
+X, Y = np.linspace(0, 3, 8), np.linspace(1, 2, 8)
+XX, YY = np.meshgrid(X, Y)
+
+
+def square_runs(folder, in_one_file, **coordinates):
+    a = np.arange(1.0, 7)
+    fields = a[:, None, None] * XX + YY**2
+    if in_one_file:
+        np.savez(folder / "runs.npz", a=a, T=fields, **coordinates)
+        return folder / "runs.npz"
+    for n, field in enumerate(fields):
+        np.savez(folder / f"run{n}.npz", a=a[n], T=field, **coordinates)
+    return folder
+
+
+def assert_on_its_nodes(data):
+    nodes = np.meshgrid(*(axis.nodes() for axis in data.signature.space), indexing="ij")
+    at = dict(zip((axis.name for axis in data.signature.space), nodes, strict=True))
+    assert_allclose(data.read(1, 2)["T"][0], 2 * at["x"] + at["y"] ** 2, rtol=1e-6)
+    assert not any(line.startswith("assumed") for line in data.describe())
+
+
+@pytest.mark.parametrize("in_one_file", [True, False])
+def test_a_square_grid_s_order_is_stated_with_the_flag_for_the_other(in_one_file, tmp_path):
+    path, layout = square_runs(tmp_path, in_one_file, x=X, y=Y), T.replace(inputs=("a",))
+    with open_dataset(path, layout) as data:
+        assert [axis.name for axis in data.signature.space] == ["x", "y"]
+        (line,) = (line for line in data.describe() if line.startswith("assumed  x is the first"))
+    assert line.endswith("--axes T=sample,y,x")
+    with open_dataset(path, layout.replace(axes=("T=sample,y,x",))) as data:
+        assert_on_its_nodes(data)
+
+
+@pytest.mark.parametrize("in_one_file", [True, False])
+@pytest.mark.parametrize(
+    "coordinates",
+    [
+        {"x": XX, "y": YY},
+        {"X": XX, "Y": YY},
+        {"x": X, "y": Y, "X": XX, "Y": YY},
+        {"X": XX, "Y": YY, "x": X, "y": Y},
+    ],
+)
+def test_meshgrid_s_arrays_settle_a_square_grid_s_order(coordinates, in_one_file, tmp_path):
+    path = square_runs(tmp_path, in_one_file, **coordinates)
+    with open_dataset(path, T.replace(inputs=("a",))) as data:
+        assert_on_its_nodes(data)

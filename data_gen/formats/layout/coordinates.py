@@ -50,6 +50,12 @@ def find_coordinates(
         plausible = label in COORDINATES or label in more or name in data.axes
         if not plausible or stored.dtype.kind == "c" or (name in taken and name not in data.axes):
             continue
+        # Beside a vector x, meshgrid's X still shows along which axis x runs.
+        plane = sum(size > 1 for size in stored.shape[bool(data.runs) :]) > 1
+        listed = plane and label in SPACE_NAMES and label in found.nodes and label not in ignored
+        if listed and (along := _axis_of(stored, found.nodes[label])) is not None:
+            places[label] = along
+            contents.auxiliary.add(name)
         if label in found.nodes or label in ignored:
             contents.auxiliary.update([name] if label in ignored or data.runs else [])
             continue
@@ -74,6 +80,12 @@ def find_coordinates(
 
 def monotonic(nodes: Array) -> bool:
     return bool((nodes[1:] > nodes[:-1]).all() or (nodes[1:] < nodes[:-1]).all())
+
+
+def _axis_of(stored: Stored, nodes: Array) -> int | None:
+    """The axis along which an array only repeats these nodes."""
+    axes = (axis for axis, size in enumerate(stored.shape) if size == len(nodes))
+    return next((axis for axis in axes if _first_odd(stored, axis, nodes, False) is None), None)
 
 
 def _per_sample(stored: Stored, axis: int) -> Labels:

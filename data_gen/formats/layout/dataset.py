@@ -71,7 +71,7 @@ class FileDataset(Dataset):
 
     def describe(self) -> list[str]:
         """How the data was understood, as lines to print."""
-        return describe(self, self._data)
+        return describe(self, self._plan)
 
     def __len__(self) -> int:
         return len(self._runs)

@@ -1,8 +1,11 @@
 """How the data was understood, in words."""
 
+import itertools
+import shlex
 from typing import TYPE_CHECKING
 
-from data_gen.formats.layout.gathering import Gathered
+import numpy as np
+
 from data_gen.formats.layout.plan import Plan
 from data_gen.formats.layout.run_tables import some
 from data_gen.formats.layout.views import View
@@ -43,7 +46,33 @@ def origins(plan: Plan) -> dict[str, str]:
     return found
 
 
-def describe(dataset: "FileDataset", data: Gathered) -> list[str]:
+def _assumed_order(plan: Plan) -> list[str]:
+    """Nothing in a file tells two unnamed axes of one size apart, so say which was taken."""
+    viewer, nodes = plan.viewer, plan.viewer.coordinates.nodes
+    held = {view.name: view for view in plan.views if view.name in viewer.contents.arrays}
+    fields = [view for name, view in held.items() if view.space and not viewer.given(name)]
+    if not fields or viewer.coordinates.order:
+        return []
+    lines, field = [], fields[0]
+    sizes = dict(zip(field.space, field.grid, strict=True))
+    for a, b in itertools.combinations(field.space, 2):
+        if sizes[a] != sizes[b] or np.array_equal(nodes.get(a, ()), nodes.get(b, ())):
+            continue
+        flags = []
+        for view in fields:
+            labels = ({a: b, b: a}.get(label, label) for label in view.labels)
+            flags.append("--axes " + shlex.quote(f"{view.name}={','.join(labels)}"))
+        first, second = sorted((a, b), key=field.labels.index)
+        lines.append(
+            f"assumed  {first} is the first of the two axes of {sizes[a]} in {field.name}, and"
+            f" {second} the second; the file does not say. If {second} comes first, as"
+            f" np.meshgrid({first}, {second}) has it, give {' '.join(flags)}"
+        )
+    return lines
+
+
+def describe(dataset: "FileDataset", plan: Plan) -> list[str]:
+    data = plan.viewer.data
     signature, provenance = dataset.signature, dataset.provenance
     lines = [f"{data.title}: {provenance['format']}, {len(dataset):,} samples"]
     if len(dataset) > dataset.runs:
@@ -63,6 +92,7 @@ def describe(dataset: "FileDataset", data: Gathered) -> list[str]:
         else:
             detail = _nodes(axis, axis.name in turned) if axis.kind == "space" else str(axis.size)
         lines.append(f"axis     {axis.name}: {detail}")
+    lines += _assumed_order(plan)
     lines += filter(None, (_gaps(signature, variable) for variable in signature.variables))
     constants = provenance.get("constants", {})
     lines += [f"constant {name} = {value:g}" for name, value in constants.items()]
