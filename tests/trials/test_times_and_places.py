@@ -8,6 +8,9 @@ from numpy.testing import assert_allclose
 
 from data_gen.errors import InputError
 from data_gen.formats import Layout, open_dataset
+from models.inference.batch_prediction import predict_file
+from models.inference.prediction import Prediction
+from tests.models.inference.conftest import task_for
 
 TIMES = 10.0 * np.arange(12)
 T = Layout(outputs=("T",))
@@ -138,3 +141,25 @@ def test_meshgrid_s_arrays_settle_a_square_grid_s_order(coordinates, in_one_file
     path = square_runs(tmp_path, in_one_file, **coordinates)
     with open_dataset(path, T.replace(inputs=("a",))) as data:
         assert_on_its_nodes(data)
+
+
+@pytest.mark.parametrize("times", [TIMES + 5, TIMES[::-1]])
+@pytest.mark.parametrize("axes", [(), ("T=sample,component", "p=sample,component")])
+def test_a_history_s_result_has_its_times(times, axes, tmp_path):
+    file = probe_file(tmp_path / "probes.nc", times, p=(("run", "time"), np.outer(range(6), TIMES)))
+    with open_dataset(file, Layout(inputs=("a",), outputs=("T", "p"), axes=axes)) as data:
+        signature, model = data.signature, {"trained_on": data.provenance, "with_outputs": False}
+
+    def predict(batch):
+        fields = dict.fromkeys("Tp", np.float32([TIMES] * len(batch)))
+        count = len(batch)
+        return Prediction(fields, np.full(count, "surrogate"), np.zeros(count), [""] * count)
+
+    (tmp_path / "new.csv").write_text("a\n2\n3\n")
+    with open_dataset(tmp_path / "new.csv", signature=signature, **model) as data:
+        data.model = signature
+        predict_file(task_for(data), predict, tmp_path / "answers.h5")
+    with xr.open_dataset(tmp_path / "answers.h5", decode_timedelta=False) as result:
+        assert result["T"].dims == result["p"].dims == ("sample", "time")
+        assert_allclose(result["time"], times)
+        assert result["time"].units == "s"

@@ -25,6 +25,8 @@ class Arrangement:
     """In the order in which the file has them."""
     time_units: str = ""
     """As the file states them, such as `hours since 2020-01-01`."""
+    fixed_times: StoredAxis | None = None
+    """The times of a model that answers for all of them at once."""
 
     def axes(self, variable: Variable) -> tuple[str, ...]:
         """The signature's names for a variable's axes, in the order that `as_stored` gives."""

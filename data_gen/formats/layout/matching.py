@@ -13,7 +13,13 @@ from data_gen.formats.layout.axes import narrowed, off_grid, on_coordinates, rea
 from data_gen.formats.layout.clock import Clock
 from data_gen.formats.layout.dataset import FileDataset
 from data_gen.formats.layout.grids import file_axis, stored_axis
-from data_gen.formats.layout.meaning import UNITS, Model, check_meaning, check_spacing
+from data_gen.formats.layout.meaning import (
+    UNITS,
+    Model,
+    answered_times,
+    check_meaning,
+    check_spacing,
+)
 from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.pairing import paired_arrays
 from data_gen.formats.layout.plan import Course, Plan, Selection
@@ -54,7 +60,8 @@ def match(viewer: Viewer, model: Model, with_outputs: bool) -> FileDataset:
     unused = check_meaning(selection, model, used, matcher.defaults)
     if not with_outputs:
         signature = signature.replace(outputs=())
-    arrangement = Arrangement(stored, plan.clock.units if plan.clock else "")
+    units = plan.clock.units if plan.clock else ""
+    arrangement = Arrangement(stored, units, answered_times(viewer, model))
     return FileDataset(selection, signature, arrangement, unused, meshes)
 
 

@@ -11,11 +11,13 @@ import numpy as np
 
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError
+from data_gen.formats.layout.arrangement import StoredAxis
 from data_gen.formats.layout.clock import SAME_INTERVAL, Clock, Spacing, same_times
 from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.plan import Selection
 from data_gen.formats.layout.published import physical_settings, plain
 from data_gen.formats.layout.units import conversion, step_units
+from data_gen.formats.layout.views import Viewer
 from data_gen.formats.readers.contents import MAX_COMPONENTS, TIME, Contents, Stored, on_mesh
 from data_gen.formats.readers.storage import PIECE_BYTES
 from data_gen.signature import Array, Signature
@@ -170,7 +172,26 @@ def fixed_times(selection: Selection) -> dict[str, Any]:
         sizes += [*view.components, *itertools.compress(view.grid, unplaced)]
     if plan.courses or clock is None or count <= MAX_COMPONENTS or count not in sizes:
         return {}
-    return {"times": clock.elapsed(selection.kept).tolist(), "time_units": step_units(clock.units)}
+    found = {"times": _elapsed(selection, clock).tolist(), "time_units": step_units(clock.units)}
+    if not clock.view.samples and clock.units == step_units(clock.units):
+        found["first_time"] = float(viewer.coordinates.nodes[TIME].min())
+    return found
+
+
+def _elapsed(selection: Selection, clock: Clock) -> Array:
+    """In the file's order, as values that are answered at once are never turned round."""
+    return clock.elapsed(selection.kept)[:: -1 if TIME in selection.viewer.turned else 1]
+
+
+def answered_times(viewer: Viewer, model: Model) -> StoredAxis | None:
+    """The file's own times if its runs share them, which `check_times` holds to the model's."""
+    if "times" not in model.trained_on:
+        return None
+    clock = Clock.of(viewer, None, None)
+    if clock and len(clock) > 1 and not clock.view.samples:
+        return StoredAxis(TIME, TIME, viewer.coordinates.nodes[TIME], clock.units)
+    times = np.array(model.trained_on["times"]) + model.trained_on.get("first_time", 0.0)
+    return StoredAxis(TIME, TIME, times, model.trained_on["time_units"])
 
 
 def check_times(selection: Selection, model: Model) -> None:
@@ -180,10 +201,10 @@ def check_times(selection: Selection, model: Model) -> None:
     clock = Clock.of(viewer, None, None)
     assert clock is not None
     known, units = np.array(model.trained_on["times"]), model.trained_on["time_units"]
-    times, factor = clock.elapsed(selection.kept), conversion(clock.units, units)
+    times, factor = _elapsed(selection, clock), conversion(clock.units, units)
     if factor is None or not same_times(times * factor, known):
-        got = f"{len(times)} times over {times[-1]:g} {step_units(clock.units)}".rstrip()
-        expected = f"the model's {len(known)} over {known[-1]:g} {units}".rstrip()
+        got = f"{len(times)} times over {times.max():g} {step_units(clock.units)}".rstrip()
+        expected = f"the model's {len(known)} over {known.max():g} {units}".rstrip()
         raise InputError(TIME, got, expected, pass_over(TIME))
 
 

@@ -71,7 +71,7 @@ class Recorder:
             model=model,
             version=version,
             samples=len(self.dataset) if self.dataset.batched else None,
-            dimensions=tuple(self._dimensions.values()),
+            dimensions=tuple({d.name: d for d in self._dimensions.values()}.values()),
             entries=tuple(self._entries),
             runs_digest=self._runs_digest,
         )
@@ -172,9 +172,12 @@ class Recorder:
                 if size != largest.setdefault(name, size):
                     varying.add(name)
                     largest[name] = max(size, largest[name])
+        fixed = self._fixed_times(largest)
         for axis in axes.values():
             size = largest[axis.name]
-            if axis.kind == "space":
+            if axis.name in fixed:
+                dimension = fixed[axis.name]
+            elif axis.kind == "space":
                 dimension = self._space(axis.name)
             elif axis.kind == "steps" or axis.name in self._frame_axes():
                 dimension = self._time(axis.name, size)
@@ -186,6 +189,27 @@ class Recorder:
             if axis.name in varying:
                 dimension = dimension.replace(count=self._add_count(axis, dimension))
             self._dimensions[axis.name] = dimension
+
+    def _fixed_times(self, sizes: dict[str, int]) -> dict[str, Dimension]:
+        """The axes along which a model answers for all of its times, which share one dimension."""
+        times, signature = self.dataset.arrangement.fixed_times, self.signature
+        if times is None or times.nodes is None:
+            return {}
+        found, count = set(), len(times.nodes)
+        for variable in signature.outputs:
+            fitting = [
+                axis.name
+                for axis in map(signature.axis, variable.axes)
+                if sizes[axis.name] == count and _may_be_time(signature, axis)
+            ]
+            # Time comes first in a result, and two axes of its length cannot be told apart.
+            if fitting == list(variable.axes[:1]):
+                found.update(fitting)
+        if not found:
+            return {}
+        name = self._name("time", "axis")
+        self._add(_coordinate(name, name, times.units), times.nodes)
+        return dict.fromkeys(found, Dimension(name=name, kind="time", size=count))
 
     def _frame_axes(self) -> set[str]:
         """A model that gives its frames all at once has them along a component axis."""
@@ -268,6 +292,11 @@ class Recorder:
 
 def _coordinate(name: str, along: str, units: str) -> Entry:
     return Entry(name=name, role="coordinate", axes=(along,), dtype="<f8", units=units)
+
+
+def _may_be_time(signature: Signature, axis: Axis) -> bool:
+    """A history is learned as components, or as a line that has no coordinates."""
+    return axis.kind == "component" or (tuple(signature.space) == (axis,) and not axis.located)
 
 
 def _common(series: Iterator[Array]) -> Array | None:
