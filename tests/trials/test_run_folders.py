@@ -169,3 +169,14 @@ def test_accents_pair_however_they_are_encoded(tmp_path):
     with open_dataset(tmp_path, T) as data:
         found = data.read(0, len(RUNS))
     assert_allclose(found["T"], np.outer(found["a"], X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("a", [2.0, np.arange(1.0, 4)])
+def test_an_initial_state_that_is_named_as_the_output_is_told_its_flag(a, tmp_path):
+    with open_dataset(with_arrays(study(tmp_path), lambda *_: {}), T) as data:
+        model = {"signature": data.signature, "trained_on": data.provenance, "with_outputs": False}
+    np.savez(request := tmp_path / "new.npz", T=np.multiply.outer(a, X), a=a, x=X)
+    with pytest.raises(InputError, match="initial state, give --inputs T0=T"):
+        open_dataset(request, **model)
+    with open_dataset(request, Layout(inputs=("T0=T",)), **model) as data:
+        assert_allclose(data.read(0, len(data))["T0"], np.outer(a, X), rtol=1e-6)

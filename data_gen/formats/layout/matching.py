@@ -148,10 +148,30 @@ class _Matcher:
             self.contents.auxiliary.update(
                 (f"{self.arrays.get(output.name)}0", *self.contents.initial.values())
             )
+        if not (given or plan.with_outputs or plan.start) and self._is_state(state, output):
+            name = self.arrays[output.name]
+            got = f"shape {list(self.contents[name].shape)}, with no axis for time"
+            remedy = f"If it is the initial state, give --inputs {state.name}={name}."
+            raise InputError(name, got, f"a trajectory, or an array {state.name}", remedy)
         later = self._view(output, timed=True)
         repeated = initial is not None and evidence.repeats(initial, later)
         timeline = Timeline(later, initial, skip=plan.history if repeated else 0)
         plan.courses.append(Course(state.name, output.name, timeline))
+
+    def _is_state(self, state: Variable, output: Variable) -> bool:
+        """Whether the array that is named as a trajectory can only be its initial state."""
+        try:
+            alone = self._reading(state.replace(name=output.name), timed=False)
+        except (InputError, FormatError):
+            return False
+        try:
+            later = self._reading(output, timed=True)
+        except InputError:
+            return True
+        # As one run's frames, it would not go with a number for each of several samples.
+        numbers = (self.arrays.get(v.name) for v in self.signature.inputs if not v.axes)
+        counts = {self.contents[name].size for name in numbers if name} - {1}
+        return not later.samples and alone.samples in counts
 
     def _schedule(self, variable: Variable) -> None:
         plan, name = self.plan, self.arrays.get(variable.name, "")
