@@ -83,7 +83,7 @@ def test_long_work_lets_short_work_pass_and_ends_with_its_client(launch, toys):
     w0 = api.example("flow")["w0"]
     fine, many = np.kron(w0, np.ones((16, 16), np.float32)), np.stack([w0] * 4000)
     rollout = "/v1/models/flow/predict?steps=1000&fallback=none&quantity=top:max(w)"
-    solve = "/v1/models/flow/solve?steps=30&nu=0.001"
+    solve = "/v1/models/flow/solve?steps=30&nu=0.0001"
     with ExitStack() as stack:
         sent = [(rollout, fine), (solve, fine[::4, ::4]), (solve, fine[::4, ::4])]
         long = [stack.enter_context(api.begin(path, api.npy(body))) for path, body in sent]
@@ -96,7 +96,7 @@ def test_long_work_lets_short_work_pass_and_ends_with_its_client(launch, toys):
     assert until_idle(api) < 2
 
     doubted = {"steps": 30, "tolerance": 1e-3}
-    vectors = {"name": "flow", "input": [fine[::4, ::4].ravel().tolist(), [0.001]]}
+    vectors = {"name": "flow", "input": [fine[::4, ::4].ravel().tolist(), [0.0001]]}
     tensor = {"name": "w0", "datatype": "FP32", "shape": [64, 64], "data": vectors["input"][0]}
     slope = api.npz({"inputs.w0": many, "cotangents.top": np.ones(10), "tangents.w0": w0})
     others = [
@@ -109,7 +109,7 @@ def test_long_work_lets_short_work_pass_and_ends_with_its_client(launch, toys):
         ("/Evaluate", json_body(vectors | {"config": doubted | {"grid": 64}}), "solver"),
         (
             "/v2/models/flow/infer",
-            json_body({"inputs": [tensor], "parameters": doubted | {"nu": 0.001}}),
+            json_body({"inputs": [tensor], "parameters": doubted | {"nu": 0.0001}}),
             "solver",
         ),
     ]
@@ -118,7 +118,7 @@ def test_long_work_lets_short_work_pass_and_ends_with_its_client(launch, toys):
             at_work(api, kind, connection)
         assert until_idle(api) < 2, path
 
-    path = "/v1/jobs?model=flow&steps=30&tolerance=1e-3&nu=0.001"
+    path = "/v1/jobs?model=flow&steps=30&tolerance=1e-3&nu=0.0001"
     job = api.post(path, content=api.npz({"w0": fine[None, ::4, ::4]})).raise_for_status().json()
     at_work(api, "solver")
     assert api.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "cancelled"

@@ -210,7 +210,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["burger"], "one of burgers"),
+        (["burger"], "one of .*burgers"),
         (["burgers", "--set", "viscocity=1"], "one of viscosity"),
         (["burgers", "--set", "viscosity=-1"], "greater than 0"),
         (["darcy", "--set", "grid=1e9"], "grid"),
