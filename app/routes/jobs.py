@@ -165,7 +165,11 @@ async def watch(request: Request) -> Answer:
     "GET",
     "/v1/jobs/{id}/result",
     query=ResultOptions,
-    answer=dict.fromkeys(MEDIA.values(), schemas.BINARY) | FILE | schemas.json_of(schemas.OBJECT),
+    answer={
+        **dict.fromkeys(MEDIA.values(), schemas.BINARY),
+        **FILE,
+        **schemas.json_of(schemas.OBJECT),
+    },
 )
 async def result(request: Request) -> FileResponse:
     """The result: each output, `source`, `error_bound` and `reason`, with their coordinates
