@@ -1,13 +1,13 @@
 """Operations on named arrays that have the sample axis first."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sized
 
 import numpy as np
 
 from data_gen.signature import Array, Arrays
 
 
-def sample_count(arrays: Arrays) -> int:
+def sample_count(arrays: Mapping[str, Sized]) -> int:
     return len(next(iter(arrays.values())))
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
+from data_gen.arrays import sample_count
 from data_gen.settings import Settings
 from data_gen.signature import Arrays, Signature
 from data_gen.tensors import Tensors, to_tensors
@@ -80,11 +81,11 @@ class Equation(Settings):
         A solver may work harder to meet `tolerance`. If it cannot, it gives its best answer.
         """
         bound = math.nan if self.accuracy is None else self.accuracy
-        return Solution(self.solve(inputs, steps), torch.full((_count(inputs),), bound))
+        return Solution(self.solve(inputs, steps), torch.full((sample_count(inputs),), bound))
 
     def forecast(self, inputs: Tensors, steps: int | None = None) -> Forecast:
         """A look at the inputs that costs far less than solving them."""
-        return Forecast([""] * _count(inputs), [0.0] * _count(inputs))
+        return Forecast([""] * sample_count(inputs), [0.0] * sample_count(inputs))
 
     def with_defaults(self, inputs: Tensors, steps: int | None = None) -> Tensors:
         """These inputs, and the optional ones that they lack, on the same grid and device."""
@@ -159,7 +160,3 @@ class Equation(Settings):
     def context(self, grid: tuple[int, ...]) -> torch.Tensor | None:
         """Fixed fields that a network should see, such as a forcing, as [*grid, channels]."""
         return None
-
-
-def _count(inputs: Tensors) -> int:
-    return len(next(iter(inputs.values())))

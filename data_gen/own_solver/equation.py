@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from pydantic import PrivateAttr
 
+from data_gen.arrays import sample_count
 from data_gen.equations.base import Equation, Solution
 from data_gen.errors import SolverError
 from data_gen.own_solver.exchange import Exchange
@@ -58,10 +59,7 @@ class OwnEquation(Equation):
         self, inputs: Tensors, steps: int | None = None, tolerance: float | None = None
     ) -> Solution:
         arrays, exchange, failures = to_arrays(inputs), self._exchange, {}
-        count, shapes = (
-            len(next(iter(inputs.values()))),
-            self.signature.output_shapes(arrays, steps),
-        )
+        count, shapes = sample_count(inputs), self.signature.output_shapes(arrays, steps)
         outputs = {
             name: np.full((count, *shape), np.nan, np.float32) for name, shape in shapes.items()
         }

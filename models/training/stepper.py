@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import distributed
 
+from data_gen.arrays import sample_count
 from data_gen.capture import capturing
 from data_gen.errors import TrainingError
 from data_gen.numerics.constants import holding
@@ -132,7 +133,7 @@ def _shard(batch: Tensors) -> tuple[Tensors, float]:
     if not distributed.is_initialized():
         return batch, 1.0
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
-    size = len(next(iter(batch.values())))
+    size = sample_count(batch)
     if size < ranks:
         raise TrainingError(f"A batch of {size} cannot be shared by {ranks} ranks. Raise batch.")
     share = len(range(rank, size, ranks)) / size

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from data_gen.arrays import sample_count
 from data_gen.signature import Array, Arrays, Signature, Variable
 from models.bundles.calibration import Range
 from models.surrogates.scaling import LOGARITHM_RATIO, Scaling
@@ -79,7 +80,7 @@ class Ranges:
 
     def values(self, inputs: Arrays, steps: int | None) -> Array:
         """[samples, steps, columns]"""
-        count, start = len(next(iter(inputs.values()))), 0
+        count, start = sample_count(inputs), 0
         values = np.empty((count, steps or 1, self.count))
         for variable in self.variables:
             frames = values.shape[1] if variable.name in self.signature.forcing else 1

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import torch
 
-from data_gen.arrays import join
+from data_gen.arrays import join, sample_count
 from data_gen.datasets.dataset import Dataset, MemoryDataset
 from data_gen.datasets.generation import generate_chunks, stored_signature
 from data_gen.equations.base import Equation
@@ -64,7 +64,7 @@ _solved: dict[tuple[Equation, int], Arrays] = {}
 def solved(equation: Equation, seed: int, count: int, device: torch.device) -> Arrays:
     """The first `count` samples of a seed. They stay in memory, so that recipes share solves."""
     known = _solved.get((equation, seed))
-    have = len(next(iter(known.values()))) if known else 0
+    have = sample_count(known) if known else 0
     if have < count:
         chunks = generate_chunks(equation, int(seed), range(have, count), device)
         _solved[equation, seed] = join([*([known] if known else []), *map(to_arrays, chunks)])
