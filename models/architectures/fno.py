@@ -22,6 +22,7 @@ PLAIN_TRAINING: dict[str, Any] = {
     "schedule": "cosine",
     "betas": (0.95, 0.99),
     "stencil_rate": 1.0,
+    "shifts": False,
     "both_scales": False,
 }
 """As the other architectures train. An FNO's own defaults were chosen for short runs on a CPU."""
@@ -43,6 +44,8 @@ class FNO(Supervised):
     """Run the network at this many nodes per axis, whatever grid is posted."""
     patch: PositiveInt | None = None
     """Take this many nodes per axis as one cell. That is far cheaper, and ties it to its grid."""
+    shifts: bool | None = None
+    """Training cuts the patches at varying nodes, so that few samples are not learned by heart."""
     both_scales: bool | None = None
     """Show the network a positive field both as it is and in logarithms."""
     coordinates: bool = True
@@ -65,19 +68,23 @@ class FNO(Supervised):
         free = not (self.modes or self.resolution or self.stencil is False or self.block == "paper")
         patch = self.patch or (usual_side(signature, width) if free else 1)
         grid = patch_grid(signature.grid, patch)
+        # On a coarse grid, and in one step of time, much of the answer lies between neighbours.
+        local = {1: patch > 1 and signature.stepping, 2: True, 3: patch > 1}[dimensions]
+        coarse = local and (max(grid) <= 128 or dimensions == 1)
+        stencil = coarse and self.block == "residual" if self.stencil is None else self.stencil
         most = {1: 16, 2: 8, 3: 5}[dimensions]
         if patch > 1:
             most = min(most, max(3, max(grid) // 4))
         # Many more spectral weights than known values only train slower and fit the noise.
-        values = samples * (signature.default_steps or 1) * math.prod(grid)
+        # Where no stencil supplies the fine detail, patches must not take modes away.
+        known = grid if stencil else signature.grid
+        values = samples * (signature.default_steps or 1) * math.prod(known)
         afforded = (1.5 * values / (self.layers * width**2)) ** (1 / dimensions) / 2
         modes = self.modes or int(min(most, max({1: 8, 2: 4, 3: 2}[dimensions], afforded)))
-        # On a coarse grid much of the answer lies between neighbours, beyond the kept modes.
-        coarse = max(grid) <= 128 and (dimensions == 2 or (dimensions == 3 and patch > 1))
-        stencil = coarse and self.block == "residual" if self.stencil is None else self.stencil
+        shifts = dimensions == 2 if self.shifts is None else self.shifts
         both = self.both_scales is not False
         return self.replace(
-            width=width, modes=modes, stencil=stencil, patch=patch, both_scales=both
+            width=width, modes=modes, stencil=stencil, patch=patch, shifts=shifts, both_scales=both
         )
 
     @property
@@ -147,4 +154,6 @@ class FNO(Supervised):
         lift = MLP(nodes * surrogate.in_channels, width)
         projection = MLP(width, self.head, nodes * surrogate.out_channels)
         network = FourierNetwork(lift, blocks, projection)
-        return network if self.side == 1 else Patches(network, self.side)
+        if self.side == 1:
+            return network
+        return Patches(network, self.side, periodic, bool(self.shifts))
