@@ -32,9 +32,10 @@ export function slider({ label, note = "", low, high, least, most, value, whole 
   const slide = (draft) => {
     const x = unwarp(warp(low) + (track.valueAsNumber / notches) * (warp(high) - warp(low)));
     const digits = 4 + Math.max(0, Math.floor(Math.log10(Math.abs(x) / (high - low || 1))));
-    // Rounding must not carry an end of the trained range outside it.
     const rounded = whole ? Math.round(x) : Number(x.toPrecision(digits));
-    track.ariaValueText = box.value = shown = Math.max(low, Math.min(high, rounded));
+    // Rounding must neither pass an end of the trained range nor stop short of it.
+    const end = { 0: low, [notches]: high }[track.value];
+    track.ariaValueText = box.value = shown = end ?? Math.max(low, Math.min(high, rounded));
     set(shown, (dragging = draft));
   };
   track.oninput = () => slide(true);
