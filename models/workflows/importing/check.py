@@ -59,6 +59,11 @@ class Check:
         y = self.y.double()
         variation = float((y - y.mean([0, *range(2, y.ndim)], keepdim=True)).norm())
         rounding = ROUNDING * float(y.norm())
+        if variation <= rounding:
+            raise FormatError(
+                f"{self.path.name}: `y` is the same everywhere, so it checks nothing. Use a rougher"
+                " input, such as noise."
+            )
         best, least, runner_up = None, math.inf, math.inf
         for surrogate in surrogates:
             miss = float((surrogate({"x": self.x.squeeze(1)})["y"].reshape(y.shape) - y).norm())
@@ -68,7 +73,7 @@ class Check:
                 runner_up = min(runner_up, miss)
         if best is None or least > TOLERANCE * variation + rounding:
             raise FormatError(
-                f"{self.path.name}: the import differs from `y` by {least / (variation or 1):.2g}"
+                f"{self.path.name}: the import differs from `y` by {least / variation:.2g}"
                 " of its variation. Compute `y` on a CPU, after model.eval(), with the data"
                 " processor applied on both sides, and import with that same processor."
             )

@@ -122,6 +122,8 @@ def test_what_contradicts_the_checkpoint_is_refused(saved, run_import, tmp_path)
 
 def test_a_check_that_cannot_tell_the_behaviours_apart_is_refused(saved, run_import, tmp_path):
     model, folder = saved(n_modes=(2, 2), max_n_modes=(8, 8), positional_embedding=None)
-    answer = answer_of(lambda x: model(x.fill_(1)), tmp_path / "flat.npz")
-    with pytest.raises(FieldcastError, match="more than one"):
-        run_import(folder, "--check", answer)
+    levels = torch.tensor([1.0, -3.0]).view(2, 1, 1, 1).repeat(1, 1, 12, 10)
+    for x, cause in ((levels, "more than one"), (levels[:1], "the same everywhere")):
+        np.savez(tmp_path / "flat.npz", x=x.numpy(), y=model(x).detach().numpy())
+        with pytest.raises(FieldcastError, match=cause):
+            run_import(folder, "--check", tmp_path / "flat.npz")
