@@ -104,8 +104,8 @@ class Engine:
         outputs = self._fast(inputs, steps)
         if then and self.surrogate.assesses:
             outputs |= self._fast.assess(inputs)
-        # A mesh is observed on the host.
-        capture = self._signature.geometry != "set"
+        # A mesh and a log are observed on the host.
+        capture = self._signature.geometry not in ("set", "log")
         return outputs | self._call(then, inputs | outputs, capture) if then else outputs
 
     def _call(self, function: Function, inputs: Tensors, capture: bool = True) -> Tensors:

@@ -11,6 +11,7 @@ from torch import nn
 
 from data_gen.arrays import sample_count
 from data_gen.errors import InputError
+from data_gen.numerics.particles.description import has_particles
 from data_gen.signature import Axis, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
@@ -257,8 +258,10 @@ def test_every_shipped_model_matches_its_plain_form(device, name):
     bundle = Bundle.load(SHIPPED / name)
     examples = bundle.examples or bundle.equation.samples(0, [0])
     inputs = {variable.name: examples[variable.name][:1] for variable in bundle.signature.inputs}
-    expected = to_arrays(bundle.surrogate(to_tensors(inputs)))
-    assert_matches(Engine(bundle.surrogate, device).predict(inputs), expected)
+    # A GPU adds up the forces in any order, and collisions amplify that rounding.
+    steps = 3 if has_particles(bundle.signature) and device.type == "cuda" else None
+    expected = to_arrays(bundle.surrogate(to_tensors(inputs), steps))
+    assert_matches(Engine(bundle.surrogate, device).predict(inputs, steps), expected)
 
 
 @pytest.mark.parametrize(("patch", "expected"), [(1, [8] * 4), (2, [32]), (4, [32])])
