@@ -78,7 +78,8 @@ def test_probes_between_nodes_cover_and_are_tight_at_a_typical_place(die):
     errors = np.abs(np.array([outputs[f"q{i}_{j}"] for i, j in corners]) - truth)
     bounds = np.array([outputs[f"q{i}_{j}_bound"] for i, j in corners])
     covered, tightness = (errors <= bounds).mean(1), np.median(bounds, 1) / np.median(errors, 1)
-    assert covered.mean() >= 0.95 and covered.min() >= 0.92
+    # With 200 runs to calibrate and 400 to test, one probe's share has a deviation of 0.019.
+    assert covered.mean() >= 0.95 and covered.min() >= 0.9
     assert np.median(tightness) < 4.2 and tightness.max() < 5.5
 
 

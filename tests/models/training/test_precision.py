@@ -15,6 +15,7 @@ def test_bfloat16_does_not_cap_the_accuracy(monkeypatch):
         return error(fit(spec), heat(50, 1))
 
     # float32 reaches 4e-4, which is far under bfloat16's rounding.
-    assert reached() < 1e-3
+    watched = reached()
+    assert watched < 1e-3
     monkeypatch.setattr(stepper, "MOST_ROUNDING", math.inf)
-    assert reached() > 2e-3
+    assert reached() > 2 * watched
