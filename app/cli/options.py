@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,12 @@ Ray = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Work on a running Ray cluster: HOST:PORT, or auto."),
 ]
+
+
+class Fallback(StrEnum):
+    solver = "solver"
+    refuse = "refuse"
+    none = "none"
 
 
 def parse_assignments(assignments: list[str] | None) -> dict[str, str | list[str]]:

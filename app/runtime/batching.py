@@ -271,14 +271,14 @@ class Worker(threading.Thread):
             # A fresh error, so that the failed pass's tensors are freed before the next.
             failure = self._translate(error, work.model)
         self.paused = [each for each in self.paused if each is not work]
-        work.run = None
+        work.attempt = None
         if len(work.shares) > 1:
             return sum(self._run_apart_on_failure(Pass([share])) for share in work.shares) > 0
         self.batcher.resolve([(work.shares[0][0], failure)])
         return isinstance(failure, EngineFailed)
 
     def _run(self, work: Pass) -> None:
-        began, resumed = time.perf_counter(), work.run is not None
+        began, resumed = time.perf_counter(), work.attempt is not None
         parts = work.take_turn(work.model.predictors[self.index])
         seconds = time.perf_counter() - began
         self.owed = seconds if resumed else self.owed - seconds
@@ -288,7 +288,7 @@ class Worker(threading.Thread):
             for ticket, samples in work.shares:
                 if samples.start == 0:
                     self.metrics.waits.observe(began - ticket.since)
-        if work.run is not None:
+        if work.attempt is not None:
             others = [each for each in self.paused if each is not work]
             self.paused = others if parts else [*others, work]
         finished = list[Outcome]()

@@ -10,8 +10,8 @@ from app.runtime.served import PASS_SECONDS, Served
 from data_gen.arrays import join
 from data_gen.numerics.interruption import Stopped, supervised
 from data_gen.validation import Batch
+from models.inference.attempt import Attempt
 from models.inference.predictor import Policy, Prediction, Predictor
-from models.inference.run import Run
 
 
 @dataclass(eq=False, slots=True)
@@ -46,7 +46,7 @@ class Pass:
         first = shares[0][0]
         self.model, self.extent, self.background = first.model, first.extent, first.background
         self.count = sum(samples.stop - samples.start for _, samples in shares)
-        self.run: Run | None = None
+        self.attempt: Attempt | None = None
         """None unless it takes several turns."""
         self.done = self._judged = 0
         self._step_seconds = self.count * self.model.times.seconds(self.extent) / self.extent.steps
@@ -66,17 +66,17 @@ class Pass:
             estimate = predictor.estimate(batch := self._batch())
             self._note(steps, began)
             return self._selected(predictor, batch, estimate)
-        self.run = self.run or predictor.begin(self._batch())
+        self.attempt = self.attempt or predictor.begin(self._batch())
         try:
             # A hybrid's solver may take long over one step.
             with supervised(self._stop_if_abandoned):
-                predictor.advance(self.run, steps)
+                predictor.advance(self.attempt, steps)
         except Stopped:
             return []
         self._note(steps, began)
-        if self.run.finished:
-            return self._selected(predictor, self.run.batch, predictor.conclude(self.run))
-        return self._refusals(predictor, self.run)
+        if self.attempt.finished:
+            return self._selected(predictor, self.attempt.batch, predictor.conclude(self.attempt))
+        return self._refusals(predictor, self.attempt)
 
     def _selected(
         self, predictor: Predictor, batch: Batch, estimate: Prediction
@@ -97,7 +97,7 @@ class Pass:
             ticket.trusted = trusted and samples.stop - samples.start == ticket.count
         return self._split(selected) if others else [selected]
 
-    def _refusals(self, predictor: Predictor, run: Run) -> list[Prediction]:
+    def _refusals(self, predictor: Predictor, attempt: Attempt) -> list[Prediction]:
         """End a rollout that no solver would answer as soon as every sample is doubted."""
         policy = self.shares[0][0].policy
         solvable = policy.fallback == "solver" and predictor.equation is not None
@@ -109,7 +109,7 @@ class Pass:
         # `within` would doubt a refused sample again, if others of its request need settling.
         whole = self.count == sum(ticket.count for ticket, _ in self.shares)
         final = whole or not policy.selection.within
-        refusals = predictor.foregone(run, policy) if alike and final else None
+        refusals = predictor.foregone(attempt, policy) if alike and final else None
         return self._split(refusals) if refusals else []
 
     def _split(self, whole: Prediction) -> list[Prediction]:

@@ -10,7 +10,7 @@ import torch
 
 from data_gen.equations.point import Field, PointEquation, Range, Values, number
 from data_gen.errors import SolverError
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.recomputation import recomputed
 from data_gen.signature import Axis, Variable
 from data_gen.tensors import Tensors
@@ -68,7 +68,7 @@ class BurgersShock(PointEquation):
         z = spacing * torch.arange(-half, half + 1, dtype=x.dtype, device=x.device)
 
         def mean(x: torch.Tensor, t: torch.Tensor, nu: torch.Tensor) -> list[torch.Tensor]:
-            checkpoint()
+            allow_interruption()
             # The root has no derivative at t = 0, where nothing depends on ν.
             spread = (2 * nu * t).where(t > 0, 1).sqrt().where(t > 0, 0)
             angle = math.pi * (x - z * spread)

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from data_gen.equations.base import Equation, Solution
 from data_gen.errors import SolverError
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.refinement import relative, rms
 from data_gen.signature import Arrays, Axis, Signature, Variable
 from data_gen.tensors import Tensors
@@ -182,7 +182,7 @@ class PointEquation(Equation):
 
     def _each_sample(self, inputs: Tensors) -> Iterator[tuple[torch.Tensor, torch.Tensor, Values]]:
         for index, points in enumerate(inputs["points"]):
-            checkpoint()
+            allow_interruption()
             x, t = points.double().split(1, dim=-1)
             own = {name: inputs[name][index].double() for name in self.ranges}
             yield x, t, {name: v if v.requires_grad else v.item() for name, v in own.items()}

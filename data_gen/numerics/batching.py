@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 
 # A CPU wants its arrays in cache; a GPU wants enough work to hide each kernel's launch.
 CPU_NODES = 2**16
@@ -21,6 +21,6 @@ def in_batches(function: Callable[..., Tensor], nodes: int, *tensors: Tensor) ->
     size = batch_size(nodes, tensors[0].device)
     results = []
     for parts in zip(*(tensor.split(size) for tensor in tensors), strict=True):
-        checkpoint()
+        allow_interruption()
         results.append(function(*parts))
     return torch.cat(results)

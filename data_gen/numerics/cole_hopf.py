@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from data_gen.numerics.fourier import to_nodes
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.recomputation import recomputed
 from data_gen.numerics.resampling import fourier_resample
 
@@ -51,7 +51,7 @@ def cole_hopf(modes: Tensor, nu: Tensor, time: float, size: int, points: int) ->
     nodes = torch.arange(count, device=modes.device).double() * (2 * math.pi / count)
 
     def mean_distance(x: Tensor, potential: Tensor, nu: Tensor) -> list[Tensor]:
-        checkpoint()
+        allow_interruption()
         sources = (x / spacing).round().long() + offsets
         distance = x - sources.double() * spacing
         action = potential[sources % points] + distance**2 / (2 * time)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 
 LEAF_CELLS = 16
 PIECE_ENTRIES = 2**21
@@ -67,12 +67,12 @@ class Dissection:
         """From a source on the interior nodes to the solution there."""
         values = pad(source, [1, 1, 1, 1]).reshape(-1, 1)
         for inner, rim, lower, coupling in self._eliminations:
-            checkpoint()
+            allow_interruption()
             solved = torch.linalg.solve_triangular(lower, values[inner], upper=False)
             values[inner] = solved
             values.index_add_(0, rim.flatten(), (coupling.mT @ solved).flatten(0, 1), alpha=-1)
         for inner, rim, lower, coupling in reversed(self._eliminations):
-            checkpoint()
+            allow_interruption()
             rest = values[inner] - coupling @ values[rim]
             values[inner] = torch.linalg.solve_triangular(lower.mT, rest, upper=True)
         return values.view(self.rows, self.columns)[1:-1, 1:-1]
@@ -100,7 +100,7 @@ class Dissection:
         nodes, count = torch.cat([inner, rim]), len(inner)
         ordered, places = nodes.sort()
         for piece in origins.split(max(1, PIECE_ENTRIES // len(nodes) ** 2)):
-            checkpoint()
+            allow_interruption()
             if halves:
                 front = torch.zeros(len(piece), len(nodes), len(nodes), dtype=torch.float64)
             else:

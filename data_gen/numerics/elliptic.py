@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 from data_gen.errors import SolverError
 from data_gen.numerics.constants import constant
 from data_gen.numerics.dissection import Dissection
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 
 ORDER = 2
 TOLERANCE = 1e-5
@@ -25,7 +25,7 @@ TOLERANCE = 1e-5
 MAX_ITERATIONS = 120
 MAX_FACTORISED_NODES = 2**19
 MAX_LIBRARY_NODES = 2**16
-"""Up to here SuperLU ends soon enough to need no checkpoint, and is the faster."""
+"""Up to here SuperLU ends soon enough to need no interruption, and is the faster."""
 MAX_FACTORISED_CONTRAST = 1e14
 """Past this, the matrix rounds weak faces away, and its corrections no longer show the error."""
 MATRIX_NODES = range(128, 1025)
@@ -87,13 +87,13 @@ def conjugate_gradients(
     energy = torch.zeros_like(error)
     done = error == 0
     while True:
-        checkpoint()
+        allow_interruption()
         image = diffusion(faces, with_boundary(direction))
         step = (error / _dot(direction, image).where(~done, 1)).where(~done, 0)
         u = torch.addcmul(u, step, direction)
         residual = torch.addcmul(residual, step, image, value=-1)
         energy = energy + step * error
-        checkpoint()
+        allow_interruption()
         smoothed = inverse_laplacian(residual.to(rough)).to(exact)
         previous, error = error, _dot(residual, smoothed)
         done = done | (error <= TOLERANCE**2 * lowest * energy)
@@ -131,7 +131,7 @@ class _Inverse(torch.autograd.Function):
     def forward(
         ctx: Any, across_x: Tensor, across_y: Tensor, lowest: Tensor, source: Tensor
     ) -> Tensor:
-        checkpoint()
+        allow_interruption()
         # The preconditioner works in single precision, whose range a cotangent could leave.
         size = source.abs().amax((1, 2), keepdim=True)
         u = _converged((across_x, across_y), lowest, source / size.where(size > 0, 1)) * size
@@ -174,7 +174,7 @@ def _factorised(faces: Faces, source: Tensor) -> Tensor | None:
     u = torch.zeros_like(source)
     # The flux form loses less to rounding than the matrix does, so corrections measure the error.
     for _ in range(6):
-        checkpoint()
+        allow_interruption()
         correction = inverse(source - diffusion(faces, with_boundary(u[None]))[0])
         u = u + correction
         if correction.norm() <= TOLERANCE * u.norm() < math.inf:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.recomputation import is_recomputed, recomputed
 
 Operator = Callable[[Tensor], Tensor]
@@ -46,7 +46,7 @@ def advance(
     remaining = np.full(len(state), float(duration))
     taken = np.zeros(len(state))
     while (active := np.flatnonzero(remaining)).size:
-        checkpoint()
+        allow_interruption()
         rates = np.array(frequency(state.detach()[_index(active, state)]).tolist())
         needed = np.ceil(remaining[active] * rates / COURANT).clip(min=1)
         viable = taken[active] + needed <= max_steps
@@ -102,12 +102,12 @@ def take_steps(nonlinear: Operator, u: Tensor, weights: Sequence[Tensor], count:
     """With `nonlinear` bound, a `Stepper`."""
     half_decay, half_gain, change, first, middle, last = weights
     for _ in range(count):
-        checkpoint()
+        allow_interruption()
         decayed = half_decay * u
         at_u = nonlinear(u)
         a = torch.addcmul(decayed, half_gain, at_u)
         at_a = nonlinear(a)
-        checkpoint()
+        allow_interruption()
         at_b = nonlinear(torch.addcmul(decayed, half_gain, at_a))
         slope = torch.add(at_b, at_u, alpha=-0.5)
         at_c = nonlinear(torch.addcmul(half_decay * a, half_gain, slope, value=2))

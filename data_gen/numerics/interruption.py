@@ -16,7 +16,7 @@ class Stopped(BaseException):
 
 @contextmanager
 def supervised(check: Callable[[], None]) -> Iterator[None]:
-    """Call `check` at every checkpoint of this thread. It may wait, or raise `Stopped`."""
+    """Call `check` wherever this thread allows an interruption. It may wait, or raise `Stopped`."""
     token = _check.set(check)
     try:
         yield
@@ -24,7 +24,7 @@ def supervised(check: Callable[[], None]) -> Iterator[None]:
         _check.reset(token)
 
 
-def checkpoint() -> None:
+def allow_interruption() -> None:
     """Solvers call this between steps, a few tenths of a second apart at most."""
     if (check := _check.get()) is not None:
         check()

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from data_gen.numerics import elliptic
 from data_gen.numerics.batching import in_batches
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.refinement import relative_gap
 
 MAX_REFINED_NODES = 2**18 + 2**11
@@ -93,7 +93,7 @@ def _sampling_gap(a: Tensor, layered: Tensor) -> Tensor:
     for starts in itertools.product((0, 1), repeat=2):
         thinned = a.log()
         for start in starts:
-            checkpoint()
+            allow_interruption()
             thinned = _from_every_other(thinned, start).mT
         gaps.append(relative_gap(_layered(thinned.exp()), layered))
     return torch.stack(gaps).amax(0)

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from data_gen.errors import SolverError
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.mesh_geometry.boundary import Boundary
 from data_gen.numerics.mesh_geometry.mesh import Mesh
 from data_gen.signature import Array
@@ -61,7 +61,7 @@ def von_mises(mesh: Mesh, degree: int) -> Array:
     elements = skfem.ElementTriP1, skfem.ElementTriP2, skfem.ElementTriP3, skfem.ElementTriP4
     element = elements[degree - 1]()
     basis = skfem.Basis(curved, element, intorder=max(2, 2 * degree - 1))
-    checkpoint()
+    allow_interruption()
     stiffness = _stiffness(_gradients(basis), basis.dx, basis.element_dofs)
 
     # Newton-Cotes weights are the integrals of Lagrange's polynomials along a straight edge.
@@ -123,19 +123,19 @@ def _stiffness(gradients: Array, weights: Array, dofs: Array) -> sparse.csc_arra
         local[:, :, j, :, j] += SHEAR * trace
     unknowns = (2 * dofs.T[:, :, None] + np.arange(2, dtype=dofs.dtype)).reshape(cells, -1)
     places = unknowns.repeat(2 * functions, 1).ravel(), np.tile(unknowns, 2 * functions).ravel()
-    checkpoint()
+    allow_interruption()
     return sparse.coo_array((local.ravel(), places)).tocsc()
 
 
 def _solved(stiffness: sparse.csc_array, load: Array, held: list[int]) -> Array:
     """The loads balance, so springs that stop the plate from drifting carry no force."""
     springs = sparse.coo_array((np.ones(len(held)), (held, held)), shape=stiffness.shape)
-    checkpoint()
+    allow_interruption()
     try:
         factors = splu(
             (stiffness + springs).tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}
         )
     except RuntimeError as error:
         raise SolverError("Part of the plate is free to move. Join it along an edge.") from error
-    checkpoint()
+    allow_interruption()
     return factors.solve(load)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 
 Part = Callable[..., Sequence[Tensor]]
 
@@ -79,5 +79,5 @@ def _pull_back(part: Part, needed: Sequence[bool]) -> Part:
 
 
 def _passed(tensor: Tensor) -> Tensor:
-    checkpoint()
+    allow_interruption()
     return tensor.detach()

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from data_gen.errors import SolverError
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.signature import Array, Axis
 
 Flow = Callable[[Array, float], Array]
@@ -42,7 +42,7 @@ class History:
         return torch.cat([self._interpolate(*part) for part in parts]).to(x.device)
 
     def _interpolate(self, x: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
-        checkpoint()
+        allow_interruption()
         space, time = self.domain
         count, nodes = self.frames.shape
         column = (x - space.start) / (space.stop - space.start) * nodes
@@ -123,7 +123,7 @@ class SplitProblem:
         # A grid too coarse may overflow. Its answer then fails the test of convergence.
         with np.errstate(all="ignore"):
             for i, step in enumerate(np.diff(time.stop * np.linspace(0, 1, steps + 1) ** 2)):
-                checkpoint()
+                allow_interruption()
                 spectrum = forward(react(frames[i], step / 2)) * np.exp(decay * step)
                 frames[i + 1] = react(inverse(spectrum), step / 2)
         return frames

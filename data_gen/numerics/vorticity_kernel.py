@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 
 BLOCK = 256
 START = 4
@@ -47,7 +47,7 @@ def take_steps(
     with torch.cuda.device_of(u):
         launch(torch.view_as_real(padded), *fixed, START, BLOCK)
         for stage in range(4 * count):
-            checkpoint()
+            allow_interruption()
             z = torch.fft.ifft2(padded, norm="forward")
             squares = torch.fft.fft2(z.mul_(z)).contiguous()
             launch(torch.view_as_real(squares), *fixed, stage % 4, BLOCK)

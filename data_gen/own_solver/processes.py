@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from data_gen.errors import InputError, SolverError
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.own_solver import worker as script
 from data_gen.own_solver.shared_folders import SharedFolders
 from data_gen.own_solver.solver import OwnSolver
@@ -214,7 +214,7 @@ class Pool:
                 for future in wait(pending, POLL_SECONDS, FIRST_COMPLETED).done:
                     yield pending.pop(future), future.result()
                 if pending:
-                    checkpoint()
+                    allow_interruption()
         finally:
             for future in pending:
                 future.cancel()

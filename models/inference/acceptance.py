@@ -9,7 +9,7 @@ from data_gen.signature import Array
 from models.bundles.calibration import MAX_DEFAULT_TOLERANCE
 from models.inference.prediction import Policy, Prediction
 from models.inference.quantities.selection import BOUND
-from models.trust.guard import UNBOUNDED
+from models.trust.alarms import UNBOUNDED
 
 
 class Acceptance:

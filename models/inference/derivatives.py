@@ -9,7 +9,7 @@ import torch
 
 from data_gen.equations.base import Equation
 from data_gen.errors import InputError, LimitError, SolverError
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.mesh_geometry.description import is_geometry
 from data_gen.numerics.recomputation import recomputing
 from data_gen.signature import Arrays, Signature, Variable
@@ -236,7 +236,7 @@ class _Tape(torch.autograd.graph.saved_tensors_hooks):
         return self
 
     def _keep(self, tensor: torch.Tensor) -> torch.Tensor:
-        checkpoint()
+        allow_interruption()
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in self._seen:
             self._seen.add(storage.data_ptr())
@@ -249,5 +249,5 @@ class _Tape(torch.autograd.graph.saved_tensors_hooks):
         return tensor.detach()
 
     def _fetch(self, tensor: torch.Tensor) -> torch.Tensor:
-        checkpoint()
+        allow_interruption()
         return tensor

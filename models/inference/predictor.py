@@ -10,7 +10,7 @@ import torch
 
 from data_gen.arrays import finite_samples
 from data_gen.equations.base import Equation
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.own_solver.solver import OwnSolver
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch, check_batch
@@ -18,12 +18,13 @@ from models.bundles.bundle import Bundle
 from models.bundles.card import model_card
 from models.engine import Engine
 from models.inference.acceptance import Acceptance
+from models.inference.attempt import Attempt
 from models.inference.prediction import SOURCE, Fallback, Policy, Prediction
 from models.inference.quantities.selection import BAND
 from models.inference.quantities.selector import Selector
-from models.inference.run import Run
 from models.inference.solving import forecast, solve_batch
-from models.trust.guard import UNBOUNDED, Verdict, load_guard
+from models.trust.alarms import UNBOUNDED
+from models.trust.guards import Verdict, load_guard
 
 __all__ = ["Fallback", "Policy", "Prediction", "Predictor"]
 
@@ -58,23 +59,23 @@ class Predictor:
 
     def estimate(self, batch: Batch) -> Prediction:
         """The surrogate's fields and their bounds, which no policy changes. Fast."""
-        run = self.begin(batch)
-        self.advance(run)
-        return self.conclude(run)
+        attempt = self.begin(batch)
+        self.advance(attempt)
+        return self.conclude(attempt)
 
-    def begin(self, batch: Batch) -> Run:
+    def begin(self, batch: Batch) -> Attempt:
         """`estimate` in parts, between which the engine is free: begin, advance, conclude."""
-        return Run(self.engine, self.guard, batch)
+        return Attempt(self.engine, self.guard, batch)
 
-    def advance(self, run: Run, steps: int | None = None) -> None:
+    def advance(self, attempt: Attempt, steps: int | None = None) -> None:
         with self._lock:
-            run.advance(steps)
+            attempt.advance(steps)
 
-    def conclude(self, run: Run) -> Prediction:
+    def conclude(self, attempt: Attempt) -> Prediction:
         """The estimate of the steps so far."""
         with self._lock:
-            verdict = run.verdict()
-        return self._estimate(self._answers(run, verdict), verdict)
+            verdict = attempt.verdict()
+        return self._estimate(self._answers(attempt, verdict), verdict)
 
     def select(self, batch: Batch, estimate: Prediction, policy: Policy) -> Prediction:
         """The estimate with the quantities and bands that the policy asks for."""
@@ -97,11 +98,11 @@ class Predictor:
             return estimate
         return estimate.updated(samples, self._fall_back(batch, estimate, samples, policy))
 
-    def foregone(self, run: Run, policy: Policy) -> Prediction | None:
+    def foregone(self, attempt: Attempt, policy: Policy) -> Prediction | None:
         """The refusals, if the steps so far show that a rollout can end in nothing else."""
-        if not run.done or policy.fallback == "none":
+        if not attempt.done or policy.fallback == "none":
             return None
-        batch, so_far = run.batch, self.select(run.batch, self.conclude(run), policy)
+        batch, so_far = attempt.batch, self.select(attempt.batch, self.conclude(attempt), policy)
         if not self.doubted(so_far, policy).all():
             return None
         solvable = self.equation and policy.fallback == "solver"
@@ -151,16 +152,16 @@ class Predictor:
         for _ in range(1 + on_gpu):
             self.estimate(batch)
 
-    def _answers(self, run: Run, verdict: Verdict) -> Arrays:
+    def _answers(self, attempt: Attempt, verdict: Verdict) -> Arrays:
         """The outputs so far, and their bands where the guard gives those with the bound."""
         bands = {name + BAND: band for name, band in (verdict.bands or {}).items()}
-        return {name: run.results[name] for name in self._outputs} | bands
+        return {name: attempt.results[name] for name in self._outputs} | bands
 
     def _estimate(self, outputs: Arrays, verdict: Verdict, first: int = 0) -> Prediction:
         """The outputs begin at frame `first`."""
         bounds = verdict.bounds[:, -1].astype(np.float32, copy=False)
         usual = [bound <= (self.tolerance or 0) for bound in bounds.tolist()]
-        reasons = verdict.reasons if self.guard.series else [""] * len(usual)
+        reasons = verdict.reasons if self.guard.gives_notes else [""] * len(usual)
         if not all(usual):
             failed = _failed(outputs, bounds, self.signature.with_gaps)
             reasons = [
@@ -181,20 +182,21 @@ class Predictor:
         return f"The prediction is not finite from step {step}{time if known else ''}."
 
     def _estimated_frames(self, batch: Batch) -> Iterator[Prediction]:
-        run, given = self.begin(batch), 0
-        while not run.finished:
-            checkpoint()
-            self.advance(run, 1)
+        attempt, given = self.begin(batch), 0
+        while not attempt.finished:
+            allow_interruption()
+            self.advance(attempt, 1)
             # Comparing with a reference takes every frame so far, so it is done only once.
-            if run.reference and not run.finished:
+            if attempt.reference and not attempt.finished:
                 continue
             with self._lock:
-                bounds, reasons, _ = verdict = run.verdict()
-            answers = self._answers(run, verdict)
-            for step in range(given, run.done):
+                verdict = attempt.verdict()
+            answers = self._answers(attempt, verdict)
+            for step in range(given, attempt.done):
                 frame = {name: values[:, step : step + 1] for name, values in answers.items()}
-                yield self._estimate(frame, Verdict(bounds[:, step : step + 1], reasons), step)
-            given = run.done
+                so_far = Verdict(verdict.bounds[:, step : step + 1], verdict.reasons)
+                yield self._estimate(frame, so_far, step)
+            given = attempt.done
 
     def _fall_back(
         self, batch: Batch, estimate: Prediction, samples: Array, policy: Policy

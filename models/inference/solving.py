@@ -12,7 +12,7 @@ from data_gen.equations.base import Equation, Forecast, Solution
 from data_gen.equations.registry import FILES_VARIABLE
 from data_gen.errors import FieldcastError, SolverError
 from data_gen.numerics.batching import batch_size
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch
@@ -34,7 +34,7 @@ def solve_batch(
 
     Each answer has its own bound, which may be over `tolerance`: that only tells the solver how
     hard to try. The bound is in a model's `measure`, if one is given. Optional inputs that the
-    batch lacks take the equation's defaults. A checkpoint's `Stopped` ends the whole call.
+    batch lacks take the equation's defaults. An interruption's `Stopped` ends the whole call.
     """
     first = equation.with_defaults(to_tensors(batch[:1].inputs), batch.steps)
     shapes = equation.signature.output_shapes(first, batch.steps)
@@ -44,7 +44,7 @@ def solve_batch(
         answer.outputs[variable.name] = values.astype(variable.float_type, copy=False)
 
     def attempt(start: int, stop: int) -> None:
-        checkpoint()
+        allow_interruption()
         try:
             outputs, bounds, failures = _solve(equation, batch[start:stop], device, tolerance)
         except FieldcastError as error:
@@ -74,7 +74,7 @@ def forecast(equation: Equation, batch: Batch) -> Forecast:
     """Which samples `solve_batch` can only refuse, and roughly how long the others take."""
     whole = Forecast([], [])
     for samples in _pieces(batch, torch.device("cpu")):
-        checkpoint()
+        allow_interruption()
         inputs = equation.with_defaults(to_tensors(batch[samples].inputs), batch.steps)
         refusals, seconds = equation.forecast(inputs, batch.steps)
         whole.refusals.extend(refusals)

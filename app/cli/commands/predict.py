@@ -1,7 +1,6 @@
 import functools
 import hashlib
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from app.cli.data_options import Data, with_layout
 from app.cli.loading import lasting_imports
-from app.cli.options import Device, Model, Overwrite, Ray
+from app.cli.options import Device, Fallback, Model, Overwrite, Ray
 from app.cli.own_solver_options import (
     Solver,
     SolverSeconds,
@@ -35,12 +34,6 @@ Output = Annotated[
         help="A .h5, .nc, .npz, .npy, .csv, .vti, .vtr, .vtu, .pvd or .zip file; or a folder.",
     ),
 ]
-
-
-class Fallback(StrEnum):
-    solver = "solver"
-    refuse = "refuse"
-    none = "none"
 
 
 @with_layout

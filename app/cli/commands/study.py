@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.commands.predict import Fallback
 from app.cli.data_options import with_layout
 from app.cli.loading import lasting_imports
-from app.cli.options import Device, Model, Overwrite, Ray
+from app.cli.options import Device, Fallback, Model, Overwrite, Ray
 from app.cli.own_solver_options import (
     Solver,
     SolverSeconds,

@@ -45,7 +45,7 @@ def command(
     ] = None,
     arch: Annotated[
         str | None,
-        typer.Option(help="auto (the default), pod, fno, hybrid, xd, cnn, hyper-lr-pinn or pinn."),
+        typer.Option(help="auto (the default), or a model type such as fno, pod or node."),
     ] = None,
     recipe: Annotated[
         str | None,

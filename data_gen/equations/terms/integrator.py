@@ -14,7 +14,7 @@ import torch
 from data_gen.equations.terms.space import Space
 from data_gen.equations.terms.system import System
 from data_gen.equations.terms.vocabulary import Derivative
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.tensors import Tensors
 
 JUMP_TOLERANCE = 1e-3
@@ -115,7 +115,7 @@ class Integrator:
         lost = ~rate.detach().flatten(1).sum(1).isfinite()
         done, halvings, stiff, steps = 0.0, 0, False, 0
         while done < 1 and not lost.all():
-            checkpoint()
+            allow_interruption()
             self.allowance -= 1
             lost = lost | (self.allowance < 0)
             share, steps = 0.5**halvings, steps + 1

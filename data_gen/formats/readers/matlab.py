@@ -93,14 +93,12 @@ def _add_matrix(
     kind, first, length, following = _element(head, position, endian)
     real = numbers(kind, first, length)
 
-    def read_complex(index: Index) -> Array:
+    def imaginary(index: Index) -> Array:
         kind, first, length, _ = _element(source().read(start + following, 8), 0, endian)
-        return real.read(index) + 1j * numbers(kind, following + first, length).read(index)
+        return numbers(kind, following + first, length).read(index)
 
     # MATLAB stores whole doubles in the smallest integer type that holds them.
-    stored = _cast(real, _CLASSES[flags & 0xFF])
-    if flags & _COMPLEX:
-        stored = replace(real, dtype=np.dtype(np.complex128), read=read_complex)
+    stored = _paired(real, imaginary) if flags & _COMPLEX else _cast(real, _CLASSES[flags & 0xFF])
     contents.add(name, stored)
 
 
@@ -140,10 +138,10 @@ def read_v4(opened: Opened) -> Contents:
         if kind % 10:
             contents.unreadable[name] = OTHER
         else:
-            contents.add(name, _paired(real, other) if imaginary else _cast(real, "f8"))
+            contents.add(name, _paired(real, other.read) if imaginary else _cast(real, "f8"))
     return contents
 
 
-def _paired(real: Stored, imaginary: Stored) -> Stored:
+def _paired(real: Stored, imaginary: Callable[[Index], Array]) -> Stored:
     dtype = np.dtype(np.complex128)
-    return replace(real, dtype=dtype, read=lambda i: real.read(i) + 1j * imaginary.read(i))
+    return replace(real, dtype=dtype, read=lambda i: real.read(i) + 1j * imaginary(i))

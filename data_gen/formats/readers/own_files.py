@@ -37,11 +37,15 @@ def recognise(contents: Contents, attributes: Mapping[str, Any]) -> None:
         _runs(contents, attributes)
 
 
+def _unfinished(kind: str, command: str) -> FormatError:
+    return FormatError(f"This {kind} is unfinished. Repeat its `fieldcast {command}` command.")
+
+
 def _runs(contents: Contents, attributes: Mapping[str, Any]) -> None:
     """From `generate --solver`: plain arrays, with a header that gives their roles."""
     header = json.loads(attributes["header"])
     if not (attributes["complete"] and header["outputs"]):
-        raise FormatError("This dataset is unfinished. Repeat its `fieldcast generate` command.")
+        raise _unfinished("dataset", "generate")
     contents.kind, contents.attributes = "a solver's runs", {}
     contents.inputs, contents.outputs = tuple(header["inputs"]), tuple(header["outputs"])
     contents.names = tuple(header["names"])
@@ -52,7 +56,7 @@ def _runs(contents: Contents, attributes: Mapping[str, Any]) -> None:
 
 def _result(contents: Contents, attributes: Mapping[str, Any]) -> None:
     if not attributes.get("complete", True):
-        raise FormatError("This result is unfinished. Repeat its `fieldcast predict` command.")
+        raise _unfinished("result", "predict")
     contents.attributes = {}
     contents.auxiliary.add("error_bound")
     # A result of format 1 has only its arrays.
@@ -77,7 +81,7 @@ def _dataset(contents: Contents, attributes: Mapping[str, Any]) -> None:
             " Upgrade fieldcast."
         )
     if not attributes["complete"]:
-        raise FormatError("This dataset is unfinished. Repeat its `fieldcast generate` command.")
+        raise _unfinished("dataset", "generate")
     signature = Signature.model_validate_json(attributes["signature"])
     name, settings = text(attributes["equation"]), json.loads(attributes["settings"])
     contents.kind, contents.attributes = "fieldcast dataset", {}

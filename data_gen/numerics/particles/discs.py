@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.particles.neighbours import close_pairs
 from data_gen.signature import Array
 
@@ -53,7 +53,7 @@ class Discs:
         acceleration = contacts.accelerations(position, velocity, step)
         halfway = velocity + step / 2 * acceleration
         for frame in frames:
-            checkpoint()
+            allow_interruption()
             for _ in range(substeps):
                 position += step * halfway
                 if np.abs(position - listed).max() > skin / 2:

@@ -11,7 +11,7 @@ from models.bundles.bundle import Bundle
 from models.engine import Engine
 from models.inference.quantities.levels import GROUP, MAX_SAMPLES, fit_levels
 from models.surrogates.base import Surrogate
-from models.trust.guard import load_guard
+from models.trust.guards import load_guard
 from models.trust.trials import Trials
 
 

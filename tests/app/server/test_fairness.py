@@ -15,7 +15,7 @@ import pytest
 from app.errors import OutOfTime
 from app.runtime import threads
 from app.runtime.threads import Turns, Work, WorkThreads
-from data_gen.numerics.interruption import checkpoint
+from data_gen.numerics.interruption import allow_interruption
 
 SOLVING = 'busy_threads{kind="solver"}'
 
@@ -23,7 +23,7 @@ SOLVING = 'busy_threads{kind="solver"}'
 def spin(began):
     began.set()
     while True:
-        checkpoint()
+        allow_interruption()
         time.sleep(0.001)
 
 

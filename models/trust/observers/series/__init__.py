@@ -31,8 +31,6 @@ class Expectations(NamedTuple):
 
 
 class SeriesObserver:
-    """Takes the place of the guard's profiles."""
-
     def __init__(self, signature: Signature, measure: ErrorMeasure, state: Arrays) -> None:
         """A `state` with no intervals yet serves for `expect`, from which they are fitted."""
         self.signature, self.measure = signature, measure

@@ -8,10 +8,10 @@ from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch, during
 from models.engine import Engine
-from models.trust.guard import Guard, Verdict
+from models.trust.guards import Guard, Verdict
 
 
-class Run:
+class Attempt:
     """Calls the engine for a batch, and for the reference that the guard may ask to see as well.
 
     A model that does not step in time is one step long.
@@ -24,7 +24,7 @@ class Run:
         self.results: Arrays = {}
         """The outputs so far, with what the guard observed of them."""
         reference = guard.reference(batch)
-        self.reference = Run(engine, guard, reference) if reference else None
+        self.reference = Attempt(engine, guard, reference) if reference else None
         self._inputs = batch.inputs
         self._observer = guard.observer(batch)
         self._outputs: Arrays = {}

@@ -1,81 +1,44 @@
-"""Gives each prediction its bound: an estimate and its level, raised by what is unfamiliar."""
-
-from typing import NamedTuple
+"""For a model of runs: an estimate and its level, raised by what is unfamiliar."""
 
 import numpy as np
 import torch
 
-from data_gen.arrays import finite_samples, under
-from data_gen.errors import BundleError
+from data_gen.arrays import under
 from data_gen.signature import Array, Arrays
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import Batch
 from models.bundles.bundle import Bundle
+from models.bundles.calibration import Calibration
 from models.engine import Engine
 from models.engine.pieces import Function
-from models.training.metrics import ErrorMeasure
 from models.trust import other_grids
 from models.trust.alarms import UNBOUNDED, sounded, strained
 from models.trust.estimate import KNOWN_ERROR
+from models.trust.guards.base import Guard, Verdict
 from models.trust.neighbours import Neighbours
-from models.trust.normalisers import Normalisers
 from models.trust.observers import observer_of
 from models.trust.observers.base import Subject
-from models.trust.observers.series import SeriesObserver
 from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Profile
-from models.trust.ranges import MARGIN_STRAIN, Ranges, drawn
+from models.trust.ranges import MARGIN_STRAIN, Ranges
 from models.trust.scope import judged_by_scope, scope_of
 from models.trust.sweeps import Sweeps
 
-__all__ = ["UNBOUNDED", "Guard", "Verdict", "load_guard"]
+Judged = tuple[Array, list[str]]
+"""A `Verdict`'s bounds and reasons."""
 
 
-class Verdict(NamedTuple):
-    bounds: Array
-    """[samples, steps]: each bounds the frames so far. A model with no steps has one column."""
-    reasons: list[str]
-    """What is unfamiliar about each sample, if anything. One within the tolerance may have none."""
-    bands: Arrays | None = None
-    """For a series: the bound on each value of each output. Its reasons may also be mere notes."""
-
-
-class Guard:
-    """Judges what the engine has predicted, and never calls it. It never mixes samples.
-
-    An uncalibrated model's bounds are NaN, but its normaliser and ranges still give reasons.
-    """
-
-    def __init__(self, bundle: Bundle, engine: Engine) -> None:
-        manifest = bundle.manifest
-        self.signature = signature = engine.surrogate.signature
-        self.tolerance: float | None = None
-        """The default; None for a model with no bound."""
-        self.measure = ErrorMeasure()
-        """The error that is bounded."""
-        self.profiles: dict[Grid, Profile] = {}
-        self.trained_positions: Array | None = None
-        """[runs, columns] of `ranges`, where they are known and no input is a schedule."""
-        self.series: SeriesObserver | None = None
-        """Takes the place of the profiles."""
+class ProfiledGuard(Guard):
+    def __init__(self, bundle: Bundle, engine: Engine, calibration: Calibration) -> None:
+        signature, state = engine.surrogate.signature, _state(bundle)
+        ranges = Ranges.stated(signature, calibration.ranges)
+        if "ranges" in state:
+            ranges = Ranges(signature, state["ranges"], MARGIN_STRAIN)
+        super().__init__(signature, ranges, calibration)
         self._working_grid = engine.surrogate.working_grid
         space = signature.space
         self._gridded = [v.name for v in signature.inputs if space and space[-1].name in v.axes]
         self._grid = signature.grid
-        if manifest.calibration is None:
-            samples = manifest.data.get("training_samples", 10**9)
-            known = {name: drawn(*ends, samples) for name, ends in manifest.ranges.items()}
-            self.ranges = Ranges.stated(signature, known)
-            self._normalisers = Normalisers(engine.surrogate, manifest.data.get("normaliser", True))
-            return
-        calibration, state = manifest.calibration, _state(bundle)
-        self.tolerance, self.measure = calibration.tolerance, calibration.measure
-        self.ranges = Ranges.stated(signature, calibration.ranges)
-        if signature.is_series:
-            self.series = SeriesObserver(signature, self.measure, state)
-            return
-        if "ranges" in state:
-            self.ranges = Ranges(signature, state["ranges"], MARGIN_STRAIN)
         subject = Subject(
             signature, bundle.equation, self.measure, self.ranges, calibration.ranges, engine.device
         )
@@ -84,41 +47,29 @@ class Guard:
         self._neighbours = Neighbours(self.ranges, under(state, "neighbours"))
         self.trained_positions = self._neighbours.constants
         self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
-        for grid in [entry.grid for entry in calibration.grids] or [()]:
-            self.profiles[grid] = Profile(self._observer, grid, under(state, grid_text(grid)))
+        grids = [entry.grid for entry in calibration.grids] or [()]
+        self.profiles = {g: Profile(self._observer, g, under(state, grid_text(g))) for g in grids}
 
-    def observer(self, batch: Batch) -> Function | None:
-        """What the engine should compute beside the outputs, while they are on the device."""
-        if not self.profiles:
-            return self.series
+    def observer(self, batch: Batch) -> Function:
         profile = self._profile(self._grid_of(batch))
         return profile.observe if profile else self._observer
 
     def reference(self, batch: Batch) -> Batch | None:
-        """Other inputs whose results `judge` needs too: these, on a calibrated grid."""
+        """These inputs on a calibrated grid, if theirs is not one."""
         grid = self._grid_of(batch)
-        if not self.profiles or self._profile(grid):
+        if self._profile(grid):
             return None
         home = other_grids.nearest(grid, self.profiles)
         return Batch(other_grids.moved(self.signature, batch.inputs, home), batch.steps)
 
-    def extended(self, earlier: Arrays, latest: Arrays) -> Arrays:
-        """What `judge` needs of a rollout, but for its outputs, after the `latest` frames."""
-        observed = latest.keys() - {variable.name for variable in self.signature.outputs}
-        return {name: np.concatenate([earlier[name], latest[name]], 1) for name in observed}
-
     @np.errstate(all="ignore")
     def judge(self, batch: Batch, results: Arrays, reference: Arrays | None = None) -> Verdict:
-        """A prediction that is not finite gets `UNBOUNDED`."""
-        if self.series:
-            return Verdict(*self.series.judge(batch.inputs, results, self.tolerance or 0))
-        if not self.profiles:
-            return self._uncalibrated(batch, results)
         if profile := self._profile(self._grid_of(batch)):
             # A little under the tolerance, as bounds are later rounded to float32.
-            return self._judge(profile, batch, results, profile.exact, 0.99 * (self.tolerance or 0))
+            accepted = 0.99 * (self.tolerance or 0)
+            return Verdict(*self._judge(profile, batch, results, profile.exact, accepted))
         assert reference is not None
-        return self._judge_elsewhere(batch, results, reference)
+        return Verdict(*self._judge_elsewhere(batch, results, reference))
 
     def _grid_of(self, batch: Batch) -> Grid:
         for name in self._gridded:
@@ -131,13 +82,6 @@ class Guard:
         covering = other_grids.covering(grid, self.profiles, self._working_grid)
         return self.profiles[covering] if covering else None
 
-    def _uncalibrated(self, batch: Batch, results: Arrays) -> Verdict:
-        inputs, steps = batch.inputs, batch.steps or 1
-        alarms = self.ranges.alarms(inputs, self.ranges.positions(inputs, steps))
-        finite = finite_samples(results, self.signature.with_gaps)
-        bounds = np.where(finite, np.nan, UNBOUNDED)[:, None].repeat(steps, 1)
-        return Verdict(bounds, sounded([*alarms, *self._normalisers.alarms(inputs)], bounds)[1])
-
     def _judge(
         self,
         profile: Profile,
@@ -145,7 +89,7 @@ class Guard:
         results: Arrays,
         exact: bool = False,
         accepted: float = 0.0,
-    ) -> Verdict:
+    ) -> Judged:
         """If `exact`, the results hold the misfit alone. Only samples that fail it are observed."""
         estimate, observer = profile.estimate, self._observer
         positions = self.ranges.positions(batch.inputs, batch.steps)
@@ -164,7 +108,7 @@ class Guard:
             bounds = estimate.bounds(rows, misfits, nearness)
             if self._scope:
                 arrays = batch.inputs | results
-                return Verdict(*judged_by_scope(self._scope, profile, arrays, bounds, alarms))
+                return judged_by_scope(self._scope, profile, arrays, bounds, alarms)
             alarms += profile.alarms(batch.inputs, results, raw, rows, misfits)
         added, nearest = self._sweeps.allowances(positions)
         alarms += self._neighbours.alarms(nearest) if observer.detects else ()
@@ -179,22 +123,20 @@ class Guard:
             values = {name: x[suspects] for name, x in (batch.inputs | results).items()}
             with torch.inference_mode():
                 values |= to_arrays(observer(to_tensors(values, observer.subject.device)))
-            bounds[suspects], found, _ = self._judge(profile, batch[np.array(suspects)], values)
+            bounds[suspects], found = self._judge(profile, batch[np.array(suspects)], values)
             for index, reason in zip(suspects, found, strict=True):
                 reasons[index] = reason
-        return Verdict(bounds, reasons)
+        return bounds, reasons
 
-    def _judge_elsewhere(self, batch: Batch, results: Arrays, reference: Arrays) -> Verdict:
+    def _judge_elsewhere(self, batch: Batch, results: Arrays, reference: Arrays) -> Judged:
         """For a grid that is not calibrated: compare with the answer on the nearest that is."""
         grid = self._grid_of(batch)
         home = other_grids.nearest(grid, self.profiles)
         profile, moved = self.profiles[home], other_grids.moved(self.signature, batch.inputs, home)
-        bounds, reasons, _ = self._judge(
-            profile, Batch(moved, batch.steps), reference, profile.exact
-        )
+        bounds, reasons = self._judge(profile, Batch(moved, batch.steps), reference, profile.exact)
         finer = any(np.greater(grid, home))
         if finer or any(reasons):
-            posted, own, _ = self._judge(profile, batch, results)
+            posted, own = self._judge(profile, batch, results)
             # Going down to `home` may have smoothed away what is odd about the input.
             bounds = np.maximum(bounds, posted) if finer else bounds
             # A reason quotes what was posted, never values that resampling made.
@@ -206,14 +148,7 @@ class Guard:
         )
         note = f"The bound was calibrated on a grid of {grid_text(home)}, not {grid_text(grid)}."
         reasons = [f"{note} {reason}".rstrip() for reason in reasons]
-        return Verdict(np.fmin(bounds + doubt, UNBOUNDED), reasons)
-
-
-def load_guard(bundle: Bundle, engine: Engine) -> Guard:
-    try:
-        return Guard(bundle, engine)
-    except (KeyError, ValueError) as error:
-        raise BundleError("The calibration is damaged. Run `fieldcast calibrate`.") from error
+        return np.fmin(bounds + doubt, UNBOUNDED), reasons
 
 
 def _state(bundle: Bundle) -> Arrays:
