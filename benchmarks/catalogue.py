@@ -40,14 +40,18 @@ class Benchmark(NamedTuple):
     text: str
     seconds: dict[str, float]
     """The time budget for each type of device on which it runs."""
+    one_core: bool
+    """Whether every library is held to one thread on a CPU, as where CPU time is compared."""
 
 
 def benchmark(name: str) -> Benchmark:
     module = ast.parse((HERE / f"{name}.py").read_text(encoding="utf-8"))
     heading, _, text = (ast.get_docstring(module) or name).partition("\n")
     assignments = (node for node in module.body if isinstance(node, ast.Assign))
-    seconds = next(node.value for node in assignments if ast.unparse(node.targets[0]) == "SECONDS")
-    return Benchmark(name, heading, text.strip(), ast.literal_eval(seconds))
+    values = {ast.unparse(node.targets[0]): node.value for node in assignments}
+    seconds = ast.literal_eval(values["SECONDS"])
+    one_core = "ONE_CORE" in values and ast.literal_eval(values["ONE_CORE"])
+    return Benchmark(name, heading, text.strip(), seconds, one_core)
 
 
 def load(folder: Path, kind: str, name: str) -> Result | None:

@@ -38,6 +38,7 @@ from models.workflows.discover.smoothing import Smoother
 from models.workflows.discover.windows import Windows
 
 SECONDS = {"cpu": 240}
+ONE_CORE = True
 DATA_VARIABLE = "FIELDCAST_EQUATION_DATA"
 
 

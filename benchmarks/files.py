@@ -47,7 +47,7 @@ def measure(run: Run) -> Iterator[Row]:
     in_process = partial(CliRunner().invoke, cli, arguments, catch_exceptions=False)
 
     def without_model() -> None:
-        with mock.patch.object(Engine, "predict", lambda _, given, __: {"y": given["x"].copy()}):
+        with mock.patch.object(Engine, "predict", lambda _, given, *__: {"y": given["x"].copy()}):
             in_process()
 
     options = f"--models={model.parent}", f"--device={run.device}", "--no-shipped"

@@ -27,6 +27,7 @@ from models.workflows.scores import score
 from tests.simulators import pipes
 
 SECONDS = {"cpu": 80}
+ONE_CORE = True
 STEPS, NEW = 200, 30
 
 Addition = tuple[str, str, dict[str, Any] | None]

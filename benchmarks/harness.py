@@ -1,7 +1,8 @@
 """What a benchmark is given, and how it times things.
 
 A benchmark is a module with a docstring (its heading and text in README.md), `SECONDS` (its time
-budget by device type) and `measure(run)`, which yields the rows of its table.
+budget by device type) and `measure(run)`, which yields the rows of its table. With
+`ONE_CORE = True` it gets one thread on a CPU.
 """
 
 import multiprocessing

@@ -8,7 +8,7 @@ the default's candidates.
 The second table times the reservoir beside reservoirpy, which is given the same 128 units, weights
 and readout inputs, and must give the same answers. The search tries 2 reservoirs and 9 ridges by
 free runs on held-out rows, as fieldcast does unless those settings are given. Reading the file and
-calibration are in the first table's CPU seconds, and not in the second's.
+calibration are not timed.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,6 +35,7 @@ from models.training.trainer import Budget
 from models.workflows.fit import FitSpec, fit
 
 SECONDS = {"cpu": 300}
+ONE_CORE = True
 INTERVAL, EXPONENT, NAMES = 0.02, 0.9056, "xyz"
 ROWS, HISTORY, AHEAD, STEPS = 5000, 10, 1000, 450
 STARTS = ROWS + HISTORY + 200 * np.arange(20)

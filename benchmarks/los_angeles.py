@@ -6,7 +6,7 @@ ones in miles an hour, 3 and 12 steps ahead. For the last two columns a random h
 in each history is hidden, and all of the truth is still scored. The table is given a column of
 times and no graph, except in the last row, which is the file as it is published. The default row
 has no option but `--history` and `--horizon`. The named methods have a shorter training of equal
-steps. Times are CPU seconds for the whole command.
+steps.
 """
 
 from collections.abc import Iterator

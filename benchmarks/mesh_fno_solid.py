@@ -26,6 +26,7 @@ from models.workflows.calibrate import Evidence, with_bound
 from models.workflows.fit import FitSpec, fit
 
 SECONDS = {"cpu": 120}
+ONE_CORE = True
 AIR, CONDUCTIVITY = 293.0, 15.0
 MESH = mesh_parts(1, 3, 1, 4, "m")
 SIGNATURE = Signature(

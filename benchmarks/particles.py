@@ -40,6 +40,7 @@ from models.workflows.particle_baseline import FreeFall
 from models.workflows.seen import trained_means
 
 SECONDS = {"cpu": 200}
+ONE_CORE = True
 CASES = {200: 16, 800: 4}
 """By the most discs: how many runs."""
 BATCH = 16

@@ -27,6 +27,7 @@ from models.bundles.bundle import SHIPPED, Bundle
 from models.inference.predictor import Predictor
 
 SECONDS = {"cpu": 90}
+ONE_CORE = True
 CASES = {0.04: (12, 4), 0.01: (2, 3)}
 """By spacing: how many plates, and the degree of the reference."""
 

@@ -31,6 +31,7 @@ from data_gen.validation import Batch
 from models.inference.predictor import Policy, Predictor
 
 SECONDS = {"cpu": 500}
+ONE_CORE = True
 MESHES = SHARED / "data" / "public" / "meshes"
 BATCH = 4096
 PARAMETERS = "parameters"

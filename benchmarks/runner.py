@@ -2,17 +2,20 @@
 
 import contextlib
 import math
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 import psutil
 
 from benchmarks import catalogue, page, summary
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class Kind(StrEnum):
@@ -29,14 +32,18 @@ def run(
     command += f" --scale {scale:g}" * (scale != 1)
     print(f"== {command}", flush=True)
     with tempfile.TemporaryDirectory(prefix="fieldcast-benchmark-") as scratch:
-        arguments = map(str, [name, kind, seconds, scratch, results.resolve(), command])
-        return run_module(name, ["benchmarks.worker", *arguments], min(limit, 3 * seconds + 60))
+        worker = ["benchmarks.worker", name, kind, str(seconds), scratch, str(results.resolve())]
+        settings = ONE_THREAD if benchmark.one_core and kind == Kind.cpu else {}
+        return run_module(name, [*worker, command], min(limit, 3 * seconds + 60), settings)
 
 
-def run_module(name: str, arguments: Sequence[str], limit: float) -> bool:
+def run_module(
+    name: str, arguments: Sequence[str], limit: float, settings: Mapping[str, str] | None = None
+) -> bool:
     """Whether `python -m` with these arguments succeeded within `limit` seconds."""
     began = time.monotonic()
-    with subprocess.Popen([sys.executable, "-m", *arguments], cwd=catalogue.HERE.parent) as process:
+    command, environment = [sys.executable, "-m", *arguments], {**os.environ, **(settings or {})}
+    with subprocess.Popen(command, cwd=catalogue.HERE.parent, env=environment) as process:
         try:
             process.wait(limit)
         except subprocess.TimeoutExpired:

@@ -37,7 +37,7 @@ def measure(run: Run) -> Iterator[Row]:
         return plain.decode(network(plain.encode(inputs)), inputs)["y"].numpy()
 
     def onnx(x: Array) -> Callable[[], Array]:
-        export(bundle, path := run.folder / "model.onnx", x.shape[1:])
+        export(bundle, path := run.folder / f"{x.shape[1]}.onnx", x.shape[1:])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         session = onnxruntime.InferenceSession(path, options)

@@ -1,7 +1,6 @@
 """Trains and evaluates models of series as a user does, for the benchmarks of their accuracy."""
 
 import json
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,14 +20,11 @@ SEEDS = (0, 1, 2)
 class Trained(NamedTuple):
     folder: Path
     bundle: Bundle
-    seconds: float
-    """Of CPU time for the whole command: reading, every candidate, and calibration."""
 
 
 def trained(data: Path, folder: Path, *flags: object) -> Trained:
-    start = time.process_time()
     run_command("train", data, "-o", folder, "--device", "cpu", *flags)
-    return Trained(folder, Bundle.load(folder), time.process_time() - start)
+    return Trained(folder, Bundle.load(folder))
 
 
 def evaluated(model: Trained, data: Path) -> dict[str, Any]:
@@ -43,12 +39,11 @@ def method_of(models: Sequence[Trained], asked: str) -> Row:
     return {
         "Method": f"Default (chose {chosen})" if asked == "auto" else f"`{asked}`",
         "Steps": max(model.bundle.manifest.training["steps"] for model in models),
-        "Training, s": float(np.mean([model.seconds for model in models])),
     }
 
 
 def baseline(name: str) -> Row:
-    return {"Method": name[0].upper() + name[1:], "Steps": "", "Training, s": ""}
+    return {"Method": name[0].upper() + name[1:], "Steps": ""}
 
 
 def over_seeds(heading: str, figures: Sequence[float]) -> Row:

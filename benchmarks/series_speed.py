@@ -29,6 +29,7 @@ from models.training.trainer import Budget
 from models.workflows.fit import FitSpec, as_sized, fit
 
 SECONDS = {"cpu": 15}
+ONE_CORE = True
 METHODS = ("node", "ncde", "mtgnn", "stg-ncde", "gcde-gru")
 HALVED = "Training step in bfloat16"
 

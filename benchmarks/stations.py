@@ -5,8 +5,7 @@ read from the published file of each station with its gaps. `fieldcast train --o
 6` has the first 80% of the hours, and `evaluate` forecasts from each later hour. Errors are mean
 absolute errors six hours ahead, in kelvin. *Gain* is over the better of the two simple forecasts.
 *Covered* is the share of all later readings within their intervals, and *Kept* that of the
-forecasts within the default tolerance. *Training* is one core's CPU time for reading, training and
-calibration. The data is in `../shared`.
+forecasts within the default tolerance. The data is in `../shared`.
 """
 
 import tarfile

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from typer.testing import CliRunner
 
 from app.cli.main import cli
@@ -34,6 +33,7 @@ from models.workflows.studies.session import Place
 from models.workflows.studies.study import Study
 
 SECONDS = {"cpu": 120}
+ONE_CORE = True
 ROWS, RUNS, CELLS, MODES = 2**17, 200, 32, 24
 RANGES = {
     "k": (90.0, 150.0),
@@ -70,29 +70,25 @@ def trained(folder: Path, inputs: Arrays, outputs: Arrays) -> Predictor:
 
 
 def measure(run: Run) -> Iterator[Row]:
-    from threadpoolctl import threadpool_limits
-
-    torch.set_num_threads(1)
     rows = 2 ** int(np.log2(ROWS * min(1, run.seconds / SECONDS["cpu"])))
     inputs = design(parse_vary(VARY), RUNS)
     predictor = trained(run.folder / "die", inputs, {"T": die(inputs)})
     asked = {"vary": VARY, "quantity": "peak:max(T)"}
-    with threadpool_limits(1):
-        peer, indices = _timed(partial(_peer, _peer_model(inputs), rows))
-        row, found = _row("`pod`", predictor, Given(), kind="sensitivity", n=rows, **asked)
-        if not np.allclose(list(found["peak"]["total"].values()), indices, 0, 0.02):
-            raise AssertionError("The two sides found other indices")
-        for side, seconds in (("SALib and scikit-learn", peer), ("fieldcast", row["CPU seconds"])):
-            yield {"Side": side, "CPU seconds": seconds, "Times the peer's rate": peer / seconds}
-        yield row
-        yield _row("`pod`", predictor, Given(), kind="uncertainty", n=2 * rows, **asked)[0]
-        for name, n in (("darcy-fno", max(16, rows // 256)), ("burgers-fno", max(16, rows // 16))):
-            model = Predictor(Bundle.load(SHIPPED / name), "cpu")
-            asked = {"kind": "uncertainty", "n": n, "fallback": "none"}
-            yield _row(f"`{name}`, drawn by its equation", model, Given(), **asked)[0]
-            drawn = model.bundle.equation.samples(1, range(n))
-            pool = pool_of(model.signature, {v.name: drawn[v.name] for v in model.signature.inputs})
-            yield _row(f"`{name}`, given fields", model, Given(pools=[pool]), **asked)[0]
+    peer, indices = _timed(partial(_peer, _peer_model(inputs), rows))
+    row, found = _row("`pod`", predictor, Given(), kind="sensitivity", n=rows, **asked)
+    if not np.allclose(list(found["peak"]["total"].values()), indices, 0, 0.02):
+        raise AssertionError("The two sides found other indices")
+    for side, seconds in (("SALib and scikit-learn", peer), ("fieldcast", row["CPU seconds"])):
+        yield {"Side": side, "CPU seconds": seconds, "Times the peer's rate": peer / seconds}
+    yield row
+    yield _row("`pod`", predictor, Given(), kind="uncertainty", n=2 * rows, **asked)[0]
+    for name, n in (("darcy-fno", max(16, rows // 256)), ("burgers-fno", max(16, rows // 16))):
+        model = Predictor(Bundle.load(SHIPPED / name), "cpu")
+        asked = {"kind": "uncertainty", "n": n, "fallback": "none"}
+        yield _row(f"`{name}`, drawn by its equation", model, Given(), **asked)[0]
+        drawn = model.bundle.equation.samples(1, range(n))
+        pool = pool_of(model.signature, {v.name: drawn[v.name] for v in model.signature.inputs})
+        yield _row(f"`{name}`, given fields", model, Given(pools=[pool]), **asked)[0]
 
 
 def _timed(work: Callable[[], T]) -> tuple[float, T]:

@@ -4,8 +4,7 @@ The measured benchmark of Schoukens and others, through `train` and `evaluate`. 
 from the estimation record's 1,024 rows. It is then given the test record's first 10 levels and
 the pump's voltage, and runs freely to the end. The RMSE is in volts. In the second case a random
 half of the training log's rows is removed, so its times are uneven. The default rows have no
-option but the columns' roles. The named methods have a shorter training of equal steps. Times are
-CPU seconds for the whole command.
+option but the columns' roles. The named methods have a shorter training of equal steps.
 
 Settings were chosen on the estimation record, with one exception. The default's preference for a
 network in a close contest was added after this table showed the need. Without it, one seed of the

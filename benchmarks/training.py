@@ -5,8 +5,7 @@ small stencil FNO on patches of 5² nodes, with SOAP and the square's symmetries
 of steps, set-up included. neuraloperator's Trainer then runs the paper's recipe (width 32, 12
 modes, Adam at 1e-3 halved every 100 epochs, batch 20) until it reaches the error, has had 25 times
 our time, or the benchmark's time is up; its scoring is not timed. Where it does not get there, the
-ratio is only a lower limit. A longer run of that recipe was still at 0.021 after 29 epochs. The
-stored times are one core's, by CPU time.
+ratio is only a lower limit.
 """
 
 import time
@@ -35,6 +34,7 @@ OURS = FNO(
     layers=6,
     stencil=True,
     patch=5,
+    shifts=False,
     batch=BATCH,
     training_precision="float16",
 )

@@ -3,12 +3,10 @@
 Each data set is one npz file of 250 runs, and errors are measured on 50 other runs. Commit 5162781
 trains with its defaults, which take at least 1,200 steps; a `--scale` under 1 gives it only that
 share of 1,200. Today's version then trains with its defaults and `--steps` 150, 212, 300 and so
-on, each time from nothing, until it is as accurate. The table shows that last run, and the same
-with `training_precision=float32`, as on a CPU with no bfloat16. Times are those that `train`
-prints, so they leave out reading the file and calibrating. Each figure is from one run. Most of
-the gain comes from patches, which grids under 128, 32² or 16³ nodes do not get. The stored times
-are one core's, by CPU time. The ratios depend on the scale: Burgers at the full 1,200 steps gave
-3.5, and 1.7 in float32.
+on, each time from nothing, until it is as accurate. The table shows that last run. A CPU with
+bfloat16 has two rows, `auto` and `float32`; on any other they are the same. Times are those that
+`train` prints, so they leave out reading the file and calibrating. Each figure is from one run.
+Most of the gain comes from patches, which grids under 128, 32² or 16³ nodes do not get.
 """
 
 import math
@@ -31,6 +29,7 @@ from data_gen.equations.burgers import Burgers
 from data_gen.equations.darcy import Darcy
 from data_gen.equations.navier_stokes import NavierStokes
 from data_gen.formats import Layout, open_dataset
+from data_gen.hardware import has_bfloat16
 from data_gen.signature import Arrays
 from models.architectures.fno import FNO
 from models.bundles.bundle import Bundle
@@ -101,7 +100,8 @@ DATA: dict[str, Callable[[int, int], Arrays]] = {
 
 def measure(run: Run) -> Iterator[Row]:
     release = unpacked_release(run.folder / "release")
-    ratios: dict[Precision, list[float]] = {"auto": [], "float32": []}
+    ratios: dict[Precision, list[float]] = {"auto": []} if has_bfloat16() else {}
+    ratios["float32"] = []
     for name, make in DATA.items():
         training, test = (run.folder / f"{make.__name__}-{part}.npz" for part in ("a", "b"))
         arrays = make(RUNS, 0)

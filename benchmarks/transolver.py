@@ -40,6 +40,7 @@ from models.training.trainer import Budget
 from models.workflows.fit import FitSpec, fit
 
 SECONDS = {"cpu": 240}
+ONE_CORE = True
 TRAINING_SECONDS, TRAINED, NEW = 45, 300, 40
 SIZES = (2, 32), (2, 64), (4, 64)
 REPEATS = {0.036: 21, 0.0034: 1}

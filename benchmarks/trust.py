@@ -41,6 +41,7 @@ from models.trust.observers.points import FLOOR
 from models.trust.other_grids import grid_text
 
 SECONDS = {"cpu": 100, "cuda": 55}
+ONE_CORE = True
 SEED = 72_000_001
 COSTLY_SECONDS = 0.3
 """A solver that takes this long over one sample is run on fewer of them, and only on a GPU."""
