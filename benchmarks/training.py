@@ -27,7 +27,7 @@ from models.workflows.scores import sample_errors
 
 SECONDS = {"cpu": 3300, "cuda": 90}
 TARGET, RATIO = 0.0085, 25
-BATCH, STEPS = 8, 1400
+BATCH, STEPS = 8, 950
 OURS = FNO(
     width=32,
     modes=3,

@@ -22,6 +22,8 @@ PLAIN_TRAINING: dict[str, Any] = {
     "schedule": "cosine",
     "betas": (0.95, 0.99),
     "stencil_rate": 1.0,
+    "spectral_rate": 1.0,
+    "spectral_start": 1.0,
     "shifts": False,
     "both_scales": False,
 }
@@ -56,6 +58,10 @@ class FNO(Supervised):
     learning_rate: PositiveFloat = 1e-2
     stencil_rate: PositiveFloat = 0.3
     """A stencil's share of the learning rate, as it sums many more terms than the other layers."""
+    spectral_rate: PositiveFloat = 0.25
+    """The spectral weights' share of it. They are the most numerous, and the first to fit noise."""
+    spectral_start: PositiveFloat | None = None
+    """Scales their random first values, which few samples would never train away."""
     betas: tuple[Kept, Kept] = (0.9, 0.95)
     schedule: Literal["cosine", "linear", "halving"] = "linear"
     compiled: bool = False
@@ -81,10 +87,14 @@ class FNO(Supervised):
         values = samples * (signature.default_steps or 1) * math.prod(known)
         afforded = (1.5 * values / (self.layers * width**2)) ** (1 / dimensions) / 2
         modes = self.modes or int(min(most, max({1: 8, 2: 4, 3: 2}[dimensions], afforded)))
-        shifts = dimensions == 2 if self.shifts is None else self.shifts
-        both = self.both_scales is not False
         return self.replace(
-            width=width, modes=modes, stencil=stencil, patch=patch, shifts=shifts, both_scales=both
+            width=width,
+            modes=modes,
+            stencil=stencil,
+            patch=patch,
+            shifts=dimensions == 2 if self.shifts is None else self.shifts,
+            both_scales=self.both_scales is not False,
+            spectral_start=self.spectral_start or (0.03 if self.block == "residual" else 1.0),
         )
 
     @property
@@ -104,13 +114,14 @@ class FNO(Supervised):
         return surrogate
 
     def groups(self, surrogate: Surrogate) -> list[Group]:
-        plain, *others = super().groups(surrogate)
+        plain, spectral = super().groups(surrogate)
+        spectral = spectral.slowed(1 / self.spectral_rate)
         stencils = [m.weight for m in surrogate.modules() if isinstance(m, Stencil)]
         if not stencils:
-            return [plain, *others]
+            return [plain, spectral]
         rest = [p for p in plain.parameters if not any(p is each for each in stencils)]
         slower = replace(plain, parameters=stencils).slowed(1 / self.stencil_rate)
-        return [replace(plain, parameters=rest), slower, *others]
+        return [replace(plain, parameters=rest), slower, spectral]
 
     def stages(self, surrogate: Surrogate, task: Task) -> list[Stage]:
         stages = super().stages(surrogate, task)
@@ -143,7 +154,7 @@ class FNO(Supervised):
         residual = self.block == "residual"
         blocks = [
             FourierBlock(
-                SpectralConv(width, modes, conventions, self.padding),
+                SpectralConv(width, modes, conventions, self.padding, self.spectral_start or 1.0),
                 Stencil(width, periodic) if self.stencil else nn.Linear(width, width),
                 MLP(width, width) if residual else None,
                 inner_activation=residual or index < self.layers - 1,

@@ -43,12 +43,13 @@ class SpectralConv(nn.Module):
         modes: Sequence[int],
         conventions: Sequence[Convention] | None = None,
         padding: float = 0.0,
+        start: float = 1.0,
     ) -> None:
         super().__init__()
         self.modes = tuple(modes)
         self.conventions: tuple[Convention, ...] = tuple(conventions or ["periodic"] * len(modes))
         self.padding = padding
-        self.weight = nn.Parameter(torch.randn(*modes, width, 2, width) / width)
+        self.weight = nn.Parameter(start * torch.randn(*modes, width, 2, width) / width)
 
     def basis(self, axis: int, size: int) -> Basis:
         count, convention = self.modes[axis], self.conventions[axis]
