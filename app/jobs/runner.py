@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import wait
+from pathlib import Path
 from typing import Any
 
 from app.http.answers import Problem
@@ -65,6 +66,7 @@ class JobRunner(threading.Thread):
         with self.store.claim(job_id) as job:
             if job is None or job.finished is not None:
                 return False
+            spent: list[Path] = []
             try:
                 outcome = self._run(job)
             except Cancelled:
@@ -79,8 +81,11 @@ class JobRunner(threading.Thread):
                 self.store.clear(job.id)
                 self.store.finish(job.id, "failed", error=Problem.of(error).detail)
             else:
+                # Listed first, as a download may write here as soon as the job has succeeded.
+                kept = (RESULT, *FILES.values())
+                spent = [path for path in self.store.files(job.id) if path.name not in kept]
                 self.store.finish(job.id, "succeeded", **outcome)
-            self._tidy(job)
+            self._tidy(job, spent)
         return True
 
     def _run(self, job: Job) -> dict[str, Any]:
@@ -162,9 +167,9 @@ class JobRunner(threading.Thread):
         now = None if self._stopping else self.store.get(job.id)
         return now is None or now.finished is not None
 
-    def _tidy(self, job: Job) -> None:
+    def _tidy(self, job: Job, spent: list[Path]) -> None:
         ended = self.store.get(job.id)
         status = ended.status if ended else "cancelled"
-        self.store.clear(job.id, *([RESULT, *FILES.values()] if status == "succeeded" else []))
+        self.store.clear(job.id, spent if status == "succeeded" else None)
         self.service.metrics.jobs.labels(status).inc()
         log("job_ended", job=job.id, status=status, error=ended and ended.error)

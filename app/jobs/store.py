@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
@@ -121,12 +121,15 @@ class JobStore:
         shutil.rmtree(self.folder(job_id), ignore_errors=True)
         self._execute("DELETE FROM jobs WHERE id = ?", job_id)
 
-    def clear(self, job_id: str, *keep: str) -> None:
-        """Delete a job's files, but for its lock and those to `keep`."""
-        for path in self.folder(job_id).glob("*"):
+    def files(self, job_id: str) -> list[Path]:
+        return [path for path in self.folder(job_id).glob("*") if path.name != LOCK]
+
+    def clear(self, job_id: str, only: Iterable[Path] | None = None) -> None:
+        """Delete a job's files, but for its lock."""
+        for path in self.files(job_id) if only is None else only:
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
-            elif path.name not in (LOCK, *keep):
+            else:
                 # Windows keeps a file that is open. It then goes with its job.
                 with suppress(FileNotFoundError, PermissionError):
                     path.unlink()

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from app.jobs import runner
+from app.jobs import downloads, runner
 from app.jobs.store import Job, JobStore
 from data_gen.datasets.writer import SampleWriter
 from data_gen.errors import FieldcastError
@@ -38,6 +38,21 @@ def result(api, job):
 
 def files(api, job):
     return {path.name for path in api.app.state.jobs.store.folder(job).glob("*")} - {"lock"}
+
+
+def test_tidying_up_spares_a_download_that_has_begun(api, monkeypatch):
+    finish = JobStore.finish
+
+    def finish_and_download(store, job, *arguments, **members):
+        finish(store, job, *arguments, **members)
+        downloads.convert(store.folder(job), store.folder(job) / "result.npz")
+
+    monkeypatch.setattr(JobStore, "finish", finish_and_download)
+    job = api.finished(submit(api, fields(api, 2)))["id"]
+    # Jobs run in turn, so the first has been tidied once the second has begun.
+    api.finished(submit(api, fields(api, 2)))
+    monkeypatch.undo()
+    assert files(api, job) == {"result.h5", "result.npz"}
 
 
 def test_a_job_gives_what_requests_give_and_marks_its_refusals(api):
