@@ -58,7 +58,7 @@ class FNO(Supervised):
     learning_rate: PositiveFloat = 1e-2
     stencil_rate: PositiveFloat = 0.3
     """A stencil's share of the learning rate, as it sums many more terms than the other layers."""
-    spectral_rate: PositiveFloat = 0.25
+    spectral_rate: PositiveFloat | None = None
     """The spectral weights' share of it. They are the most numerous, and the first to fit noise."""
     spectral_start: PositiveFloat | None = None
     """Scales their random first values, which few samples would never train away."""
@@ -87,6 +87,8 @@ class FNO(Supervised):
         values = samples * (signature.default_steps or 1) * math.prod(known)
         afforded = (1.5 * values / (self.layers * width**2)) ** (1 / dimensions) / 2
         modes = self.modes or int(min(most, max({1: 8, 2: 4, 3: 2}[dimensions], afforded)))
+        # With no stencil, the modes are all that links one node to another.
+        rate, start = (0.25, 0.03) if stencil else (1.0, 1.0)
         return self.replace(
             width=width,
             modes=modes,
@@ -94,7 +96,8 @@ class FNO(Supervised):
             patch=patch,
             shifts=dimensions == 2 if self.shifts is None else self.shifts,
             both_scales=self.both_scales is not False,
-            spectral_start=self.spectral_start or (0.03 if self.block == "residual" else 1.0),
+            spectral_rate=self.spectral_rate or rate,
+            spectral_start=self.spectral_start or start,
         )
 
     @property
@@ -115,7 +118,7 @@ class FNO(Supervised):
 
     def groups(self, surrogate: Surrogate) -> list[Group]:
         plain, spectral = super().groups(surrogate)
-        spectral = spectral.slowed(1 / self.spectral_rate)
+        spectral = spectral.slowed(1 / (self.spectral_rate or 1))
         stencils = [m.weight for m in surrogate.modules() if isinstance(m, Stencil)]
         if not stencils:
             return [plain, spectral]

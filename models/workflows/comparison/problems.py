@@ -59,7 +59,6 @@ def _controls(recipe: str, width: int, modes: int) -> dict:
         batch=20,
         optimiser="adam",
         learning_rate=1e-3,
-        spectral_rate=1,
         # The paper's 1e-4 acts on a loss that is summed over the batch, and ours is a mean.
         weight_decay=1e-4 / 20,
         schedule="halving",
