@@ -238,7 +238,7 @@ def store_jobs(state, bundle):
         if stop is None:
             target.deliver()
             store.finish(name, "succeeded", done=JOB_SAMPLES)
-            store.clear(name, RESULT)
+            store.clear(name, [folder / BUNDLE, folder / UPLOAD])
         else:
             store.update(name, status=name, done=stop)
     store.close()
