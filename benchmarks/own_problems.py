@@ -7,8 +7,7 @@ the share whose error is within the bound, *Kept* the share that the surrogate a
 *Tightness* the median bound over the median error. *In hindsight* is the tightness after scaling
 all bounds to cover exactly 95% of those inputs. Each shift has 50 inputs, from mild to strong. Of
 those that are kept, *Within* counts the errors within their bound, and *Twice over* those above
-twice their bound. *Overhead* is the CPU time that the bound adds to a batch of 256. Training
-is stopped after 150 seconds, where the default allows 10 or 20 minutes.
+twice their bound. Training is stopped after 150 seconds, where the default allows 10 or 20 minutes.
 """
 
 from collections.abc import Iterator
@@ -21,7 +20,6 @@ from benchmarks.harness import Row, Run
 from benchmarks.own_problems_designed import DESIGNED
 from benchmarks.own_problems_held_out import HELD_OUT
 from benchmarks.own_problems_parts import Problem
-from benchmarks.trust import overhead
 from data_gen.datasets.dataset import MemoryDataset
 from data_gen.signature import Array
 from data_gen.validation import Batch
@@ -36,7 +34,7 @@ from models.workflows.train import claim, train
 
 SECONDS = {"cpu": 1200}
 TRAINING_SECONDS = 150
-ORDINARY, SHIFTED, BATCH = 300, 50, 256
+ORDINARY, SHIFTED = 300, 50
 
 
 class Judged(NamedTuple):
@@ -70,7 +68,6 @@ def assess(name: str, problem: Problem, predictor: Predictor) -> Row:
     shifts = enumerate(problem.shifts.values(), 2)
     parts = [judge(predictor, problem.dataset(SHIFTED, seed, shift)) for seed, shift in shifts]
     ratios = np.concatenate([(part.errors / part.bounds)[part.kept] for part in parts])
-    added, bare = overhead(predictor, _batch(data)[:BATCH])
     tightness = float(np.median(bounds) / np.median(errors))
     return {
         "Problem": name,
@@ -85,7 +82,6 @@ def assess(name: str, problem: Problem, predictor: Predictor) -> Row:
         "Shifted and kept": f"{len(ratios)} of {SHIFTED * len(parts)}",
         "Within": int(np.sum(ratios <= 1)),
         "Twice over": int(np.sum(ratios > 2)),
-        "Overhead": f"{added:.0%} of {1e3 * bare:.3g} ms",
     }
 
 

@@ -1,4 +1,4 @@
-"""Threads for slow work, which can be paused or stopped at its checkpoints."""
+"""Threads for slow work, which can be paused or stopped where it allows an interruption."""
 
 import asyncio
 import math
@@ -47,7 +47,7 @@ class Turns:
     """Lets a few calls run at once, and prefers those whose requests have had the least time.
 
     A short call therefore passes any number of long ones. `spare` more may run if they have only
-    just come, as a user's own solver may have no checkpoint at which to give way.
+    just come, as a user's own solver may never allow an interruption.
     """
 
     def __init__(self, slots: float = math.inf, spare: int = 0, memory: float = math.inf) -> None:
@@ -60,7 +60,7 @@ class Turns:
     def take(self, work: Work, function: Callable[[], T]) -> T:
         try:
             self._wait(work)
-            with supervised(partial(self._at_checkpoint, work)):
+            with supervised(partial(self._interrupt, work)):
                 result = function()
             work.spent += time.perf_counter() - work.turn_began
             return result
@@ -79,7 +79,7 @@ class Turns:
                 self._waiting.remove(work)
                 work.may_run.set()
 
-    def _at_checkpoint(self, work: Work) -> None:
+    def _interrupt(self, work: Work) -> None:
         seconds = time.perf_counter() - work.turn_began
         if work.abandoned or work.spent + seconds > work.allowance:
             raise Stopped
@@ -156,7 +156,7 @@ class WorkThreads:
         work: Work | None = None,
         on: Executor | None = None,
     ) -> T:
-        """Cancelling this stops the call at its next checkpoint, as does `OutOfTime`.
+        """Cancelling this stops the call when it next allows that, as does `OutOfTime`.
 
         A call `on` another thread than these still takes its turn among them.
         """
