@@ -2,8 +2,8 @@
 
 Each peer is the same model with the same weights, in which the solver is torchcde's or the graph
 layer is torch-geometric's `SimpleConv`. `gcde-gru` also takes its solver from torchdiffeq. Answers
-and gradients must agree before they are timed. Both sides use float32, except in the rows for
-bfloat16, in which sensor networks train by default where the CPU has it. A log's forecast is 128
+and gradients must agree before they are timed. Both sides use float32. A CPU with bfloat16
+gets rows for that too, as sensor networks then train in it by default. A log's forecast is 128
 steps from 10 rows, with one control and one output. A network's is 12 rows from 12, at 207 sensors.
 A training step is the loss and its gradient on the default batch; the optimiser's update, which is
 the same for both, is left out.
