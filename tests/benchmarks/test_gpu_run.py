@@ -15,7 +15,7 @@ RESULT = {"hardware": "an abacus", "versions": "v1", "command": "count", "rows":
 def started(monkeypatch):
     """Each process's name and limit. Time passes only while one runs, which takes 100 s."""
 
-    def run_module(name, arguments, limit):
+    def run_module(name, arguments, limit, settings=None):
         record.append((name, limit))
         now[0] += min(100, limit)
         return limit >= 100

@@ -234,11 +234,16 @@ def test_cancelling_a_job_that_has_just_ended_keeps_its_result(bench, client, tm
     stale = httpx.get(path, headers={"Authorization": f"Bearer {KEY}"}).json() | {
         "status": "running"
     }
-    bench.page.route(re.compile(r"/v1/jobs\?"), lambda route: route.fulfill(json={"jobs": [stale]}))
+
+    def listing(route):
+        return route.fulfill(json={"jobs": [stale]}) if stale else route.continue_()
+
+    bench.page.route(re.compile(r"/v1/jobs\?"), listing)
     row = bench.open("plane").locator("#jobs li", has_text="late.npy")
     with bench.page.expect_response(re.compile(job.id)):
         row.get_by_role("button", name="Cancel").click()
-    bench.page.unroute_all()
+    # Removing the route could leave a poll that is under way unanswered.
+    stale.clear()
     expect(row.get_by_role("button", name="Download")).to_be_visible()
 
 
