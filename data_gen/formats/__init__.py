@@ -12,7 +12,7 @@ from data_gen.formats.layout.choice import Unnamed
 from data_gen.formats.layout.gathering import Gathered, gather
 from data_gen.formats.layout.inference import infer
 from data_gen.formats.layout.matching import match
-from data_gen.formats.layout.meaning import Model
+from data_gen.formats.layout.meaning import ModelNeeds
 from data_gen.formats.layout.options import Layout, Request, renames
 from data_gen.formats.layout.preparing import prepare
 from data_gen.formats.particles.opening import infer_particles, match_particles
@@ -78,7 +78,7 @@ def open_dataset(
                 dataset = infer_particles(viewer) if contents.tracks else infer(viewer)
             else:
                 matched = match_particles if has_particles(signature) else match
-                dataset = matched(viewer, Model(signature, equation, trained_on), with_outputs)
+                dataset = matched(viewer, ModelNeeds(signature, equation, trained_on), with_outputs)
         dataset.resources = resources.pop_all()
     return dataset
 
@@ -94,4 +94,4 @@ def open_parsed_mesh(kind: Kind, arrays: Arrays, signature: Signature) -> FileDa
     signature = signature.without([variable.name for variable in absent if not variable.axes])
     with reading("body"):
         viewer = prepare(Gathered(contents, "body"), Request(Layout(), signature, untrusted=True))
-        return match(viewer, Model(signature), with_outputs=False)
+        return match(viewer, ModelNeeds(signature), with_outputs=False)

@@ -14,7 +14,7 @@ from data_gen.formats.file_dataset import MAX_LISTED, FileDataset
 from data_gen.formats.layout.arrangement import FileArrangement
 from data_gen.formats.layout.description import describe, origins
 from data_gen.formats.layout.meshes import Meshes
-from data_gen.formats.layout.plan import Plan, Selection
+from data_gen.formats.layout.plan import Plan, UsableRuns
 from data_gen.formats.layout.units import conversion
 from data_gen.formats.readers.storage import reading
 from data_gen.numerics.mesh_geometry.description import CELL, NODE, is_geometry
@@ -27,25 +27,25 @@ class PlannedDataset(FileDataset):
 
     def __init__(
         self,
-        selection: Selection,
+        usable: UsableRuns,
         signature: Signature,
         arrangement: FileArrangement,
         unused: list[str],
         meshes: Meshes | None = None,
     ) -> None:
-        plan = self._plan = selection.plan
+        plan = self._plan = usable.plan
         self._data = plan.viewer.data
         self.signature, self.arrangement = signature, arrangement
         self.meshes = meshes
         self.batched = plan.count is not None
-        self.left_out = selection.left_out
+        self.left_out = usable.left_out
         self.unused = unused
         self.origins = origins(plan)
         self._window = signature.default_steps or plan.steps or 1
-        self._runs, self._shifts, self._steps = _cuts(plan, selection, signature.default_steps)
+        self._runs, self._shifts, self._steps = _cuts(plan, usable, signature.default_steps)
         self.ragged = signature.stepping and bool((self._steps != self._window).any())
         self.ragged |= bool(meshes and meshes.ragged)
-        self.runs = len(selection.kept)
+        self.runs = len(usable.kept)
         self.equation = self._data.contents.equation
         self.provenance: dict[str, Any] = self._data.contents.provenance | {
             "samples": len(self),
@@ -145,10 +145,10 @@ def _values(plan: Plan, name: str, runs: tuple[int, int], frame: int, steps: int
     return past if plan.history > 1 else past[:, 0]
 
 
-def _cuts(plan: Plan, selection: Selection, window: int | None) -> tuple[Array, Array, Array]:
+def _cuts(plan: Plan, usable: UsableRuns, window: int | None) -> tuple[Array, Array, Array]:
     """Each sample's run, how many frames into it the sample begins, and its steps."""
-    kept = selection.kept
-    steps = selection.steps[kept]
+    kept = usable.kept
+    steps = usable.steps[kept]
     if not (window and plan.with_outputs and steps.max() > window):
         return kept, np.broadcast_to(0, len(kept)), np.minimum(steps, window or steps)
     counts = -(-steps // window)

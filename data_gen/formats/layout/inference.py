@@ -17,7 +17,7 @@ from data_gen.formats.layout.grids import new_axis, pass_over, stored_axis
 from data_gen.formats.layout.meaning import constant_units, constants, fixed_times
 from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.own_solver_habits import habits_of
-from data_gen.formats.layout.plan import Course, Plan, Selection
+from data_gen.formats.layout.plan import Course, Plan, UsableRuns
 from data_gen.formats.layout.published import starts
 from data_gen.formats.layout.roles import is_initial, label_arrays
 from data_gen.formats.layout.run_tables import some
@@ -51,26 +51,26 @@ def infer(viewer: Viewer) -> PlannedDataset:
     views = _without_repeated_ends(viewer, views)
     given = {name: shared(views[a]) for name, a in inputs.items() if a not in outputs.values()}
     plan = _plan(viewer, given, {name: views[array] for name, array in outputs.items()})
-    selection = Selection(plan)
-    meshes = Meshes(selection) if viewer.contents.has_mesh else None
+    usable = UsableRuns(plan)
+    meshes = Meshes(usable) if viewer.contents.has_mesh else None
     fields = _grid_fields(views)
     sizes = zip(fields[0].space, fields[0].grid, strict=True) if fields else ()
     stored = tuple(stored_axis(viewer, label, label, size) for label, size in sizes)
     space = [new_axis(viewer, axis, fields, index) for index, axis in enumerate(stored)]
-    builder = _Builder(selection, space, meshes)
+    builder = _Builder(usable, space, meshes)
     signature = builder.signature([*given], [*outputs])
     arrangement = FileArrangement(stored, plan.clock.units if plan.clock else "")
     unused = [name for name in viewer.contents.candidates() if name not in views]
-    if meshes and meshes.shared and len(selection.kept) > 1 and not plan.courses:
+    if meshes and meshes.shared and len(usable.kept) > 1 and not plan.courses:
         _check_driven(viewer, given, unused)
-    dataset = PlannedDataset(selection, signature, arrangement, unused, meshes)
+    dataset = PlannedDataset(usable, signature, arrangement, unused, meshes)
     dataset.equation = None
     dataset.provenance |= {
-        "constants": constants(viewer.contents, unused, selection.kept),
+        "constants": constants(viewer.contents, unused, usable.kept),
         "constant_units": constant_units(viewer.contents, unused),
         "named_axes": any(viewer.given(view.name) for view in fields),
         "habits": habits_of(plan),
-        **fixed_times(selection),
+        **fixed_times(usable),
         **_conventions(plan, stored, builder.spacing),
     }
     return dataset
@@ -249,12 +249,12 @@ def _courses(viewer: Viewer, given: dict[str, View], wanted: dict[str, View]) ->
 
 
 class _Builder:
-    def __init__(self, selection: Selection, space: list[Axis], meshes: Meshes | None) -> None:
+    def __init__(self, usable: UsableRuns, space: list[Axis], meshes: Meshes | None) -> None:
         self.meshes = meshes
-        self.selection, self.plan, self.axes = selection, selection.plan, space
+        self.usable, self.plan, self.axes = usable, usable.plan, space
         plan = self.plan
         last = plan.steps and plan.start + plan.steps
-        self.spacing = plan.clock.spacing(selection.kept, plan.start, last) if plan.clock else None
+        self.spacing = plan.clock.spacing(usable.kept, plan.start, last) if plan.clock else None
 
     def signature(self, given: list[str], wanted: list[str]) -> Signature:
         plan = self.plan
@@ -281,7 +281,7 @@ class _Builder:
 
     def _rollout(self, taken: set[str]) -> Rollout:
         plan, spacing, durations = self.plan, self.spacing, None
-        steps = self.selection.steps[self.selection.kept]
+        steps = self.usable.steps[self.usable.kept]
         self.axes.insert(0, Axis(name="steps", kind="steps", size=_window(steps, plan.step_cells)))
         units = step_units(plan.clock.units) if plan.clock else ""
         if plan.clock and spacing and not spacing.even:
@@ -307,12 +307,12 @@ class _Builder:
         for axis, size in zip(names, view.components, strict=True):
             if all(axis != known.name for known in self.axes):
                 self.axes.append(Axis(name=axis, kind="component", size=size))
-        gaps = self.selection.gaps.get(name)
+        gaps = self.usable.gaps.get(name)
         # A mask is of the file's own values, which on such a mesh are not the model's.
         recut = self.meshes and (self.meshes.ragged or view.space == (CELL,))
         mask = gaps.mask if gaps and not recut else None
         # A uniform state cannot say where gaps that vary are.
-        level = self.selection.levels.get(name) if not gaps or mask is not None else None
+        level = self.usable.levels.get(name) if not gaps or mask is not None else None
         return Variable(
             name=name,
             axes=(*("steps",) * timed, *names, *view.space),

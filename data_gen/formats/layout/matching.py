@@ -15,7 +15,7 @@ from data_gen.formats.layout.dataset import PlannedDataset
 from data_gen.formats.layout.grids import file_axis, stored_axis
 from data_gen.formats.layout.meaning import (
     UNITS,
-    Model,
+    ModelNeeds,
     answered_times,
     check_spacing,
     check_times,
@@ -23,7 +23,7 @@ from data_gen.formats.layout.meaning import (
 )
 from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.pairing import paired_arrays
-from data_gen.formats.layout.plan import Course, Plan, Selection
+from data_gen.formats.layout.plan import Course, Plan, UsableRuns
 from data_gen.formats.layout.units import conversion
 from data_gen.formats.layout.views import Timeline, View, Viewer, shared
 from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Labels, in_memory, is_space
@@ -41,7 +41,7 @@ from data_gen.validation import MAX_CELLS, MAX_STEPS, MIN_AXIS
 _SHORT_NAMES = {"latitude": "lat", "longitude": "lon"}
 
 
-def match(viewer: Viewer, model: Model, with_outputs: bool) -> PlannedDataset:
+def match(viewer: Viewer, model: ModelNeeds, with_outputs: bool) -> PlannedDataset:
     meshed = has_nodes(model.signature)
     if meshed != viewer.contents.has_mesh:
         got = f"a file with {viewer.contents.listing()}"
@@ -53,43 +53,43 @@ def match(viewer: Viewer, model: Model, with_outputs: bool) -> PlannedDataset:
     rest = model.signature.without((POINTS, CELLS) if meshed else ())
     matcher = _Matcher(viewer, replace(model, signature=rest), with_outputs)
     plan = matcher.find()
-    selection = Selection(
+    usable = UsableRuns(
         plan, sound=viewer.contents.signature is not None and not viewer.data.faults
     )
     if plan.clock and model.signature.rollout:
         last = plan.steps and plan.start + plan.history + plan.steps - 1
-        check_spacing(model, plan.clock.spacing(selection.kept, plan.start, last), plan.clock.units)
+        check_spacing(model, plan.clock.spacing(usable.kept, plan.start, last), plan.clock.units)
     stored, axes = matcher.space()
-    meshes = Meshes(selection, model.signature) if meshed else None
+    meshes = Meshes(usable, model.signature) if meshed else None
     if meshes and "extents" in model.trained_on and UNITS not in viewer.layout.ignore:
         meshes.check_extents(*model.trained_on["extents"])
     sizes = matcher.sizes | (meshes.largest if meshes else {})
-    signature = model.signature.resized(sizes | _steps(selection, model.signature))
+    signature = model.signature.resized(sizes | _steps(usable, model.signature))
     signature = model.signature.on_axes([*signature.axes, *axes])
     used = set(matcher.arrays.values())
-    check_times(selection, model)
-    unused = unused_arrays(viewer, selection.kept, selection.count, model, used, matcher.defaults)
+    check_times(usable, model)
+    unused = unused_arrays(viewer, usable.kept, usable.count, model, used, matcher.defaults)
     if not with_outputs:
         signature = signature.replace(outputs=())
     units = plan.clock.units if plan.clock else ""
     arrangement = FileArrangement(stored, units, answered_times(viewer, model))
-    return PlannedDataset(selection, signature, arrangement, unused, meshes)
+    return PlannedDataset(usable, signature, arrangement, unused, meshes)
 
 
-def _steps(selection: Selection, signature: Signature) -> dict[str, int]:
+def _steps(usable: UsableRuns, signature: Signature) -> dict[str, int]:
     """The steps of the longest run, or as many of them as one batch can hold."""
-    plan = selection.plan
+    plan = usable.plan
     scheduled = any(timeline.later.frames for timeline in plan.schedules.values())
     if not (plan.steps or scheduled or (plan.courses and plan.with_outputs)):
         return {}
-    steps = int(selection.steps[selection.kept].max())
+    steps = int(usable.steps[usable.kept].max())
     if plan.with_outputs:
         steps = min(steps, MAX_STEPS, max(1, MAX_CELLS // 4 // plan.step_cells))
     return {axis.name: steps for axis in signature.axes if axis.kind == "steps"}
 
 
 class _Matcher:
-    def __init__(self, viewer: Viewer, model: Model, with_outputs: bool) -> None:
+    def __init__(self, viewer: Viewer, model: ModelNeeds, with_outputs: bool) -> None:
         self.viewer, self.contents, self.layout = viewer, viewer.contents, viewer.layout
         self.model, self.signature = model, model.signature
         self.arrays = paired_arrays(viewer, self.signature)

@@ -14,7 +14,7 @@ from data_gen.errors import InputError
 from data_gen.formats.layout.arrangement import StoredAxis
 from data_gen.formats.layout.clock import SAME_INTERVAL, Clock, Spacing, same_times
 from data_gen.formats.layout.grids import pass_over
-from data_gen.formats.layout.plan import Selection
+from data_gen.formats.layout.plan import UsableRuns
 from data_gen.formats.layout.published import physical_settings, usual_name
 from data_gen.formats.layout.units import conversion, step_units
 from data_gen.formats.layout.views import Viewer
@@ -38,7 +38,7 @@ _COUNTS = re.compile(r"(?-i:N)|n[xyzt]|n(um)?_.*|n(um)?(samples|runs|steps|frame
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelNeeds:
     """What a trained model expects of a file."""
 
     signature: Signature
@@ -98,7 +98,7 @@ def unused_arrays(
     viewer: Viewer,
     kept: Array,
     count: int,
-    model: Model,
+    model: ModelNeeds,
     used: Collection[str],
     defaults: Collection[str],
 ) -> list[str]:
@@ -171,9 +171,9 @@ def _check_value(name: str, values: np.ndarray, expected: float) -> None:
         raise InputError(name, got, f"{expected:g}, the only one this model knows", pass_over(name))
 
 
-def fixed_times(selection: Selection) -> dict[str, Any]:
+def fixed_times(usable: UsableRuns) -> dict[str, Any]:
     """The times of a model that answers for all of them at once, such as a probe's history."""
-    plan, viewer = selection.plan, selection.viewer
+    plan, viewer = usable.plan, usable.viewer
     count, clock = viewer.coordinates.length(TIME), Clock.of(viewer, None, None)
     sizes = []
     for view in (view for name, view in plan.steady.items() if name in plan.outputs):
@@ -181,18 +181,18 @@ def fixed_times(selection: Selection) -> dict[str, Any]:
         sizes += [*view.components, *itertools.compress(view.grid, unplaced)]
     if plan.courses or clock is None or count <= MAX_COMPONENTS or count not in sizes:
         return {}
-    found = {"times": _elapsed(selection, clock).tolist(), "time_units": step_units(clock.units)}
+    found = {"times": _elapsed(usable, clock).tolist(), "time_units": step_units(clock.units)}
     if not clock.view.samples and clock.units == step_units(clock.units):
         found["first_time"] = float(viewer.coordinates.nodes[TIME].min())
     return found
 
 
-def _elapsed(selection: Selection, clock: Clock) -> Array:
+def _elapsed(usable: UsableRuns, clock: Clock) -> Array:
     """In the file's order, as values that are answered at once are never turned round."""
-    return clock.elapsed(selection.kept)[:: -1 if TIME in selection.viewer.turned else 1]
+    return clock.elapsed(usable.kept)[:: -1 if TIME in usable.viewer.turned else 1]
 
 
-def answered_times(viewer: Viewer, model: Model) -> StoredAxis | None:
+def answered_times(viewer: Viewer, model: ModelNeeds) -> StoredAxis | None:
     """The file's own times if its runs share them, which `check_times` holds to the model's."""
     if "times" not in model.trained_on:
         return None
@@ -203,21 +203,21 @@ def answered_times(viewer: Viewer, model: Model) -> StoredAxis | None:
     return StoredAxis(TIME, TIME, times, model.trained_on["time_units"])
 
 
-def check_times(selection: Selection, model: Model) -> None:
-    viewer = selection.viewer
+def check_times(usable: UsableRuns, model: ModelNeeds) -> None:
+    viewer = usable.viewer
     if "times" not in model.trained_on or viewer.coordinates.length(TIME) < 2:
         return
     clock = Clock.of(viewer, None, None)
     assert clock is not None
     known, units = np.array(model.trained_on["times"]), model.trained_on["time_units"]
-    times, factor = _elapsed(selection, clock), conversion(clock.units, units)
+    times, factor = _elapsed(usable, clock), conversion(clock.units, units)
     if factor is None or not same_times(times * factor, known):
         got = f"{len(times)} times over {times.max():g} {step_units(clock.units)}".rstrip()
         expected = f"the model's {len(known)} over {known.max():g} {units}".rstrip()
         raise InputError(TIME, got, expected, pass_over(TIME))
 
 
-def check_spacing(model: Model, spacing: Spacing | None, units: str) -> None:
+def check_spacing(model: ModelNeeds, spacing: Spacing | None, units: str) -> None:
     rollout = model.signature.rollout
     if spacing is None or rollout is None or not (rollout.timed or not spacing.even):
         return

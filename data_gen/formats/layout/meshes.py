@@ -9,7 +9,7 @@ import numpy as np
 
 from data_gen.datasets.generated import SIZE
 from data_gen.errors import FormatError, InputError
-from data_gen.formats.layout.plan import Selection
+from data_gen.formats.layout.plan import UsableRuns
 from data_gen.formats.layout.units import conversion
 from data_gen.formats.layout.views import View
 from data_gen.formats.readers.contents import GEOMETRY, PIECE, SAMPLE
@@ -96,8 +96,8 @@ class RunMesh:
 class Meshes:
     """Reads and checks the mesh of every run that is kept. With a `model`, they must suit it."""
 
-    def __init__(self, selection: Selection, model: Signature | None = None) -> None:
-        self._viewer, self._called = selection.viewer, selection.called
+    def __init__(self, usable: UsableRuns, model: Signature | None = None) -> None:
+        self._viewer, self._called = usable.viewer, usable.called
         contents, joined = self._viewer.contents, self._viewer.data.joined
         self._views = {name: self._view(name) for name in GEOMETRY if name in contents.arrays}
         self._sizes = {name: joined[name].mesh_sizes() for name in self._views if name in joined}
@@ -105,12 +105,12 @@ class Meshes:
             if SIZE + axis in contents.arrays:
                 counts = np.nan_to_num(contents[SIZE + axis].whole()).astype(np.int64)
                 self._sizes[name] = self._sizes.get(name, {}) | {axis: counts}
-        self.shared = len(selection.kept) == 1 or all(
+        self.shared = len(usable.kept) == 1 or all(
             self._is_shared(name, view) for name, view in self._views.items()
         )
         """Whether one mesh serves every run."""
-        self._first = int(selection.kept[0])
-        self._runs = [self._first] if self.shared else selection.kept.tolist()
+        self._first = int(usable.kept[0])
+        self._runs = [self._first] if self.shared else usable.kept.tolist()
         self._read = functools.lru_cache(2)(self._load)
         self.units = contents[POINTS].units
         self.scale = 1.0

@@ -69,7 +69,7 @@ class Plan:
         return max(1, sum(math.prod(timeline.later.frame_shape) for timeline in timelines))
 
 
-class Selection:
+class UsableRuns:
     """The runs that can serve. With outputs, failed ones are left out; without, they are errors."""
 
     def __init__(self, plan: Plan, sound: bool = False) -> None:

@@ -9,7 +9,7 @@ from data_gen.formats.layout.clock import Clock
 from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.meaning import (
     UNITS,
-    Model,
+    ModelNeeds,
     check_spacing,
     constant_units,
     constants,
@@ -47,7 +47,7 @@ ROUNDING = 1e-3
 """Positions stay in float64 if float32 would move an acceleration by this share."""
 
 
-def match_particles(viewer: Viewer, model: Model, with_outputs: bool) -> ParticleFiles:
+def match_particles(viewer: Viewer, model: ModelNeeds, with_outputs: bool) -> ParticleFiles:
     contents, signature = viewer.contents, model.signature
     if not contents.tracks:
         expected = f"{HISTORY} or {POSITION} [time, particle, coordinate], or VTK files in time"
@@ -199,7 +199,7 @@ def _usable(tracks: Tracks, name: str) -> Stored:
     return stored
 
 
-def _source(viewer: Viewer, model: Model, variable: Variable) -> Source:
+def _source(viewer: Viewer, model: ModelNeeds, variable: Variable) -> Source:
     contents, layout, name = viewer.contents, viewer.layout, variable.name
     names = [renames(layout.inputs).get(name), name, model.trained_on.get("arrays", {}).get(name)]
     names += [first_named(MATERIALS, contents.arrays)] if name == MATERIAL else []
