@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,13 @@ from app.runtime.served import PASS_SECONDS, Served
 from data_gen.arrays import join
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch
-from models.inference.derivatives import PIECE_BYTES, Solver, differentiate, differentiate_solver
+from models.inference.derivatives import (
+    PIECE_BYTES,
+    Solver,
+    differentiate,
+    differentiate_solver,
+    varied,
+)
 from models.inference.predictor import Policy
 
 TAPE_BYTES = 8 * NODE_BYTES
@@ -48,11 +55,7 @@ class Derivative:
         others = tuple(each for each in self.model.brief_derivatives if each != kind)
         self.model.brief_derivatives = others
         surrogate = self.model.differentiable(order=len(directions))
-        result = self._joined(
-            differentiate(
-                surrogate, batch, self.memory, selection=self.policy.selection, **directions
-            )
-        )
+        result = self._joined(differentiate(surrogate, batch, **self._terms, **directions))
         if samples.all() and time.perf_counter() - began <= BRIEF_SECONDS:
             self.model.brief_derivatives = (kind, *others)[:BRIEF_KINDS]
         return result
@@ -63,15 +66,17 @@ class Derivative:
         assert predictor.equation is not None
         tolerance = predictor.acceptance(self.policy).tolerance
         solver = Solver(predictor.equation, predictor.engine.device, tolerance)
-        pieces = differentiate_solver(
-            solver, batch, self.memory, self.wanted, selection=self.policy.selection, **directions
-        )
-        return self._joined(pieces)
+        return self._joined(differentiate_solver(solver, batch, **self._terms, **directions))
+
+    @property
+    def _terms(self) -> dict[str, Any]:
+        return {"memory": self.memory, "selection": self.policy.selection, "wanted": self.wanted}
 
     @property
     def _kind(self) -> object:
         extent = measure(self.model.signature, self.batch)
-        return extent, len(self.batch), set(self.directions), self.policy.selection
+        inputs = varied(self.wanted, **self.directions)
+        return extent, len(self.batch), set(self.directions), inputs, self.policy.selection
 
     def _chosen(self, samples: Array) -> tuple[Batch, Mapping[str, Arrays]]:
         if samples.all():

@@ -21,7 +21,7 @@ from data_gen.errors import LimitError
 from data_gen.signature import Arrays, Signature
 from data_gen.validation import Batch
 from models.engine.cores import usable_cores
-from models.inference.derivatives import solver_refusal
+from models.inference.derivatives import solver_refusal, varied
 from models.inference.predictor import Policy, Prediction
 
 PLACES = 64
@@ -135,11 +135,9 @@ class Service(Front[Served]):
         With cotangents, the derivative is in the `wanted` inputs; otherwise of those outputs.
         """
         remedy = "Pass fallback=none to differentiate the surrogate anyway."
-        if policy.fallback == "solver" and (equation := model.predictor.equation):
-            varied = [*directions.get("tangents", ())]
-            varied += wanted if "cotangents" in directions else ()
-            if refusal := solver_refusal(equation, varied):
-                policy, remedy = replace(policy, fallback="refuse"), f"{refusal} {remedy}"
+        equation = model.predictor.equation if policy.fallback == "solver" else None
+        if equation and (refusal := solver_refusal(equation, varied(wanted, **directions))):
+            policy, remedy = replace(policy, fallback="refuse"), f"{refusal} {remedy}"
         with self.derivatives.place():
             prediction = await self.predict(model, batch, policy)
             raise_refusals(prediction, batch.batched, remedy)

@@ -86,19 +86,27 @@ def differentiate(
     cotangents: Arrays | None = None,
     tangents: Arrays | None = None,
     selection: Selection = FIELDS,
+    wanted: Collection[str] = (),
 ) -> Iterator[Arrays]:
     """For the selected outputs and quantities y of inputs x, a few samples at a time:
 
-    - cotangents c alone give the gradient of c·y, for each input;
+    - cotangents c alone give the gradient of c·y, for each `wanted` input;
     - tangents t alone give (∂y/∂x) t, for each output;
-    - both give the Hessian of c·y applied to t, for each input.
+    - both give the Hessian of c·y applied to t, for each `wanted` input.
 
-    Only inputs of floats are differentiated, and every product is 0 at a gap. One sample whose tape
+    By default all inputs of floats are wanted. Every product is 0 at a gap. One sample whose tape
     outgrows `memory` bytes is stopped there with a `LimitError`.
     """
     device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
-    products = _Products(surrogate, selection, _floats(surrogate.signature, batch), memory, device)
-    return products.of(batch, cotangents, tangents)
+    names = varied(wanted or _floats(surrogate.signature, batch), cotangents, tangents)
+    return _Products(surrogate, selection, names, memory, device).of(batch, cotangents, tangents)
+
+
+def varied(
+    wanted: Collection[str], cotangents: Arrays | None = None, tangents: Arrays | None = None
+) -> list[str]:
+    """The inputs that a product needs on its tape. Any other would only lengthen it."""
+    return list(dict.fromkeys([*(wanted if cotangents else ()), *(tangents or ())]))
 
 
 def solver_refusal(equation: Equation, names: Collection[str]) -> str:
@@ -135,17 +143,13 @@ def differentiate_solver(
     solver: Solver,
     batch: Batch,
     memory: int,
-    wanted: Collection[str] = (),
     cotangents: Arrays | None = None,
     tangents: Arrays | None = None,
     selection: Selection = FIELDS,
+    wanted: Collection[str] = (),
 ) -> Iterator[Arrays]:
-    """The products of `differentiate`, for the solver's answer, or a `SolverError`.
-
-    With cotangents, the results are for the `wanted` inputs: by default, all that the batch holds.
-    """
-    names = list(wanted or _floats(solver.signature, batch)) if cotangents else []
-    names += [name for name in tangents or {} if name not in names]
+    """The products of `differentiate`, for the solver's answer, or a `SolverError`."""
+    names = varied(wanted or _floats(solver.signature, batch), cotangents, tangents)
     if refusal := solver_refusal(solver.equation, names):
         raise SolverError(refusal)
     products = _Products(solver, selection, names, memory, torch.device(solver.device))

@@ -45,9 +45,9 @@ def gradient_quality(
         # With this change as the cotangent, the gradient is that of the misfit to a nearby target.
         change = join(differentiate_solver(solver, batch, MEMORY, tangents=tangents))
         change = {v.name: change[v.name] for v in signature.outputs}
-        gradient = join(differentiate_solver(solver, batch, MEMORY, tangents, cotangents=change))
+        gradient = join(differentiate_solver(solver, batch, MEMORY, change, wanted=tangents))
         own_change = join(differentiate(surrogate, batch, MEMORY, tangents=tangents))
-        own_gradient = join(differentiate(surrogate, batch, MEMORY, cotangents=change))
+        own_gradient = join(differentiate(surrogate, batch, MEMORY, change, wanted=tangents))
     except FieldcastError:
         return None
     outputs = _agreements(own_change, change).values()

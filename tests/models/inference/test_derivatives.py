@@ -76,7 +76,9 @@ def test_the_solvers_products_match_finite_differences(case, monkeypatch):
     tangents = {name: inputs[name] * rng.normal(size=inputs[name].shape) for name in names}
 
     def product(at, **directions):
-        return join(differentiate_solver(solver, Batch(at, steps), MEMORY, names, **directions))
+        return join(
+            differentiate_solver(solver, Batch(at, steps), MEMORY, wanted=names, **directions)
+        )
 
     def answer(at):
         return to_arrays(solver(to_tensors(at), steps))
@@ -154,10 +156,12 @@ def tank():
     given = {"h0": [2, np.nan, 1], "open": [1, 0, 0], "flux": [1, 5]}
     batch = check_batch(model.signature, to_arrays({k: torch.tensor(v) for k, v in given.items()}))
 
-    def product(selection=Selection(), **given):  # noqa: B008
+    def product(selection=Selection(), wanted=(), **given):  # noqa: B008
         arrays = {kind: {k: np.array(v) for k, v in x.items()} for kind, x in given.items()}
         directions = check_directions(model.signature, batch, arrays, selection)
-        pieces = differentiate(model, batch, MEMORY, **directions, selection=selection)
+        pieces = differentiate(
+            model, batch, MEMORY, selection=selection, wanted=wanted, **directions
+        )
         return {name: value[0].tolist() for name, value in join(pieces).items()}
 
     return product
@@ -172,6 +176,13 @@ def test_gaps_count_as_absent_and_only_floats_are_differentiated(tank):
         tank(tangents={"open": [1, 0, 0]})
     with pytest.raises(InputError, match="finite"):
         tank(tangents={"flux": [1, np.nan]})
+
+
+def test_an_input_that_is_not_wanted_is_left_off_the_tape_and_changes_nothing(tank):
+    last, along = {"h": [[0, np.nan, 0], [1, 7, 1]]}, {"h0": [1, np.nan, 1]}
+    assert tank(wanted=["flux"], cotangents=last) == {"flux": [10, 1]}
+    assert tank(wanted=["h0"], cotangents=last, tangents=along) == {"h0": [52, 0, 12]}
+    assert tank(wanted=["flux"], cotangents=last, tangents=along)["flux"] == [8, 0]
 
 
 def test_quantities_have_derivatives(tank):
