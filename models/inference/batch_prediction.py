@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -28,6 +29,8 @@ CHUNK_CELLS = 2**21
 MAX_CHUNK = 4096
 MIN_CHUNKS = 8
 """Even a short run shows progress, and gives a cluster something to share out."""
+SOLVER_SECONDS = 5
+"""A chunk may be longer than that share if the solver would take no more than this over it."""
 
 Predict = Callable[[Batch], Prediction]
 
@@ -94,6 +97,7 @@ class FileTask:
         self.tolerance = self._own.acceptance.tolerance if policy.fallback == "none" else None
         self._recorder = Recorder(dataset, self._own.signature, self._batches(0, 1)[1], steps)
         self.description = self._recorder.describe(name, bundle.version)
+        self._solved_quickly = 0
 
     def spans(self, start: int, stop: int | None = None) -> Iterator[tuple[int, int]]:
         model = self._own.model
@@ -103,8 +107,21 @@ class FileTask:
         answers = {*model.outputs, *self._own.signature.outputs}
         cells = sum(math.prod(sizes[axis] for axis in variable.axes) for variable in answers)
         fitting = CHUNK_CELLS // (self.dataset.sample_bytes // 4 + cells)
-        size = max(1, min(fitting, MAX_CHUNK, -(-len(self.dataset) // MIN_CHUNKS)))
-        return self.dataset.spans(size, start, stop)
+        share = -(-len(self.dataset) // MIN_CHUNKS)
+        stop = len(self.dataset) if stop is None else stop
+        while start < stop:
+            size = max(1, min(fitting, MAX_CHUNK, max(share, self._solved_quickly)))
+            span = next(self.dataset.spans(size, start, min(stop, start + size)))
+            yield span
+            start = span[1]
+
+    def timed(self, predict: Predict, batch: Batch) -> Prediction:
+        """Much of a solver's cost is for each call, so one that is quick gets longer `spans`."""
+        began = time.perf_counter()
+        prediction = predict(batch)
+        if solved := int((prediction.source == "solver").sum()):
+            self._solved_quickly = int(solved * SOLVER_SECONDS / (time.perf_counter() - began))
+        return prediction
 
     def read(self, start: int, stop: int) -> tuple[Batch, Arrays]:
         """The inputs, and what the result keeps of them."""
@@ -145,7 +162,8 @@ def predict_file(
     A run that was stopped in any way goes on where it was, if `identity` is the same. That must
     cover what decides the answers beside the model and the policy: the inputs.
     """
-    answer = predict.map if isinstance(predict, OnCluster) else functools.partial(map, predict)
+    in_turn = functools.partial(map, functools.partial(task.timed, predict))
+    answer = predict.map if isinstance(predict, OnCluster) else in_turn
     given: deque[Arrays] = deque()
     file = task.open(path, identity)
 

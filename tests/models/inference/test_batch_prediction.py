@@ -5,6 +5,8 @@ import shutil
 import signal
 import tracemalloc
 import warnings
+from dataclasses import replace
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -37,7 +39,8 @@ class Counting:
 
 
 @pytest.fixture
-def run(signature, fields, tmp_path):
+def run(signature, fields, tmp_path, monkeypatch):
+    monkeypatch.setattr(batch_prediction, "SOLVER_SECONDS", 0)  # `double` is a quick solver.
     task, target = task_for(Runs(signature, {"k": fields})), Target.named(tmp_path / "out.h5")
 
     def run(predict=double, **options):
@@ -60,6 +63,28 @@ def test_the_result_holds_every_answer_and_its_marks(run, fields, tmp_path):
         assert_array_equal(file["p"], 2 * fields)
         assert_array_equal(file["error_bound"], np.abs(fields[:, 0, 1]))
         assert_array_equal(np.flatnonzero(file["source"].asstr()[:] == "refused"), refused)
+
+
+@pytest.mark.parametrize(
+    ("source", "seconds", "sizes"),
+    [("solver", 1, [5, 5, 25, 5]), ("solver", 60, [5] * 8), ("surrogate", 1, [5] * 8)],
+)
+def test_only_a_solver_that_has_proved_quick_gets_longer_chunks(
+    source, seconds, sizes, run, fields, tmp_path, monkeypatch
+):
+    seen = []
+
+    def predict(batch):
+        seen.append(len(batch))
+        return replace(double(batch), source=np.full(len(batch), source))
+
+    clock = SimpleNamespace(perf_counter=lambda: seconds * sum(seen) / 5)
+    monkeypatch.setattr(batch_prediction, "time", clock)
+    monkeypatch.setattr(batch_prediction, "SOLVER_SECONDS", 5)
+    run(predict)
+    assert seen == sizes
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert_array_equal(file["p"], 2 * fields)
 
 
 def test_a_killed_run_resumes_with_every_sample_once(run, fields, tmp_path, monkeypatch):
