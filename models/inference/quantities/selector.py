@@ -1,6 +1,7 @@
 """Turns a prediction of fields into the answer that a `Selection` asks for."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -44,14 +45,27 @@ class Selector:
         self, selection: Selection, batch: Batch, fields: Prediction, first: int = 0
     ) -> Prediction:
         """All of `fields` is from the surrogate, or none is. It begins at frame `first`."""
-        if self.signature.is_series:
-            return self._from_bands(selection, fields)
-        if selection.plain:
+        signature = self.signature
+        if selection.plain and not signature.is_series:
             return fields
-        signature, bounds = self.signature, fields.step_bounds
+        found = fields.outputs
+        found = found | to_arrays(selection.values(signature, to_tensors(found), batch.inputs))
+        if signature.is_series:
+            found |= self._by_intervals(selection, fields.error_bound, found)
+        else:
+            found |= self._by_levels(selection, batch, fields, found, first)
+        answer = selection.answer(signature).outputs
+        return replace(
+            fields, outputs={v.name: found[v.name].astype(v.float_type, copy=False) for v in answer}
+        )
+
+    def _by_levels(
+        self, selection: Selection, batch: Batch, fields: Prediction, found: Arrays, first: int
+    ) -> Arrays:
+        """The bounds on what was `found`, as multiples of the miss that the guard bounds."""
+        signature, bounds, outputs = self.signature, fields.step_bounds, dict[str, Array]()
         if bounds is None:
             bounds = fields.error_bound[:, None].repeat(signature.steps_of(fields.outputs) or 1, 1)
-        outputs = to_arrays(selection.values(signature, to_tensors(fields.outputs), batch.inputs))
         from_surrogate = fields.source[0] == "surrogate"
         calibrated = from_surrogate and self._at_usual_points(batch.inputs)
         frames = range(first, first + bounds.shape[1])
@@ -67,7 +81,7 @@ class Selector:
             if selection.bands or any(quantity.kind == "at" for quantity in quantities):
                 band = miss * levels.nodes(variable, values) + _rounding(values)
             for quantity in quantities:
-                value = outputs[quantity.name]
+                value = found[quantity.name]
                 if quantity.kind == "at":
                     bound = quantity(signature, torch.from_numpy(band), batch.inputs).numpy()
                     bound = bound * levels.between(quantity, values)
@@ -79,30 +93,25 @@ class Selector:
             if selection.bands:
                 outputs[name + BAND] = np.minimum(band, _LARGEST)
                 outputs[name + OWN_BOUND] = fields.error_bound * levels.own(name)
-        answer = selection.answer(signature).outputs
-        return replace(
-            fields,
-            outputs={v.name: outputs[v.name].astype(v.float_type, copy=False) for v in answer},
-        )
+        return outputs
 
-    def _from_bands(self, selection: Selection, fields: Prediction) -> Prediction:
-        """The guard has given each value of a series its band, which bounds the quantities too."""
-        found = dict(fields.outputs)
+    def _by_intervals(self, selection: Selection, error_bound: Array, found: Arrays) -> Arrays:
+        """The same for a series, where the guard has given each value its band."""
+        outputs = {}
         for name in (variable.name for variable in self.signature.outputs):
             band = found.get(name + BAND, np.full_like(found[name], np.nan))
-            found[name + BAND] = np.minimum(band + _rounding(found[name]), _LARGEST)
-            found[name + OWN_BOUND] = fields.error_bound
+            outputs[name + BAND] = np.minimum(band + _rounding(found[name]), _LARGEST)
+            outputs[name + OWN_BOUND] = error_bound
         for quantity in selection.quantities:
-            values, widths = (torch.tensor(found[quantity.output + end]) for end in ("", BAND))
-            value, bound = quantity(self.signature, values), quantity(self.signature, widths)
+            of = partial(quantity, self.signature)
+            values = torch.tensor(found[quantity.output])
+            widths = torch.tensor(outputs[quantity.output + BAND])
             if quantity.kind in ("max", "min"):
-                low, high = (
-                    quantity(self.signature, x) for x in (values - widths, values + widths)
-                )
-                bound = torch.maximum(high - value, value - low)
-            found |= {quantity.name: value.numpy(), quantity.name + BOUND: bound.numpy()}
-        names = (variable.name for variable in selection.answer(self.signature).outputs)
-        return replace(fields, outputs={n: found[n].astype(np.float32, copy=False) for n in names})
+                bound = (of(values + widths) - of(values)).maximum(of(values) - of(values - widths))
+            else:
+                bound = of(widths)
+            outputs[quantity.name + BOUND] = bound.numpy()
+        return outputs
 
     def _at_usual_points(self, inputs: Arrays) -> bool:
         """Levels of a model of query points were measured on its default ones."""
