@@ -1,9 +1,9 @@
 """One request's derivative, whose samples the surrogate and the solver may share."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -50,27 +50,21 @@ class Derivative:
         return self._kind in self.model.brief_derivatives
 
     def of_surrogate(self, samples: Array) -> Arrays:
-        began, (batch, directions) = time.perf_counter(), self._chosen(samples)
-        kind = self._kind
+        began, kind = time.perf_counter(), self._kind
         others = tuple(each for each in self.model.brief_derivatives if each != kind)
         self.model.brief_derivatives = others
-        surrogate = self.model.differentiable(order=len(directions))
-        result = self._joined(differentiate(surrogate, batch, **self._terms, **directions))
+        surrogate = self.model.differentiable(order=len(self.directions))
+        result = self._of(partial(differentiate, surrogate), samples)
         if samples.all() and time.perf_counter() - began <= BRIEF_SECONDS:
             self.model.brief_derivatives = (kind, *others)[:BRIEF_KINDS]
         return result
 
     def of_solver(self, samples: Array) -> Arrays:
-        batch, directions = self._chosen(samples)
         predictor = self.model.predictor
         assert predictor.equation is not None
         tolerance = predictor.acceptance(self.policy).tolerance
         solver = Solver(predictor.equation, predictor.engine.device, tolerance)
-        return self._joined(differentiate_solver(solver, batch, **self._terms, **directions))
-
-    @property
-    def _terms(self) -> dict[str, Any]:
-        return {"memory": self.memory, "selection": self.policy.selection, "wanted": self.wanted}
+        return self._of(partial(differentiate_solver, solver), samples)
 
     @property
     def _kind(self) -> object:
@@ -86,7 +80,11 @@ class Derivative:
             for kind, arrays in self.directions.items()
         }
 
-    def _joined(self, pieces: Iterable[Arrays]) -> Arrays:
+    def _of(self, products: Callable[..., Iterable[Arrays]], samples: Array) -> Arrays:
+        batch, directions = self._chosen(samples)
+        pieces = products(
+            batch, self.memory, selection=self.policy.selection, wanted=self.wanted, **directions
+        )
         return join({name: piece[name] for name in self.wanted} for piece in pieces)
 
 
