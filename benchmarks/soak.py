@@ -20,7 +20,7 @@ import h5py
 import numpy as np
 
 from benchmarks.harness import Row, Run
-from benchmarks.traffic import Server, Watch, agree, examples, fetch, npy, running_server
+from benchmarks.traffic import Server, Watch, agree, example, fetch, npy, running_server, stacked
 from data_gen.signature import Arrays
 
 SECONDS = {"cpu": 600}
@@ -29,6 +29,8 @@ PAUSE_SECONDS = 1.0
 PERIODS = 5
 SAMPLES = 4
 BURGERS = "/v1/models/burgers-fno"
+QUERIES = {"particles-gns": "?steps=10"}
+"""Chaos would make a longer answer depend on the batch that it shares."""
 
 
 class Traffic:
@@ -37,18 +39,19 @@ class Traffic:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self.session = session
         self.rng = random.Random(0)
-        self.inputs: dict[str, Arrays] = {}
-        self.expected: dict[str, Arrays] = {}
+        # Not stacked, as meshes and particles differ in number.
+        self.inputs: dict[str, list[Arrays]] = {}
+        self.expected: dict[str, list[Arrays]] = {}
 
     async def prepare(self) -> None:
         for model in (await self.json("GET", "/v1/models"))["models"]:
             name = model["name"]
-            self.inputs[name] = await examples(self.session, name, SAMPLES)
-            answer = await self.npz(f"/v1/models/{name}/predict", self.inputs[name])
-            self.expected[name] = {
-                v["name"]: answer[v["name"]] for v in model["signature"]["outputs"]
-            }
-        self.u0, self.u = self.inputs["burgers-fno"]["u0"], self.expected["burgers-fno"]["u"]
+            self.inputs[name] = [await example(self.session, name, i) for i in range(SAMPLES)]
+            answers = [await self.npz(_predict(name), inputs) for inputs in self.inputs[name]]
+            outputs = [variable["name"] for variable in model["signature"]["outputs"]]
+            self.expected[name] = [{key: answer[key] for key in outputs} for answer in answers]
+        self.u0 = stacked(self.inputs["burgers-fno"])["u0"]
+        self.u = stacked(self.expected["burgers-fno"])["u"]
         self.gradient_body = {"inputs.u0": self.u0, "cotangents.u": self.u}
         self.gradients = (await self.npz(f"{BURGERS}/vjp", self.gradient_body))["u0"]
         self.solutions = (await self.npz(f"{BURGERS}/solve", {"u0": 8 * self.u0[:1]}))["u"]
@@ -63,17 +66,15 @@ class Traffic:
 
     async def single(self) -> bool:
         name, index = self.rng.choice(list(self.inputs)), self.rng.randrange(SAMPLES)
-        inputs = {key: value[index] for key, value in self.inputs[name].items()}
-        answer = await self.json("POST", f"/v1/models/{name}/predict", {"inputs": inputs})
-        expected = self.expected[name].items()
-        return all(agree(np.array(answer["outputs"][k]), v[index]) for k, v in expected)
+        answer = await self.json("POST", _predict(name), {"inputs": self.inputs[name][index]})
+        expected = self.expected[name][index].items()
+        return all(agree(np.array(answer["outputs"][k]), v) for k, v in expected)
 
     async def batch(self) -> bool:
         name = self.rng.choice(["burgers-fno", "darcy-fno"])
         picked = self.rng.choices(range(SAMPLES), k=self.rng.randint(1, 8))
-        inputs = {key: value[picked] for key, value in self.inputs[name].items()}
-        answer = await self.npz(f"/v1/models/{name}/predict", inputs)
-        return agree(answer["u"], self.expected[name]["u"][picked])
+        answer = await self.npz(_predict(name), stacked([self.inputs[name][i] for i in picked]))
+        return agree(answer["u"], stacked(self.expected[name])["u"][picked])
 
     async def new_grid(self) -> bool:
         size = self.rng.randint(1025, 8192)
@@ -85,9 +86,9 @@ class Traffic:
     async def stream(self) -> bool:
         name = "navier-stokes-fno"
         path = f"/v1/models/{name}/predict?stream=true&steps=2"
-        text = await fetch(self.session, "POST", path, npy(self.inputs[name]["w0"][0]))
+        text = await fetch(self.session, "POST", path, npy(self.inputs[name][0]["w0"]))
         frames = [json.loads(line)["outputs"]["w"] for line in text.splitlines()[:-1]]
-        return agree(np.array(frames), self.expected[name]["w"][0, :2])
+        return agree(np.array(frames), self.expected[name][0]["w"][:2])
 
     async def gradient(self) -> bool:
         return agree((await self.npz(f"{BURGERS}/vjp", self.gradient_body))["u0"], self.gradients)
@@ -133,6 +134,10 @@ class Traffic:
         kinds = [self.single, self.batch, self.new_grid] * 4 + [*others, self.bad_body, self.leaver]
         kind = self.rng.choice(kinds)
         return kind.__name__, await kind()
+
+
+def _predict(model: str) -> str:
+    return f"/v1/models/{model}/predict{QUERIES.get(model, '')}"
 
 
 def measure(run: Run) -> Iterator[Row]:

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,14 +111,19 @@ async def fetch(
         return await answer.read()
 
 
+async def example(session: aiohttp.ClientSession, model: str, seed: int) -> Arrays:
+    path, accept = f"/v1/models/{model}/example?seed={seed}", {"accept": "application/x-npz"}
+    async with session.get(path, headers=accept, raise_for_status=True) as answer:
+        return dict(np.load(io.BytesIO(await answer.read())))
+
+
 async def examples(session: aiohttp.ClientSession, model: str, count: int) -> Arrays:
-    """A batch of the model's examples."""
-    drawn = []
-    for seed in range(count):
-        path, accept = f"/v1/models/{model}/example?seed={seed}", {"accept": "application/x-npz"}
-        async with session.get(path, headers=accept, raise_for_status=True) as answer:
-            drawn.append(dict(np.load(io.BytesIO(await answer.read()))))
-    return {name: np.stack([sample[name] for sample in drawn]) for name in drawn[0]}
+    """A batch of the model's examples, which must have one shape."""
+    return stacked([await example(session, model, seed) for seed in range(count)])
+
+
+def stacked(samples: Sequence[Arrays]) -> Arrays:
+    return {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
 
 
 def npy(array: Array) -> bytes:
