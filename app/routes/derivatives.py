@@ -25,7 +25,7 @@ from app.http.request import Request
 from app.runtime.front import Offer
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch
-from models.inference.derivatives import check_directions
+from models.inference.derivatives import check_directions, differentiable_inputs
 
 endpoints = Endpoints("derivatives")
 RESULT = schemas.record(
@@ -88,7 +88,8 @@ async def _differentiate(request: Request, *kinds: str) -> Answer:
 
     given, batch, checked = await request.run(posted.seconds, decode)
     if "cotangents" in kinds:
-        wanted = [name for name in given if batch.inputs[name].dtype.kind == "f"]
+        able = differentiable_inputs(signature, batch)
+        wanted = [name for name in given if name in able]
     else:
         wanted = value_names(signature, policy.selection)
     result, prediction = await request.service.differentiate(model, batch, policy, wanted, checked)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fieldcast_client.arrays import Arrays
+from fieldcast_client.errors import InputError
 from fieldcast_client.model import Model, Options, Policy, as_query, quantity_outputs
 
 
@@ -61,10 +62,22 @@ class _Remote:
     def _tangents(self, dx: Sequence[Tensor]) -> Arrays:
         variables = self.model.signature["inputs"]
         whole = {v["name"] for v in variables if v.get("dtype") in ("int64", "bool")}
-        return {name: x for name, x in _arrays(self.inputs, dx).items() if name not in whole}
+        tangents = _arrays(self.inputs, dx)
+        # torch gives zeros for what does not move. The server refuses a mesh that does.
+        still = {name for name in self._mesh if name in tangents and not tangents[name].any()}
+        return {name: x for name, x in tangents.items() if name not in whole | still}
+
+    def check_needed(self, needed: Sequence[bool]) -> None:
+        for name, need in zip(self.inputs, needed, strict=True):
+            if need and name in self._mesh:
+                raise InputError(f"{name} is a mesh, which has no derivative. Detach it.")
+
+    @property
+    def _mesh(self) -> set[str]:
+        return {v["name"] for v in self.model.signature["inputs"] if v.get("locates") == "node"}
 
     def _as_inputs(self, arrays: Arrays, x: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """An input of whole numbers has no gradient."""
+        """Whole numbers and a mesh have no gradient, and none is asked of them."""
         pairs = zip(self.inputs, x, strict=True)
         return tuple(
             torch.tensor(arrays[name]).to(like) if name in arrays else torch.zeros_like(like)
@@ -87,6 +100,7 @@ class _Predict(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *dy: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.remote.check_needed(ctx.needs_input_grad[1:])
         return None, *_PullBack.apply(ctx.remote, *ctx.saved_tensors, *dy)
 
     @staticmethod

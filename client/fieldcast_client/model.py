@@ -141,7 +141,7 @@ class Model:
         raise UnreachableError("The rollout ended before its last frame.")
 
     def vjp(self, inputs: Inputs, cotangents: Named, **options: Unpack[Options]) -> Arrays:
-        """The gradient of sum(cotangents * outputs) with respect to each input that was given."""
+        """The gradient of sum(cotangents * outputs) for each input of floats but a mesh."""
         groups = {"inputs.": self._named(inputs), "cotangents.": self._arrays(cotangents)}
         return self._call("vjp", groups, options)[0]
 

@@ -33,7 +33,7 @@ def check_directions(
     outputs = answer.output_shapes(batch.inputs, batch.steps)
     names = [variable.name for variable in signature.outputs if selection.fields]
     names += [quantity.name for quantity in selection.quantities]
-    if not (floats := _floats(signature, batch)):
+    if not (floats := differentiable_inputs(signature, batch)):
         expected = "one with other inputs, as nothing is differentiated by a mesh"
         raise InputError("model", "one whose only input is its mesh", expected)
     shapes = {
@@ -45,10 +45,16 @@ def check_directions(
     }
 
 
-def _floats(signature: Signature, batch: Batch) -> list[str]:
+def differentiable_inputs(signature: Signature, batch: Batch) -> list[str]:
     """A mesh is left out: its geometry is found off the tape, so its gradient would be 0."""
     mesh = {variable.name for variable in signature.inputs if is_geometry(variable)}
     return [name for name, x in batch.inputs.items() if x.dtype.kind == "f" and name not in mesh]
+
+
+def why_no_derivative(batch: Batch, name: str) -> str:
+    """What an input is, that is not among the `differentiable_inputs`."""
+    whole = batch.inputs[name].dtype.kind != "f"
+    return "an input of whole numbers" if whole else "a mesh, which has no derivative"
 
 
 def _check(
@@ -63,10 +69,8 @@ def _check(
     direction = {}
     for name, value in given.items():
         if name not in shapes:
-            got = "an unknown name"
-            if kind == "tangents" and name in batch.inputs:
-                whole = batch.inputs[name].dtype.kind != "f"
-                got = "an input of whole numbers" if whole else "a mesh, which has no derivative"
+            given_too = kind == "tangents" and name in batch.inputs
+            got = why_no_derivative(batch, name) if given_too else "an unknown name"
             raise InputError(f"{kind}.{name}", got, "one of " + ", ".join(shapes))
         full = (len(batch), *shapes[name])
         if value.shape != shapes[name] and not (batch.batched and value.shape == full):
@@ -98,7 +102,7 @@ def differentiate(
     outgrows `memory` bytes is stopped there with a `LimitError`.
     """
     device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
-    names = varied(wanted or _floats(surrogate.signature, batch), cotangents, tangents)
+    names = _taped(surrogate.signature, batch, wanted, cotangents, tangents)
     return _Products(surrogate, selection, names, memory, device).of(batch, cotangents, tangents)
 
 
@@ -107,6 +111,21 @@ def varied(
 ) -> list[str]:
     """The inputs that a product needs on its tape. Any other would only lengthen it."""
     return list(dict.fromkeys([*(wanted if cotangents else ()), *(tangents or ())]))
+
+
+def _taped(
+    signature: Signature,
+    batch: Batch,
+    wanted: Collection[str],
+    cotangents: Arrays | None,
+    tangents: Arrays | None,
+) -> list[str]:
+    able = differentiable_inputs(signature, batch)
+    names = varied(wanted or able, cotangents, tangents)
+    for name in names:
+        if name not in able:
+            raise InputError(name, why_no_derivative(batch, name), "one of " + ", ".join(able))
+    return names
 
 
 def solver_refusal(equation: Equation, names: Collection[str]) -> str:
@@ -149,7 +168,7 @@ def differentiate_solver(
     wanted: Collection[str] = (),
 ) -> Iterator[Arrays]:
     """The products of `differentiate`, for the solver's answer, or a `SolverError`."""
-    names = varied(wanted or _floats(solver.signature, batch), cotangents, tangents)
+    names = _taped(solver.signature, batch, wanted, cotangents, tangents)
     if refusal := solver_refusal(solver.equation, names):
         raise SolverError(refusal)
     products = _Products(solver, selection, names, memory, torch.device(solver.device))
