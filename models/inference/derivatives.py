@@ -51,7 +51,7 @@ def differentiable_inputs(signature: Signature, batch: Batch) -> list[str]:
     return [name for name, x in batch.inputs.items() if x.dtype.kind == "f" and name not in mesh]
 
 
-def why_no_derivative(batch: Batch, name: str) -> str:
+def _why_no_derivative(batch: Batch, name: str) -> str:
     """What an input is, that is not among the `differentiable_inputs`."""
     whole = batch.inputs[name].dtype.kind != "f"
     return "an input of whole numbers" if whole else "a mesh, which has no derivative"
@@ -70,7 +70,7 @@ def _check(
     for name, value in given.items():
         if name not in shapes:
             given_too = kind == "tangents" and name in batch.inputs
-            got = why_no_derivative(batch, name) if given_too else "an unknown name"
+            got = _why_no_derivative(batch, name) if given_too else "an unknown name"
             raise InputError(f"{kind}.{name}", got, "one of " + ", ".join(shapes))
         full = (len(batch), *shapes[name])
         if value.shape != shapes[name] and not (batch.batched and value.shape == full):
@@ -124,7 +124,7 @@ def _taped(
     names = varied(wanted or able, cotangents, tangents)
     for name in names:
         if name not in able:
-            raise InputError(name, why_no_derivative(batch, name), "one of " + ", ".join(able))
+            raise InputError(name, _why_no_derivative(batch, name), "one of " + ", ".join(able))
     return names
 
 

@@ -48,8 +48,9 @@ class Selector:
         signature = self.signature
         if selection.plain and not signature.is_series:
             return fields
-        found = fields.outputs
-        found = found | to_arrays(selection.values(signature, to_tensors(found), batch.inputs))
+        found = dict(fields.outputs)
+        if selection.quantities:
+            found |= to_arrays(selection.values(signature, to_tensors(found), batch.inputs))
         if signature.is_series:
             found |= self._by_intervals(selection, fields.error_bound, found)
         else:
@@ -104,13 +105,14 @@ class Selector:
             outputs[name + OWN_BOUND] = error_bound
         for quantity in selection.quantities:
             of = partial(quantity, self.signature)
-            values = torch.tensor(found[quantity.output])
             widths = torch.tensor(outputs[quantity.output + BAND])
             if quantity.kind in ("max", "min"):
-                bound = (of(values + widths) - of(values)).maximum(of(values) - of(values - widths))
+                values, value = torch.tensor(found[quantity.output]), found[quantity.name]
+                low, high = of(values - widths).numpy(), of(values + widths).numpy()
+                bound = np.maximum(high - value, value - low)
             else:
-                bound = of(widths)
-            outputs[quantity.name + BOUND] = bound.numpy()
+                bound = of(widths).numpy()
+            outputs[quantity.name + BOUND] = bound
         return outputs
 
     def _at_usual_points(self, inputs: Arrays) -> bool:
