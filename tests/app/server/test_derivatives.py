@@ -19,20 +19,22 @@ STEP = 1e-4
 class Differences:
     """Central differences of the plain model in float64."""
 
-    def __init__(self, bundle, inputs):
-        self.surrogate = copy.deepcopy(bundle.surrogate).double()
-        self.inputs = check_batch(bundle.signature, inputs).inputs
+    def __init__(self, bundle, inputs, steps=None):
+        self.surrogate, self.steps = copy.deepcopy(bundle.surrogate).double(), steps
+        given = check_batch(bundle.signature, inputs, steps).inputs
+        self.inputs = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in given.items()}
 
     def at(self, *moves):
-        inputs = {name: value.astype(float) for name, value in self.inputs.items()}
+        inputs = dict(self.inputs)
         for scale, direction in moves:
             inputs |= {name: inputs[name] + scale * value for name, value in direction.items()}
         with torch.no_grad():
-            return {k: v[0] for k, v in to_arrays(self.surrogate(to_tensors(inputs))).items()}
+            outputs = to_arrays(self.surrogate(to_tensors(inputs), self.steps))
+        return {name: value[0] for name, value in outputs.items()}
 
-    def slope(self, direction, *moves):
-        ahead, behind = self.at((STEP, direction), *moves), self.at((-STEP, direction), *moves)
-        return {name: (ahead[name] - behind[name]) / (2 * STEP) for name in ahead}
+    def slope(self, direction, *moves, step=STEP):
+        ahead, behind = self.at((step, direction), *moves), self.at((-step, direction), *moves)
+        return {name: (ahead[name] - behind[name]) / (2 * step) for name in ahead}
 
 
 def dot(left, right):

@@ -1,6 +1,5 @@
 """Gradients over HTTP, for the stored sample of each architecture and kind of data."""
 
-import copy
 import shutil
 from pathlib import Path
 
@@ -11,10 +10,9 @@ import torch
 from fieldcast_client.autograd import differentiable
 from torch.autograd import forward_ad
 
-from data_gen.tensors import to_arrays, to_tensors
-from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle, bundle_folders
 from tests.app.server.conftest import serving
+from tests.app.server.test_derivatives import Differences
 
 STORED = Path(__file__).parents[2] / "stored" / "format-2" / "bundles"
 ANYWAY = {"fallback": "none"}
@@ -39,14 +37,9 @@ def test_a_gradient_matches_central_differences_and_leaves_out_a_mesh(client, na
     bundle, model, rng = Bundle.load(STORED / name), client.model(name), np.random.default_rng(0)
     signature, inputs = bundle.signature, model.example()
     steps = {"steps": 2} if signature.stepping else {}
-    batch, exact = check_batch(signature, inputs, **steps), copy.deepcopy(bundle.surrogate).double()
-    start = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in batch.inputs.items()}
-
-    def outputs(moved):
-        with torch.no_grad():
-            return to_arrays(exact(to_tensors(start | moved), batch.steps))
-
-    weights = {v.name: rng.normal(size=outputs({})[v.name].shape[1:]) for v in signature.outputs}
+    exact = Differences(bundle, inputs, **steps)
+    start, answer = exact.inputs, exact.at()
+    weights = {v.name: rng.normal(size=answer[v.name].shape) for v in signature.outputs}
     gradients = model.vjp(inputs, weights, **steps, **ANYWAY)
     mesh = {"points"} if "cells" in inputs else set()
     assert gradients.keys() == {k for k, x in inputs.items() if x.dtype.kind == "f"} - mesh
@@ -55,9 +48,9 @@ def test_a_gradient_matches_central_differences_and_leaves_out_a_mesh(client, na
         gradient = gradient[tuple(map(slice, start[key].shape[1:]))]
         along = np.sign(gradient) if gradient.any() else rng.normal(size=gradient.shape)
         step = 1e-5 * (np.nanstd(start[key]) or np.nanmax(np.abs(start[key])) or 1)
-        ahead, behind = (outputs({key: start[key] + sign * step * along}) for sign in (1, -1))
-        change = sum(np.nansum(w * (ahead[k] - behind[k])) for k, w in weights.items())
-        assert np.sum(gradient * along) == pytest.approx(change / (2 * step), rel=1e-2), key
+        slope = exact.slope({key: along}, step=step)
+        change = sum(np.nansum(w * slope[k]) for k, w in weights.items())
+        assert np.sum(gradient * along) == pytest.approx(change, rel=1e-2), key
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")
