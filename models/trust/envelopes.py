@@ -32,6 +32,8 @@ FRAMES = 3
 MAX_STRAIN = 3.0
 NARROWEST = 0.3
 """No node's range counts as narrower than about this share of the usual one."""
+MOST_ROUNDING = 0.1
+"""Of a distance's limit. An envelope that float16 moves by less is stored so, in half the room."""
 
 
 class Envelope(NamedTuple):
@@ -56,6 +58,19 @@ class Envelope(NamedTuple):
         squares = (high - low).square() + harmless**2
         squares += NARROWEST**2 * squares.mean()
         return cls(low, high, (squares.mean() / squares).sqrt(), centre, basis.float())
+
+    @classmethod
+    def from_table(cls, table: torch.Tensor) -> "Envelope":
+        rows = table.float()
+        return cls(rows[0], rows[1], rows[2], rows[3], rows[4:])
+
+    def table(self, limits: Array) -> torch.Tensor:
+        """Its rows, given the limits of the three distances."""
+        table = torch.vstack(self)
+        # Just outside the ranges, rounding either way shows in full.
+        probes = torch.stack([self.low - 1, self.high + 1])
+        moved = (self.from_table(table.half()).misses(probes) - self.misses(probes)).norm(dim=2)
+        return table.half() if (moved.numpy() <= MOST_ROUNDING * limits).all() else table
 
     def misses(self, fields: torch.Tensor) -> torch.Tensor:
         """[fields, 3, values]: what lies below the nodes' ranges, above them, and off the span."""
@@ -90,7 +105,7 @@ class Envelopes:
         self.watched = _watched(observer, grid)
         self.usual, self.edges = state["envelope_limits"].swapaxes(0, 1)
         tables = to_tensors({w.key: state[w.key] for w in self.watched}, observer.subject.device)
-        self.envelopes = [Envelope(x[0], x[1], x[2], x[3], x[4:]) for x in tables.values()]
+        self.envelopes = [Envelope.from_table(table) for table in tables.values()]
 
     def __call__(self, values: Tensors) -> Tensors:
         """The observer's evidence, and distances as [samples, steps, watched, 3]."""
@@ -162,7 +177,7 @@ def fit_envelopes(observer: Observer, known: Trials, harmless: float) -> Arrays:
             distances[fold] = misses.norm(dim=2).view(fold.sum(), -1, 3).amax(1).numpy()
         reach = np.maximum(edge(distances), harmless * math.sqrt(fields.shape[2]))
         limits.append([np.maximum(np.quantile(distances, 0.97, axis=0), reach / MAX_STRAIN), reach])
-        state[each.key] = torch.vstack(Envelope.of(fields.flatten(0, 1), harmless)).numpy()
+        state[each.key] = Envelope.of(fields.flatten(0, 1), harmless).table(reach).numpy()
     return state | {"envelope_limits": np.array(limits)} if watched else {}
 
 
