@@ -34,7 +34,7 @@ def measure(run: Run) -> Iterator[Row]:
     @torch.inference_mode()
     def through(network: Callable[[torch.Tensor], torch.Tensor], x: Array) -> Array:
         inputs = {"x": torch.from_numpy(x)}
-        return plain.decode(network(plain.encode(inputs)), inputs)["y"].numpy()
+        return plain.decode(network(plain.encode(inputs)), {})["y"].numpy()
 
     def onnx(x: Array) -> Callable[[], Array]:
         export(bundle, path := run.folder / f"{x.shape[1]}.onnx", x.shape[1:])

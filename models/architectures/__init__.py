@@ -21,6 +21,7 @@ ARCHITECTURES: Registry[type[Architecture]] = Registry(
         "gcde-gru": "models.architectures.series.gcde_gru:GCDEGRU",
         "gns": "models.architectures.particles.gns:GNS",
         "hybrid": "models.architectures.hybrid:Hybrid",
+        "transport": "models.architectures.transport:Transport",
         "xd": "models.architectures.xd.network:XD",
         "cnn": "models.architectures.xd.cnn:CNN",
         "hyper-lr-pinn": "models.architectures.pinn.hyper_lr:HyperLRPINN",

@@ -105,6 +105,11 @@ class FNO(Supervised):
         """Of a patch. A bundle that states none has none."""
         return self.patch or 1
 
+    @property
+    def widest_side(self) -> int:
+        """Of the patches of any of its networks."""
+        return self.side
+
     def build(self, signature: Signature, equation: Equation | None) -> GridSurrogate:
         surrogate = GridSurrogate(
             signature,
@@ -140,11 +145,14 @@ class FNO(Supervised):
         grid = [self.resolution or size for size in signature.grid]
         # Zeros would break a periodic axis's wrap, so it is refined to whole patches instead.
         return tuple(
-            size + (-size % self.side if axis.convention == "periodic" else 0)
+            size + (-size % self.widest_side if axis.convention == "periodic" else 0)
             for axis, size in zip(signature.space, grid, strict=True)
         )
 
-    def network(self, surrogate: GridSurrogate) -> nn.Module:
+    def network(
+        self, surrogate: GridSurrogate, inputs: int = 0, outputs: int = 0, by_patch: bool = False
+    ) -> nn.Module:
+        """By default it has the surrogate's channels. `by_patch` gives one answer a patch."""
         sized = self.replace(patch=self.side).sized(surrogate.signature, 0)
         assert sized.width and sized.modes
         width = sized.width
@@ -165,9 +173,10 @@ class FNO(Supervised):
             for index in range(self.layers)
         ]
         nodes = self.side ** len(grid)
-        lift = MLP(nodes * surrogate.in_channels, width)
-        projection = MLP(width, self.head, nodes * surrogate.out_channels)
+        lift = MLP(nodes * (inputs or surrogate.in_channels), width)
+        answers = (1 if by_patch else nodes) * (outputs or surrogate.out_channels)
+        projection = MLP(width, self.head, answers)
         network = FourierNetwork(lift, blocks, projection)
         if self.side == 1:
             return network
-        return Patches(network, self.side, periodic, bool(self.shifts))
+        return Patches(network, self.side, periodic, bool(self.shifts), by_patch)

@@ -23,6 +23,15 @@ class MLP(nn.Module):
         return x
 
 
+def wrapped(x: torch.Tensor, dim: int) -> torch.Tensor:
+    """With one more node at each end of a periodic axis."""
+    if x.shape[dim] == 1:
+        return torch.cat([x, x, x], dim)
+    # Each slice's gradient would be a whole field of zeros to add; a split's is one join.
+    first, inner, last = x.split([1, x.shape[dim] - 2, 1], dim)
+    return torch.cat([last, first, inner, last, first], dim)
+
+
 class Stencil(nn.Module):
     """A convolution over three nodes per axis that wraps periodic axes and sees zeros past others.
 
@@ -40,7 +49,7 @@ class Stencil(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for dim, periodic in enumerate(self.periodic, 1):
             if periodic:
-                x = torch.cat([x.narrow(dim, x.shape[dim] - 1, 1), x, x.narrow(dim, 0, 1)], dim)
+                x = wrapped(x, dim)
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(self.periodic) - 1]
         padding = [int(not periodic) for periodic in self.periodic]
         return convolve(x.movedim(-1, 1), self.weight, self.bias, padding=padding).movedim(1, -1)

@@ -40,15 +40,22 @@ class Patches(nn.Module):
 
     An axis that patches do not fill gets zeros at both ends. With `shifts`, training cuts each
     sample of a batch at other nodes, so that every node learns from its neighbours' values too.
+    With `by_patch`, the answers stay on the grid of patches.
     """
 
     def __init__(
-        self, network: nn.Module, side: int, periodic: Sequence[bool], shifts: bool = False
+        self,
+        network: nn.Module,
+        side: int,
+        periodic: Sequence[bool],
+        shifts: bool = False,
+        by_patch: bool = False,
     ) -> None:
         super().__init__()
         self.network = network
         self.side = side
         self.shifts = shifts
+        self.by_patch = by_patch
         self.room = [side - 1 if shifts and not wraps else 0 for wraps in periodic]
         """The zeros that each axis needs, for no shift to carry a node round to its other end."""
 
@@ -62,6 +69,8 @@ class Patches(nn.Module):
         x = x.reshape(-1, *(size for count in counts for size in (count, side)), x.shape[-1])
         within, last = tuple(range(2, 2 * axes + 1, 2)), tuple(range(axes + 1, 2 * axes + 1))
         y = self.network(x.movedim(within, last).flatten(axes + 1))
+        if self.by_patch:
+            return y
         y = y.unflatten(-1, (*[side] * axes, -1)).movedim(last, within)
         y = y.reshape(-1, *(count * side for count in counts), y.shape[-1])
         if self.shifts and self.training:

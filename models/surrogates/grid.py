@@ -71,18 +71,22 @@ class GridSurrogate(NetworkSurrogate):
         inputs = self.on_grid(inputs, self.signature.inputs, self.working_grid or grid)
         if self.derived and self.derived[0] not in inputs:  # Training derives them beforehand.
             inputs = inputs | self.derive(inputs)
-        channels, margins = self.encode(inputs), {}
+        (channels, bases), margins = self.prepare(inputs), {}
         if self.gaps:
             channels = self._moved(self.network(self._moved(channels, self.network_grid)), grid)
             margins = self.gaps.margins(channels[..., self.targets.count :], inputs)
             channels = channels[..., : self.targets.count]
         else:
             channels = self.network(channels)
-        return self.on_grid(self.decode(channels, inputs), self.signature.outputs, grid), margins
+        return self.on_grid(self.decode(channels, bases), self.signature.outputs, grid), margins
 
     def held(self, values: Tensors, largest: Signature) -> Tensors:
         signature = self.signature
         return self.on_grid(values, signature.variables, self.working_grid or signature.grid)
+
+    def prepare(self, inputs: Tensors) -> tuple[torch.Tensor, Tensors]:
+        """What the network is shown, and what its changes of state are added to."""
+        return self.encode(inputs), self.bases_of(inputs)
 
     def encode(self, inputs: Tensors) -> torch.Tensor:
         grid = self.grid_of(inputs)
@@ -99,16 +103,16 @@ class GridSurrogate(NetworkSurrogate):
         context = self.context(grid, packed.device, packed.dtype)
         return torch.cat([*parts, context.expand(packed.shape[0], *context.shape)], -1)
 
-    def decode(self, channels: torch.Tensor, inputs: Tensors) -> Tensors:
+    def decode(self, channels: torch.Tensor, bases: Tensors) -> Tensors:
         outputs = self.targets.unpack(self.output_scaling.invert(channels))
-        return outputs | {name: outputs[name] + base for name, base in self._bases(inputs).items()}
+        return outputs | {name: outputs[name] + base for name, base in bases.items()}
 
     def fit_scaling(self, examples: Iterable[Tensors]) -> None:
         inputs, outputs = self.input_scaling.fitter(), self.output_scaling.fitter()
         agreements = []
         for example in examples:
             grid = self.grid_of(example)
-            change = {name: example[name] - base for name, base in self._bases(example).items()}
+            change = {name: example[name] - base for name, base in self.bases_of(example).items()}
             inputs.add(self.features.pack(example, grid))
             outputs.add(self.targets.pack(example | change, grid))
             if self.gaps:
@@ -140,18 +144,7 @@ class GridSurrogate(NetworkSurrogate):
     def resampled(self, values: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
         return resample(values, self.space, grid)
 
-    def _given_fields(self) -> list[int]:
-        """The channels of the input fields that have no gaps and are no state."""
-        signature = self.signature
-        given = {v.name for v in signature.inputs if not v.gaps} - signature.state.keys()
-        names = [
-            name if is_field else None
-            for name, (components, is_field) in self.features.layout.items()
-            for _ in range(math.prod(components))
-        ]
-        return [channel for channel, name in enumerate(names) if name in given]
-
-    def _bases(self, inputs: Tensors) -> Tensors:
+    def bases_of(self, inputs: Tensors) -> Tensors:
         """What each state's change is added to: its latest frame, or its mean across a gap."""
         bases = {}
         for name, start in self.bases.items():
@@ -162,6 +155,17 @@ class GridSurrogate(NetworkSurrogate):
                 base = base + absent * base.sum(axes, True) / (~absent).sum(axes, True).clamp(min=1)
             bases[name] = base
         return bases
+
+    def _given_fields(self) -> list[int]:
+        """The channels of the input fields that have no gaps and are no state."""
+        signature = self.signature
+        given = {v.name for v in signature.inputs if not v.gaps} - signature.state.keys()
+        names = [
+            name if is_field else None
+            for name, (components, is_field) in self.features.layout.items()
+            for _ in range(math.prod(components))
+        ]
+        return [channel for channel, name in enumerate(names) if name in given]
 
     def _moved(self, channels: torch.Tensor, grid: tuple[int, ...] | None) -> torch.Tensor:
         if grid is None or grid == channels.shape[1:-1]:

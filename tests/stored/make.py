@@ -177,6 +177,9 @@ def store_bundles(folder):
         "fno": from_equation(PLANE, FNO.replace(stencil=True, **SMALL)),
         "fno-own-data": from_data(SIGNATURES["several"]),
         "hybrid": from_equation(FLOW, ARCHITECTURES["hybrid"](modes=2, **SMALL)),
+        "transport": from_equation(
+            FLOW, ARCHITECTURES["transport"](modes=2, flow_layers=1, detail_layers=1, **SMALL)
+        ),
         "xd": from_equation(LINE, ARCHITECTURES["xd"](taps=3, **SMALL)),
         "cnn": from_equation(LINE, ARCHITECTURES["cnn"](taps=3, **SMALL)),
         "hyper-lr-pinn": from_equation(POINTS, ARCHITECTURES["hyper-lr-pinn"](width=4)),

@@ -63,6 +63,7 @@ CASES = {
     "fno resampled by FFT": (("burgers", {"grid": 32}, "fno", SMALL | {"resolution": 16}), [45]),
     "fno stencil": (("darcy", {"grid": 9}, "fno", SMALL | {"stencil": True}), [13, 7]),
     "fno rollout": (("navier-stokes", FLOW, "fno", SMALL | {"stencil": True}), [8, 11]),
+    "transport": (("navier-stokes", FLOW, "transport", SMALL | {"detail_layers": 1}), None),
     "xd": (("darcy", {"grid": 7}, "xd", SMALL | {"taps": 3}), None),
     "xd from a history": (
         (
