@@ -5,7 +5,8 @@ trains with its defaults, which take at least 1,200 steps; a `--scale` under 1 g
 share of 1,200. Today's version then trains with its defaults and `--steps` 150, 212, 300 and so
 on, each time from nothing, until it is as accurate. The table shows that last run. A CPU with
 bfloat16 has two rows, `auto` and `float32`; on any other they are the same. Times are those that
-`train` prints, so they leave out reading the file and calibrating. Each figure is from one run.
+`train` prints, so they leave out reading the file, choosing the architecture, which is `fno` here,
+and calibrating. Each figure is from one run.
 Most of the gain comes from patches, which grids under 128, 32² or 16³ nodes do not get.
 """
 

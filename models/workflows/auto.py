@@ -18,6 +18,7 @@ from data_gen.series import controls_of
 from models.architectures import ARCHITECTURES
 from models.architectures.base import Architecture
 from models.architectures.graph.base import OnGraph, is_network
+from models.architectures.transport import Transport
 from models.bundles.bundle import Bundle
 from models.bundles.manifest import Training
 from models.engine import Engine
@@ -32,6 +33,7 @@ from models.workflows.scores import sample_errors
 CANDIDATES = (
     "pod",
     "fno",
+    "transport",
     "mesh-fno",
     "gread",
     "reservoir",
@@ -44,7 +46,8 @@ CANDIDATES = (
 )
 """Each that has a closed form is tried, and the first network that can take the data.
 
-The networks of a series are cheap, and are all tried in full.
+The networks of a series are cheap, and are all tried in full. `transport` joins `fno` where it can,
+for `shortlist` to keep one of them.
 """
 GOOD_ENOUGH = 0.005
 """Networks seldom get below this error, so none is trained to beat it."""
@@ -82,7 +85,7 @@ def candidates(settings: Mapping[str, Any]) -> list[Architecture]:
 
 
 def suited(architectures: Sequence[Architecture], data: Dataset) -> list[Architecture]:
-    """Those that can take this data, the cheap ones first, with at most one network."""
+    """Those that can take this data, the cheap ones first, with the networks worth trying."""
     signature, able, refusals = data.signature, [], []
     own = signature.geometry if signature.is_series else None
     architectures = [each for each in architectures if each.geometry == own] or architectures
@@ -102,6 +105,8 @@ def suited(architectures: Sequence[Architecture], data: Dataset) -> list[Archite
     if is_network(data):  # A latent grid cannot see which pipes are joined.
         networks.sort(key=lambda each: not isinstance(each, OnGraph))
     tried = networks if signature.is_series else networks[:1]
+    if len(signature.space) < 3:  # In a volume its paths take many times the FNO's memory.
+        tried += [each for each in networks[len(tried) :] if isinstance(each, Transport)]
     return [each for each in able if each.closed_form] + tried
 
 
@@ -157,7 +162,7 @@ class Contest:
             if best and not architecture.closed_form and best.error <= GOOD_ENOUGH:
                 return f"not trained, as a network seldom gets below {GOOD_ENOUGH:g}"
             if best and not architecture.closed_form and not best.bundle.signature.is_series:
-                trial = self._trial(spec)
+                trial = self.trial(spec)
                 if trial.error > TRIAL_GAIN * best.error:
                     steps = trial.bundle.manifest.training["steps"]
                     return f"{trial.error:.3g} after {steps:,} steps, too far behind to go on"
@@ -189,7 +194,7 @@ class Contest:
         assert validation is not None
         return self._judged(bundle, [Fold(bundle.surrogate, validation)])
 
-    def _trial(self, spec: FitSpec) -> Entry:
+    def trial(self, spec: FitSpec) -> Entry:
         """A short training, judged on one fold or on the validation samples."""
         steps, seconds = spec.budget.steps, spec.budget.seconds
         budget = Budget(

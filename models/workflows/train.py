@@ -17,16 +17,18 @@ from data_gen.errors import TrainingError
 from models.architectures.base import Architecture
 from models.bundles.bundle import Bundle
 from models.bundles.destination import Destination, writing_bundle
+from models.bundles.manifest import Training
 from models.training.trainer import Report, leads
 from models.trust.calibration import Fold
 from models.workflows.auto import best_of
 from models.workflows.calibrate import Evidence, with_bound, with_scores
 from models.workflows.checkpoints import Checkpoints
 from models.workflows.cross_validation import cross_validate
-from models.workflows.fit import FitSpec, fit_together
+from models.workflows.fit import FitSpec, fit_together, noted
 from models.workflows.improving.memory import with_memory
 from models.workflows.rounds import fit_in_rounds, with_outlook
 from models.workflows.seen import record_of
+from models.workflows.shortlist import shortlist
 from models.workflows.target_error import cheapest
 
 Fitted = tuple[Bundle, Dataset | Sequence[Fold]]
@@ -117,13 +119,20 @@ def choose(
     spec: FitSpec, rivals: Sequence[Architecture], folds: Folds | None, report: Report, name: str
 ) -> tuple[Bundle, Sequence[Fold]]:
     """One model, and any folds that judged it: the cheapest for a target, or else the best."""
+    spec, rivals, lines = shortlist(spec, rivals, folds, report, name)
+    judged: Sequence[Fold] = ()
     if spec.target_error:
-        return cheapest(spec, rivals, folds, report, name)
-    if rivals:
-        return best_of(spec, rivals, folds, report, name)
-    if folds:
-        return cross_validate(spec, folds, report, name)
-    return fit_in_rounds(spec, lambda fraction, note, _: report(fraction, note, name)), ()
+        bundle, judged = cheapest(spec, rivals, folds, report, name)
+    elif rivals:
+        bundle, judged = best_of(spec, rivals, folds, report, name)
+    elif folds:
+        bundle, judged = cross_validate(spec, folds, report, name)
+    else:
+        bundle = fit_in_rounds(spec, lambda fraction, note, _: report(fraction, note, name))
+    if lines:
+        lines += bundle.manifest.training.get("choice", [])
+        bundle = noted(bundle, Training(choice=lines))
+    return bundle, judged
 
 
 def _finished(bundle: Bundle, evidence: Evidence, spec: ModelSpec) -> Bundle:
