@@ -30,7 +30,12 @@ def test_darcy(test_data, name, limit):
 
 
 @pytest.mark.parametrize(
-    ("name", "limit"), [("navier-stokes-fno", 0.03), ("navier-stokes-hybrid", 0.015)]
+    ("name", "limit"),
+    [
+        ("navier-stokes-fno", 0.03),
+        ("navier-stokes-hybrid", 0.015),
+        ("navier-stokes-transport", 0.015),
+    ],
 )
 @pytest.mark.parametrize("time", [1, 10])
 def test_navier_stokes(test_data, name, limit, time):

@@ -1,4 +1,4 @@
-"""The shipped FNOs and the hybrid, and the data that the other grid recipes share with them."""
+"""The shipped FNOs and their kin, and the data that the other grid recipes share with them."""
 
 from functools import cache, partial
 from typing import Any
@@ -17,6 +17,7 @@ from data_gen.signature import Arrays
 from data_gen.tensors import to_arrays
 from models.architectures.fno import FNO, PLAIN_TRAINING
 from models.architectures.hybrid import Hybrid
+from models.architectures.transport import Transport
 from models.bundles.bundle import SHIPPED, Bundle
 from models.engine import Engine
 from models.workflows.recipes.base import Recipe, Split, as_dataset, solved
@@ -26,6 +27,7 @@ DARCY = Darcy()
 FINE_DARCY = Darcy(grid=421)
 NAVIER_STOKES = NavierStokes()
 ANY_VISCOSITY = NavierStokes(viscosity_max=1e-3)
+FINE_FLOW = NavierStokes(grid=192, solver_grid=192, horizon=22)
 WINDOW = 10
 OTHER_RUNS = 100
 """Added to a split's seed, for runs that must not repeat its initial conditions."""
@@ -87,6 +89,19 @@ def flow_windows(split: Split, count: int, device: torch.device) -> Dataset:
     if split in (Split.TEST, Split.VALIDATION):
         return as_dataset(NAVIER_STOKES, _windows(flows(split, count, device), 10), split)
     return as_dataset(NAVIER_STOKES, _any_state(split, count, device), split)
+
+
+def shifted_windows(split: Split, count: int, device: torch.device) -> Dataset:
+    """Each training run is sampled at three sets of nodes, which alias its filaments unalike."""
+    if split != Split.TRAINING:
+        return flow_windows(split, count, device)
+    parts = []
+    for chunk in generate_chunks(FINE_FLOW, int(split), range(count), device):
+        for shift in range(3):  # Along (1, −1), which leaves the forcing as it is.
+            moved = {n: chunk[n].roll((-shift, shift), (-2, -1)) for n in ("w0", "w")}
+            runs = to_arrays(chunk | {name: x[..., ::3, ::3] for name, x in moved.items()})
+            parts += [_windows(runs, start) for start in ((10, 12) if shift else (0, 10, 12))]
+    return as_dataset(NAVIER_STOKES, join(parts), split)
 
 
 def hybrid_windows(split: Split, count: int, device: torch.device) -> Dataset:
@@ -202,6 +217,31 @@ RECIPES = {
         data=flow_windows,
         validation=24,
         calibration=240,
+        compact=True,
+    ),
+    "navier-stokes-transport": Recipe(
+        "Forced 2D Navier-Stokes at ν = 1e-5, up to t = 22, at a fraction of the FNO's cost.",
+        NAVIER_STOKES,
+        Transport(
+            width=48,
+            modes=3,
+            patch=2,
+            layers=4,
+            flow_layers=6,
+            detail_layers=3,
+            coordinates=False,
+            shifts=False,
+            learning_rate=4e-3,
+            betas=(0.95, 0.99),
+            weight_decay=0.01,
+            noise=0.001,
+            unroll_share=0.15,
+        ),
+        steps=18_400,
+        samples=400,
+        data=shifted_windows,
+        validation=24,
+        calibration=120,
         compact=True,
     ),
     "navier-stokes-hybrid": Recipe(

@@ -79,7 +79,9 @@ def test_darcy_references(test_data, name):
             assert_kept_and_bounded(name, {"a": a}, {"u": u})
 
 
-@pytest.mark.parametrize("name", named("navier-stokes-fno", "navier-stokes-hybrid"))
+@pytest.mark.parametrize(
+    "name", named("navier-stokes-fno", "navier-stokes-hybrid", "navier-stokes-transport")
+)
 def test_navier_stokes_references(test_data, name):
     with np.load(test_data / "reference" / "navier_stokes.npz") as data:
         assert_kept_and_bounded(name, {"w0": data["w"][:2, 9]}, {"w": data["w"][:2, 10:]})
