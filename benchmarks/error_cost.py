@@ -6,10 +6,11 @@ floor too. The solver runs at several resolutions, and as `solve`, the converged
 server falls back on. Cost is per sample in a full batch. Navier-Stokes is t = 10 to t = 20.
 
 The last table sets each model against the cheapest solver run that is at least as accurate, or
-else against the most accurate one. There the model's cost includes its error bound, from NumPy
-arrays to NumPy arrays, and the solver's does not. Where that is `solve` and far more accurate
-than the model, a resolution that the table lacks would narrow the gap. The PINNs' problems have
-exact or spectral reference solutions, which are their truth, so for them only cost is compared.
+else against the most accurate one. The two are timed again there, in turns. The model's cost
+includes its error bound, from NumPy arrays to NumPy arrays, and the solver's does not. Where that
+is `solve` and far more accurate than the model, a resolution that the table lacks would narrow the
+gap. The PINNs' problems have exact or spectral reference solutions, which are their truth, so for
+them only cost is compared.
 """
 
 import time
@@ -34,11 +35,11 @@ from models.training.metrics import relative_errors
 from models.workflows.recipes import recipes
 from models.workflows.recipes.base import Split
 
-SECONDS = {"cpu": 80, "cuda": 14}
+SECONDS = {"cpu": 160, "cuda": 14}
 RESOLUTIONS = {
     "burgers": (16, 24, 32, 48, 64, 128),
     "darcy": (15, 22, 29, 43),
-    "navier-stokes": (32, 48, 64, 96, 128, 160, 192),
+    "navier-stokes": (32, 48, 64, 96, 128, 144, 160, 192),
 }
 SAMPLES = {
     "cpu": {"burgers": 64, "darcy": 64, "navier-stokes": 8},
@@ -46,12 +47,23 @@ SAMPLES = {
 }
 POINT_SAMPLES = 4
 SOLVER = "solver"
+TURNS = 3
+"""Of a model and its rival, at the least."""
 SLOW_SECONDS = 2
 """A converged solve that would take longer is timed on a smaller batch, or only once."""
 
 
+class _Trial(NamedTuple):
+    row: Row
+    error: float
+    cost: float
+    """Seconds a sample, when `work` answers `count` of them."""
+    work: Callable[[], object]
+    count: int
+
+
 def measure(run: Run) -> Iterator[Row]:
-    solvers: dict[str, list[Row]] = {}
+    solvers: dict[str, list[_Trial]] = {}
     verdicts: list[Row] = []
     for name in bundle_folders(SHIPPED):
         bundle, engine = engine_of(name, run.device)
@@ -65,7 +77,7 @@ def measure(run: Run) -> Iterator[Row]:
         samples = _Problem(problem, bundle, data.read(0, len(data)), run)
         trial = samples.trial
         model = trial(name, engine.run, bundle.signature)
-        yield model
+        yield model.row
         if problem not in solvers:
             methods = _methods(recipe.equation, RESOLUTIONS.get(problem, ()))
             solvers[problem] = []
@@ -74,8 +86,8 @@ def measure(run: Run) -> Iterator[Row]:
                     solvers[problem].append(trial(label, method, recipe.equation.signature))
                 except SolverError:
                     continue  # Too coarse a grid may not stay stable, and is then no rival.
-                yield solvers[problem][-1]
-        verdicts.append(verdict(model | {"Cost (ms)": samples.bounded_cost()}, solvers[problem]))
+                yield solvers[problem][-1].row
+        verdicts.append(samples.verdict(model, solvers[problem]))
     yield from verdicts
 
 
@@ -90,61 +102,51 @@ class _Problem(NamedTuple):
     data: Arrays
     run: Run
 
-    def trial(self, label: str, method: Callable[[Tensors], Tensors], takes: Signature) -> Row:
+    def trial(self, label: str, method: Callable[[Tensors], Tensors], takes: Signature) -> _Trial:
         inputs, device = {v.name: self.data[v.name] for v in takes.inputs}, self.run.device
-        samples = count = len(next(iter(inputs.values())))
-        with torch.inference_mode():
-            began = time.perf_counter()
-            answers = to_arrays(method(to_tensors(inputs, device)))
-            seconds = time.perf_counter() - began
-            solving = label == f"{SOLVER}, solve"
-            if not solving or seconds < SLOW_SECONDS:
-                batch = to_tensors(full_batch(self.bundle, inputs, device), device)
-                batches = {samples: to_tensors(inputs, device)} if solving else {}
-                if not solving or seconds * sample_count(batch) <= SLOW_SECONDS * samples:
-                    batches[sample_count(batch)] = batch
-                sides = {size: partial(method, each) for size, each in batches.items()}
-                times = median_seconds(sides, self.run.seconds / 200, device)
-                count, seconds = min(times.items(), key=lambda timed: timed[1] / timed[0])
-        return {
-            "Problem": self.name,
-            "Method": label,
-            "Samples": samples,
-            "Error": float(np.mean(relative_errors(answers, self.data))),
-            "Cost (ms)": 1e3 * seconds / count,
-        }
+        samples = count = sample_count(inputs)
+        method = torch.inference_mode()(method)
+        sides = {samples: partial(method, to_tensors(inputs, device))}
+        began = time.perf_counter()
+        answers = to_arrays(sides[samples]())
+        seconds = time.perf_counter() - began
+        solving = label == f"{SOLVER}, solve"
+        if not solving or seconds < SLOW_SECONDS:
+            batch = to_tensors(full_batch(self.bundle, inputs, device), device)
+            sides = sides if solving else {}
+            if not solving or seconds * sample_count(batch) <= SLOW_SECONDS * samples:
+                sides[sample_count(batch)] = partial(method, batch)
+            times = median_seconds(sides, self.run.seconds / 400, device)
+            count, seconds = min(times.items(), key=lambda timed: timed[1] / timed[0])
+        error, cost = float(np.mean(relative_errors(answers, self.data))), seconds / count
+        row: Row = {"Problem": self.name, "Method": label, "Samples": samples, "Error": error}
+        return _Trial(row | {"Cost (ms)": 1e3 * cost}, error, cost, sides[count], count)
 
-    def bounded_cost(self) -> float:
-        """The model's milliseconds for each sample and its bound."""
+    def verdict(self, model: _Trial, solvers: list[_Trial]) -> Row:
+        able = [each for each in solvers if each.error <= model.error]
+        rival = min(able or solvers, key=lambda each: each.cost if able else each.error)
         signature, device = self.bundle.signature, self.run.device
         inputs = {v.name: self.data[v.name] for v in signature.inputs}
         full = full_batch(self.bundle, inputs, device)
         batch = check_batch(signature, max(inputs, full, key=sample_count))
-        work = partial(Predictor(self.bundle, device).estimate, batch)
-        return 1e3 * median_seconds({"": work}, self.run.seconds / 200, device)[""] / len(batch)
+        bounded = partial(Predictor(self.bundle, device).estimate, batch)
+        seconds = max(self.run.seconds / 200, TURNS * rival.cost * rival.count)
+        times = median_seconds({"model": bounded, "rival": rival.work}, seconds, device)
+        ours, theirs = times["model"] / len(batch), times["rival"] / rival.count
+        return {
+            "Model": model.row["Method"],
+            "With its bound (ms)": 1e3 * ours,
+            "Rival": rival.row["Method"],
+            "Rival (ms)": 1e3 * theirs,
+            "Winner": _winner(theirs / ours, bool(able)),
+        }
 
 
-def verdict(model: Row, solvers: list[Row]) -> Row:
-    def cost(row: Row) -> float:
-        return float(row["Cost (ms)"] or 0)
-
-    def error(row: Row) -> float:
-        return float(row["Error"] or 0)
-
-    rivals = [row for row in solvers if error(row) <= error(model)]
-    rival = min(rivals, key=cost) if rivals else min(solvers, key=error)
-    ratio = cost(rival) / cost(model)
-    if rivals:
-        winner = (
+def _winner(ratio: float, solver_is_as_accurate: bool) -> str:
+    if solver_is_as_accurate:
+        return (
             f"the model, by {ratio:.1f}×" if ratio > 1 else f"**the solver**, by {1 / ratio:.1f}×"
         )
-    elif ratio > 1:
-        winner = f"the model, on accuracy and by {ratio:.1f}×"
-    else:
-        winner = f"the model on accuracy, at {1 / ratio:.1f} times the cost"
-    return {
-        "Model": model["Method"],
-        "With its bound (ms)": cost(model),
-        "Rival": rival["Method"],
-        "Winner": winner,
-    }
+    if ratio > 1:
+        return f"the model, on accuracy and by {ratio:.1f}×"
+    return f"the model on accuracy, at {1 / ratio:.1f} times the cost"
