@@ -119,7 +119,8 @@ class Client(httpx.Client):
         """Post without waiting. Closing the socket is the client leaving."""
         connection = socket.create_connection(("127.0.0.1", self.base_url.port))
         key = f"Authorization: {self.headers.get('authorization', '')}"
-        head = f"POST {path} HTTP/1.1\r\n{key}\r\nContent-Length: {len(body)}\r\n\r\n"
+        length = f"Content-Length: {len(body)}"
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{key}\r\n{length}\r\n\r\n"
         connection.sendall(head.encode() + body)
         return connection
 

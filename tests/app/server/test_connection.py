@@ -12,7 +12,7 @@ import pytest
 from app.http import connection
 
 WAVE = b"/v1/models/wave/predict?fallback=none"
-LIVE = b"GET /health/live HTTP/1.1\r\n\r\n"
+LIVE = b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 class Raw:
@@ -49,14 +49,20 @@ def cases(api):
 
 
 def post(body, *headers, target=WAVE):
-    lines = [b"POST %s HTTP/1.1" % target, *headers, b"Content-Length: %d" % len(body)]
+    lines = [
+        b"POST %s HTTP/1.1" % target,
+        b"Host: localhost",
+        *headers,
+        b"Content-Length: %d" % len(body),
+    ]
     return b"\r\n".join([*lines, b"", body])
 
 
 def in_chunks(body):
     chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:9], body[9:]))
     trailer = b"0\r\n\r\n"
-    return b"POST %s HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" % WAVE + chunks + trailer
+    head = b"POST %s HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n" % WAVE
+    return head + chunks + trailer
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -105,7 +111,7 @@ def test_head_has_no_body_and_a_wrong_method_is_told_the_right_ones(raw):
 
 
 def test_a_head_without_end_is_refused(raw):
-    raw.send(b"GET / HTTP/1.1\r\nCookie: ")
+    raw.send(b"GET / HTTP/1.1\r\nHost: localhost\r\nCookie: ")
     with suppress(ConnectionError):
         while not select.select([raw.file], [], [], 0.01)[0]:
             raw.send(b"a" * 2**16)

@@ -216,7 +216,8 @@ def test_a_front_that_hangs_is_replaced(start, monkeypatch):
 def test_a_stop_answers_what_fronts_have_accepted_and_leaves_no_process(launch, toys):
     api = launch(f"--models={toys / 'wave'}", "--fronts=2")
     body, fronts = api.npy(api.example("wave")["u0"]), fronts_of(api.process.pid)
-    head = f"POST {WAVE} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+    length = f"Content-Length: {len(body)}"
+    head = f"POST {WAVE} HTTP/1.1\r\nHost: localhost\r\n{length}\r\n\r\n".encode()
     with ExitStack() as stack:
         address = ("127.0.0.1", api.base_url.port)
         clients = [stack.enter_context(socket.create_connection(address, 60)) for _ in fronts]
@@ -238,7 +239,7 @@ def test_a_stop_answers_what_fronts_have_accepted_and_leaves_no_process(launch, 
 def test_a_front_does_not_outlive_a_killed_server(launch, toys):
     api = launch(f"--models={toys / 'wave'}", "--fronts=1")
     with socket.create_connection(("127.0.0.1", api.base_url.port), 60) as client:
-        client.sendall(b"GET /health/live HTTP/1.1\r\n\r\n")
+        client.sendall(b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert client.recv(4096).startswith(b"HTTP/1.1 200")
         api.process.kill()
         # Only the front holds this connection, and it would keep it for longer than the wait.

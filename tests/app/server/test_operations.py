@@ -72,7 +72,9 @@ def test_our_own_page_and_listed_hosts_can(start):
 
 def test_bodies_past_the_limit_are_refused_however_they_come(start):
     api = start(max_body_mb=1)
-    promise = b"POST %s HTTP/1.1\r\nContent-Length: 2000000\r\n\r\n" % WAVE.encode()
+    promise = (
+        b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2000000\r\n\r\n" % WAVE.encode()
+    )
     assert raw_request(api, promise).startswith(b"HTTP/1.1 413")
     assert api.post(WAVE, content=(bytes(2**18) for _ in range(8))).status_code == 413
     packed = gzip.compress(bytes(2**25))
@@ -83,7 +85,7 @@ def test_bodies_past_the_limit_are_refused_however_they_come(start):
 
 def test_a_body_that_stops_coming_times_out(api, monkeypatch):
     monkeypatch.setattr(request, "STALL_SECONDS", 0.05)
-    stalled = b"POST %s HTTP/1.1\r\nContent-Length: 9\r\n\r\n{" % WAVE.encode()
+    stalled = b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{" % WAVE.encode()
     assert raw_request(api, stalled).startswith(b"HTTP/1.1 408")
 
 
