@@ -53,7 +53,7 @@ SLOW_SECONDS = 2
 """A converged solve that would take longer is timed on a smaller batch, or only once."""
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     row: Row
     error: float
     cost: float
@@ -63,7 +63,7 @@ class _Trial(NamedTuple):
 
 
 def measure(run: Run) -> Iterator[Row]:
-    solvers: dict[str, list[_Trial]] = {}
+    solvers: dict[str, list[Trial]] = {}
     verdicts: list[Row] = []
     for name in bundle_folders(SHIPPED):
         bundle, engine = engine_of(name, run.device)
@@ -102,7 +102,7 @@ class _Problem(NamedTuple):
     data: Arrays
     run: Run
 
-    def trial(self, label: str, method: Callable[[Tensors], Tensors], takes: Signature) -> _Trial:
+    def trial(self, label: str, method: Callable[[Tensors], Tensors], takes: Signature) -> Trial:
         inputs, device = {v.name: self.data[v.name] for v in takes.inputs}, self.run.device
         samples = count = sample_count(inputs)
         method = torch.inference_mode()(method)
@@ -120,11 +120,10 @@ class _Problem(NamedTuple):
             count, seconds = min(times.items(), key=lambda timed: timed[1] / timed[0])
         error, cost = float(np.mean(relative_errors(answers, self.data))), seconds / count
         row: Row = {"Problem": self.name, "Method": label, "Samples": samples, "Error": error}
-        return _Trial(row | {"Cost (ms)": 1e3 * cost}, error, cost, sides[count], count)
+        return Trial(row | {"Cost (ms)": 1e3 * cost}, error, cost, sides[count], count)
 
-    def verdict(self, model: _Trial, solvers: list[_Trial]) -> Row:
-        able = [each for each in solvers if each.error <= model.error]
-        rival = min(able or solvers, key=lambda each: each.cost if able else each.error)
+    def verdict(self, model: Trial, solvers: list[Trial]) -> Row:
+        rival = rival_of(model.error, solvers)
         signature, device = self.bundle.signature, self.run.device
         inputs = {v.name: self.data[v.name] for v in signature.inputs}
         full = full_batch(self.bundle, inputs, device)
@@ -138,11 +137,16 @@ class _Problem(NamedTuple):
             "With its bound (ms)": 1e3 * ours,
             "Rival": rival.row["Method"],
             "Rival (ms)": 1e3 * theirs,
-            "Winner": _winner(theirs / ours, bool(able)),
+            "Winner": winner(theirs / ours, rival.error <= model.error),
         }
 
 
-def _winner(ratio: float, solver_is_as_accurate: bool) -> str:
+def rival_of(error: float, solvers: list[Trial]) -> Trial:
+    able = [each for each in solvers if each.error <= error]
+    return min(able or solvers, key=lambda each: each.cost if able else each.error)
+
+
+def winner(ratio: float, solver_is_as_accurate: bool) -> str:
     if solver_is_as_accurate:
         return (
             f"the model, by {ratio:.1f}×" if ratio > 1 else f"**the solver**, by {1 / ratio:.1f}×"

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import catalogue, page
 from benchmarks.clients import Target, ask, requests_per_second
-from benchmarks.error_cost import verdict
+from benchmarks.error_cost import Trial, rival_of, winner
 from benchmarks.harness import median_seconds
 
 
@@ -43,7 +43,7 @@ def test_figures_have_three_digits(value, text):
 
 
 @pytest.mark.parametrize(
-    ("error", "cost", "winner"),
+    ("error", "cost", "verdict"),
     [
         (0.01, 1, "the model, by 2.0×"),
         (0.2, 2, "**the solver**, by 4.0×"),
@@ -51,9 +51,10 @@ def test_figures_have_three_digits(value, text):
         (1e-5, 2, "on accuracy and by 4.0×"),
     ],
 )
-def test_a_model_meets_the_cheapest_solver_that_is_as_accurate(error, cost, winner):
-    solvers = [run("solver, 8", 0.1, 0.5), run("solver, 16", 1e-3, 2), run("solver, 32", 1e-4, 8)]
-    assert winner in verdict(run("model", error, cost), solvers)["Winner"]
+def test_a_model_meets_the_cheapest_solver_that_is_as_accurate(error, cost, verdict):
+    runs = (0.1, 0.5), (1e-3, 2), (1e-4, 8)
+    rival = rival_of(error, [Trial({}, *each, work=None, count=1) for each in runs])
+    assert verdict in winner(rival.cost / cost, rival.error <= error)
 
 
 def test_sides_take_turns_and_the_warm_up_is_not_counted(monkeypatch):
