@@ -101,7 +101,8 @@ class Connection(HttpToolsProtocol):
                 timer.cancel()
         self._caller.leave()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)  # Copies only a view.
         begins = self._head_bytes is None and not self._caller.sending
         if begins and data.find(HTTP_2_OFFER, 0, data.find(b"\r\n\r\n") + 2) > 0:
             # Java's client and `curl --http2` make it, and the parser would then drop the body.
