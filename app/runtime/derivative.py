@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from app.runtime.devices import NODE_BYTES
 from app.runtime.extents import measure
 from app.runtime.served import PASS_SECONDS, Served
 from data_gen.arrays import join
+from data_gen.numerics.interruption import supervised
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch
 from models.inference.derivatives import (
@@ -20,7 +19,7 @@ from models.inference.derivatives import (
     differentiate_solver,
     varied,
 )
-from models.inference.predictor import Policy
+from models.inference.predictor import Policy, Prediction
 
 TAPE_BYTES = 8 * NODE_BYTES
 """Memory allowed for each node and step of a tape."""
@@ -49,22 +48,36 @@ class Derivative:
         """Whether the last of its kind was. An optimiser asks for thousands of a few kinds."""
         return self._kind in self.model.brief_derivatives
 
-    def of_surrogate(self, samples: Array) -> Arrays:
+    def of_surrogate(self) -> tuple[Arrays, Prediction]:
+        """For all samples, with the selected estimate that the same forward pass gives."""
         began, kind = time.perf_counter(), self._kind
         others = tuple(each for each in self.model.brief_derivatives if each != kind)
         self.model.brief_derivatives = others
         surrogate = self.model.differentiable(order=len(self.directions))
-        result = self._of(partial(differentiate, surrogate), samples)
-        if samples.all() and time.perf_counter() - began <= BRIEF_SECONDS:
+        predictor, estimates = self.model.predictor, list[Prediction]()
+
+        def judge(piece: Batch, outputs: Arrays) -> Array:
+            with supervised(lambda: None):  # It holds the engine, so it must not pause.
+                estimate = predictor.judged(piece, outputs)
+            estimates.append(predictor.select(piece, estimate, self.policy))
+            return ~predictor.doubted(estimates[-1], self.policy)
+
+        products = partial(differentiate, surrogate, judge=judge)
+        result = self._of(products, self.batch, self.directions)
+        if time.perf_counter() - began <= BRIEF_SECONDS:
             self.model.brief_derivatives = (kind, *others)[:BRIEF_KINDS]
-        return result
+        return result, Prediction.joined(estimates)
 
     def of_solver(self, samples: Array) -> Arrays:
         predictor = self.model.predictor
         assert predictor.equation is not None
         tolerance = predictor.acceptance(self.policy).tolerance
         solver = Solver(predictor.equation, predictor.engine.device, tolerance)
-        return self._of(partial(differentiate_solver, solver), samples)
+        directions = {
+            kind: {name: value[samples] for name, value in arrays.items()}
+            for kind, arrays in self.directions.items()
+        }
+        return self._of(partial(differentiate_solver, solver), self.batch[samples], directions)
 
     @property
     def _kind(self) -> object:
@@ -72,26 +85,20 @@ class Derivative:
         inputs = varied(self.wanted, **self.directions)
         return extent, len(self.batch), set(self.directions), inputs, self.policy.selection
 
-    def _chosen(self, samples: Array) -> tuple[Batch, Mapping[str, Arrays]]:
-        if samples.all():
-            return self.batch, self.directions
-        return self.batch[samples], {
-            kind: {name: value[samples] for name, value in arrays.items()}
-            for kind, arrays in self.directions.items()
-        }
-
-    def _of(self, products: Callable[..., Iterable[Arrays]], samples: Array) -> Arrays:
-        batch, directions = self._chosen(samples)
+    def _of(
+        self,
+        products: Callable[..., Iterable[Arrays]],
+        batch: Batch,
+        directions: Mapping[str, Arrays],
+    ) -> Arrays:
         pieces = products(
             batch, self.memory, selection=self.policy.selection, wanted=self.wanted, **directions
         )
         return join({name: piece[name] for name in self.wanted} for piece in pieces)
 
 
-def interleave(solved: Array, of_surrogate: Arrays, of_solver: Arrays) -> Arrays:
-    """The samples of both, in the batch's order."""
-    whole = {}
-    for name, value in of_surrogate.items():
-        whole[name] = np.empty((len(solved), *value.shape[1:]), value.dtype)
-        whole[name][~solved], whole[name][solved] = value, of_solver[name]
+def replaced(of_surrogate: Arrays, solved: Array, of_solver: Arrays) -> Arrays:
+    whole = {name: value.copy() for name, value in of_surrogate.items()}
+    for name, value in whole.items():
+        value[solved] = of_solver[name]
     return whole

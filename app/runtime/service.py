@@ -6,7 +6,7 @@ from functools import partial
 
 from app.runtime.batching import Batcher
 from app.runtime.catalogue import Catalogue
-from app.runtime.derivative import Derivative, interleave
+from app.runtime.derivative import Derivative, replaced
 from app.runtime.devices import NODE_BYTES, find_devices, usable_memory
 from app.runtime.extents import Extent, measure
 from app.runtime.front import Front, raise_refusals
@@ -138,30 +138,37 @@ class Service(Front[Served]):
         equation = model.predictor.equation if policy.fallback == "solver" else None
         if equation and (refusal := solver_refusal(equation, varied(wanted, **directions))):
             policy, remedy = replace(policy, fallback="refuse"), f"{refusal} {remedy}"
+        model.predictor.selector.check(policy.selection)
+        self._measured(model.signature, batch)
+        derivative = Derivative(model, batch, policy, wanted, directions, self.device_memory // 4)
         with self.derivatives.place():
-            prediction = await self.predict(model, batch, policy)
+            result, prediction = await self._of_surrogate(derivative)
             raise_refusals(prediction, batch.batched, remedy)
-            solved = prediction.source == "solver"
-            derivative = Derivative(
-                model, batch, policy, wanted, directions, self.device_memory // 4
-            )
-            parts = []
-            if not solved.all():
-                work = Work(memory=derivative.memory_needed)
-                # Only alone, as the engine must not wait for another derivative's turn to end.
-                brief = (
-                    derivative.brief and self.derivatives.passing and self.derivatives.taken == 1
-                )
-                on = self.batcher.errands if brief else None
-                parts.append(
-                    await self.derivatives.run(derivative.of_surrogate, ~solved, work=work, on=on)
-                )
-            if solved.any():
-                work = Work(self.settings.max_solver_seconds, derivative.memory_needed)
-                parts.append(await self.solvers.run(derivative.of_solver, solved, work=work))
-        if len(parts) == 1:
-            return parts[0], prediction
-        return await self.codecs.run(interleave, solved, *parts), prediction
+            if not (solved := prediction.source == "solver").any():
+                return result, prediction
+            work = Work(self.settings.max_solver_seconds, derivative.memory_needed)
+            of_solver = await self.solvers.run(derivative.of_solver, solved, work=work)
+        if solved.all():
+            return of_solver, prediction
+        return await self.codecs.run(replaced, result, solved, of_solver), prediction
+
+    async def _of_surrogate(self, derivative: Derivative) -> tuple[Arrays, Prediction]:
+        """Its derivative, which may be left out if it answers no sample, and the prediction."""
+        model, batch, policy = derivative.model, derivative.batch, derivative.policy
+        # Only alone, as the engine must not wait for another derivative's turn to end.
+        brief = derivative.brief and self.derivatives.passing and self.derivatives.taken == 1
+        work, on = Work(memory=derivative.memory_needed), self.batcher.errands if brief else None
+        try:
+            result, estimate = await self.derivatives.run(derivative.of_surrogate, work=work, on=on)
+        except LimitError:
+            # The solver's tape may still fit, and a refusal says more than this error.
+            prediction = await self.predict(model, batch, policy)
+            if "surrogate" in prediction.source:
+                raise
+            return {}, prediction
+        prediction = await self._settled(model, batch, estimate, policy, background=False)
+        self.metrics.labelled(self.metrics.samples, model.name).inc(len(batch))
+        return result, prediction
 
     async def _foresee(
         self, model: Served, batch: Batch, policy: Policy, background: bool

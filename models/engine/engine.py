@@ -9,7 +9,7 @@ import torch
 from data_gen.arrays import sample_count
 from data_gen.errors import InputError
 from data_gen.signature import Arrays
-from data_gen.tensors import Tensors, pick_device, to_tensors
+from data_gen.tensors import Tensors, pick_device, to_arrays, to_tensors
 from models.architectures.patches import Patches
 from models.engine import pieces
 from models.engine.cores import limit_threads
@@ -87,8 +87,18 @@ class Engine:
                 outputs = pieces.join(self._transfers.overlapped(function, parts), total)
         return {name: value.contiguous().numpy() for name, value in outputs.items()}
 
+    def observe(self, inputs: Arrays, outputs: Arrays, then: Function | None) -> Arrays:
+        """What `predict` gives, for a few samples whose outputs are known already."""
+        if then is None:
+            return outputs
+        with torch.inference_mode():
+            given, found = to_tensors(inputs, self.device), to_tensors(outputs, self.device)
+            if self.surrogate.assesses:
+                found |= self._call(self._fast.assess, given, capture=False)
+            return to_arrays(found | self._call(then, given | found, capture=False))
+
     def run(self, inputs: Tensors, steps: int | None = None) -> Tensors:
-        """The same, for tensors that are and stay on the engine's device."""
+        """Raw predictions for tensors that are and stay on the engine's device."""
         with torch.inference_mode():
             parts = pieces.split(inputs, self._piece_size(inputs))
             return pieces.join((self._forward(p, steps) for p in parts), sample_count(inputs))

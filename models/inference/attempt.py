@@ -44,6 +44,13 @@ class Attempt:
         if self.reference:
             self.reference.advance(count)
 
+    def adopt(self, outputs: Arrays) -> None:
+        """Finish with the surrogate's outputs from a pass that was made elsewhere."""
+        self.results = self.engine.observe(self._inputs, outputs, self._observer)
+        self.done = self.steps
+        if self.reference:
+            self.reference.advance()
+
     def verdict(self) -> Verdict:
         """The guard's view of the steps so far."""
         batch = self.batch

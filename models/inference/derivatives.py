@@ -1,6 +1,6 @@
 """Products of first and second derivatives with vectors, in bounded memory."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from data_gen.errors import InputError, LimitError, SolverError
 from data_gen.numerics.interruption import allow_interruption
 from data_gen.numerics.mesh_geometry.description import is_geometry
 from data_gen.numerics.recomputation import recomputing
-from data_gen.signature import Arrays, Signature, Variable
+from data_gen.signature import Array, Arrays, Signature, Variable
 from data_gen.tensors import Tensors, to_arrays, to_tensors
 from data_gen.validation import Batch, check_values
 from models.engine.gpu.graphs import strict_float32
@@ -23,6 +23,9 @@ from models.surrogates.base import Surrogate
 FIELDS = Selection()
 PIECE_BYTES = 2**27
 """Samples are differentiated together while their tape stays under this."""
+
+Judge = Callable[[Batch, Arrays], Array]
+"""Given some samples and their outputs, which of those samples' products are of any use."""
 
 
 def check_directions(
@@ -91,6 +94,7 @@ def differentiate(
     tangents: Arrays | None = None,
     selection: Selection = FIELDS,
     wanted: Collection[str] = (),
+    judge: Judge | None = None,
 ) -> Iterator[Arrays]:
     """For the selected outputs and quantities y of inputs x, a few samples at a time:
 
@@ -99,11 +103,13 @@ def differentiate(
     - both give the Hessian of c·y applied to t, for each `wanted` input.
 
     By default all inputs of floats are wanted. Every product is 0 at a gap. One sample whose tape
-    outgrows `memory` bytes is stopped there with a `LimitError`.
+    outgrows `memory` bytes is stopped there with a `LimitError`. A product that overflows is an
+    `InputError`, unless the `judge` has no use for it.
     """
     device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
     names = _taped(surrogate.signature, batch, wanted, cotangents, tangents)
-    return _Products(surrogate, selection, names, memory, device).of(batch, cotangents, tangents)
+    products = _Products(surrogate, selection, names, memory, device, judge)
+    return products.of(batch, cotangents, tangents)
 
 
 def varied(
@@ -183,6 +189,7 @@ class _Products:
     """The inputs that are differentiated."""
     memory: int
     device: torch.device
+    judge: Judge | None = None
 
     def of(
         self, batch: Batch, cotangents: Arrays | None, tangents: Arrays | None
@@ -196,32 +203,27 @@ class _Products:
                 for arrays in (batch.inputs, cotangents, tangents)
             ]
             with _Tape(self.memory) as tape, torch.enable_grad(), exact():
-                result = to_arrays(self._product(batch.steps, *piece))
+                outputs, result = self._piece(batch.steps, *piece)
+            used = self.judge(batch[samples], outputs) if self.judge else slice(None)
             for name, value in result.items():
-                if not np.isfinite(value).all():
+                if not np.isfinite(value[used]).all():
                     got = "a derivative that overflows"
                     raise InputError(name, got, "finite numbers", "Scale the direction down.")
             yield result
             start += count
             count = max(1, min(self.memory, PIECE_BYTES) * count // max(1, tape.size))
 
-    def _product(
+    def _piece(
         self, steps: int | None, given: Tensors, cotangents: Tensors, tangents: Tensors
-    ) -> Tensors:
+    ) -> tuple[Arrays, Arrays]:
+        """The function's outputs, and the product."""
         inputs = {name: given[name].requires_grad_() for name in self.names}
         outputs = self.function(given | self._filled(inputs, torch.nan), steps)
-        outputs = self.selection.values(
+        values = self.selection.values(
             self.function.signature, self._filled(outputs, torch.nan), given
         )
-        outputs = self._filled(outputs, 0.0)
-        if not tangents:
-            return _pull_back(outputs, inputs, cotangents)
-        if cotangents:
-            return _pull_back(_pull_back(outputs, inputs, cotangents, again=True), inputs, tangents)
-        # The pull-back is linear in its cotangent, so pulling back through it pushes forward.
-        # Unlike forward mode, this works for every layer that can be trained.
-        probes = {name: torch.zeros_like(y, requires_grad=True) for name, y in outputs.items()}
-        return _pull_back(_pull_back(outputs, inputs, probes, again=True), probes, tangents)
+        product = _product(self._filled(values, 0.0), inputs, cotangents, tangents)
+        return to_arrays(outputs), to_arrays(product)
 
     def _filled(self, tensors: Tensors, value: float) -> Tensors:
         """With a constant at the gaps, through which nothing passes back, not even a NaN."""
@@ -229,6 +231,17 @@ class _Products:
         return {
             name: x.where(~x.isnan(), value) if name in gaps else x for name, x in tensors.items()
         }
+
+
+def _product(outputs: Tensors, inputs: Tensors, cotangents: Tensors, tangents: Tensors) -> Tensors:
+    if not tangents:
+        return _pull_back(outputs, inputs, cotangents)
+    if cotangents:
+        return _pull_back(_pull_back(outputs, inputs, cotangents, again=True), inputs, tangents)
+    # The pull-back is linear in its cotangent, so pulling back through it pushes forward.
+    # Unlike forward mode, this works for every layer that can be trained.
+    probes = {name: torch.zeros_like(y, requires_grad=True) for name, y in outputs.items()}
+    return _pull_back(_pull_back(outputs, inputs, probes, again=True), probes, tangents)
 
 
 def _pull_back(outputs: Tensors, inputs: Tensors, weights: Tensors, again: bool = False) -> Tensors:

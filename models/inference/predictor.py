@@ -63,6 +63,13 @@ class Predictor:
         self.advance(attempt)
         return self.conclude(attempt)
 
+    def judged(self, batch: Batch, outputs: Arrays) -> Prediction:
+        """The estimate for outputs that the surrogate has given already, as to a derivative."""
+        attempt = self.begin(batch)
+        with self._lock:
+            attempt.adopt(outputs)
+        return self.conclude(attempt)
+
     def begin(self, batch: Batch) -> Attempt:
         """`estimate` in parts, between which the engine is free: begin, advance, conclude."""
         return Attempt(self.engine, self.guard, batch)
