@@ -23,6 +23,7 @@ from app.runtime.passes import Pass, Share, Ticket
 from app.runtime.served import Served
 from data_gen.errors import FieldcastError
 from data_gen.validation import Batch
+from models.engine.cores import dismiss_team
 from models.inference.predictor import Policy, Prediction
 
 PASS_CELLS = 2**24
@@ -114,6 +115,11 @@ class Batcher:
             self._waking = True
             self._loop.call_soon(self._wake)
         return ticket
+
+    def make_way(self) -> None:
+        """Have an idle engine give up its OpenMP team, which would slow another thread's."""
+        if not (self.waiting or self.errands.waiting):
+            self.errands.submit(dismiss_team)
 
     def outstanding(self) -> tuple[int, float]:
         """The requests that wait or are midway through a rollout, and the seconds they need."""

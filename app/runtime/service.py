@@ -41,7 +41,8 @@ class Service(Front[Served]):
         self.batcher = Batcher(self.devices, settings.max_wait, metrics)
         self.catalogue = Catalogue(settings, self.devices)
         # A GPU's libraries keep their plans by thread, so there the threads stay.
-        for_torch = partial(WorkThreads, passing=self.devices[0].type == "cpu")
+        on_cpu = self.devices[0].type == "cpu"
+        for_torch = partial(WorkThreads, make_way=self.batcher.make_way if on_cpu else None)
         # Each waiting request has a thread, and a job has one more, so that any can have a turn.
         slots = min(4, max(2, usable_cores() // 4))
         solving = Turns(slots, spare=1, memory=self.device_memory)
@@ -156,7 +157,7 @@ class Service(Front[Served]):
         """Its derivative, which may be left out if it answers no sample, and the prediction."""
         model, batch, policy = derivative.model, derivative.batch, derivative.policy
         # Only alone, as the engine must not wait for another derivative's turn to end.
-        brief = derivative.brief and self.derivatives.passing and self.derivatives.taken == 1
+        brief = derivative.brief and self.derivatives.make_way and self.derivatives.taken == 1
         work, on = Work(memory=derivative.memory_needed), self.batcher.errands if brief else None
         try:
             result, estimate = await self.derivatives.run(derivative.of_surrogate, work=work, on=on)

@@ -21,8 +21,8 @@ TURN_SECONDS = 0.1
 def on_passing_thread(work: Callable[[], T]) -> T:
     """OpenMP keeps a team for each thread that has used torch, until that thread ends.
 
-    While there is a second team, even an idle one, the engine's stops spinning between operations,
-    and a model of many small ones takes twice as long.
+    While there are two teams, even if one is idle, neither spins between operations, and a model
+    of many small ones takes up to twice as long.
     """
     with ThreadPoolExecutor(1, threading.current_thread().name) as thread:
         return thread.submit(work).result()
@@ -117,18 +117,21 @@ class Turns:
 
 
 class WorkThreads:
-    """Threads for one kind of slow work, and a cap on the requests that may wait for them."""
+    """Threads for one kind of slow work, and a cap on the requests that may wait for them.
+
+    With `make_way`, each call follows that, and is made on a passing thread.
+    """
 
     def __init__(
         self,
         name: str,
         threads: int,
         places: int,
-        passing: bool = False,
+        make_way: Callable[[], None] | None = None,
         turns: Turns | None = None,
     ) -> None:
         self.name = name
-        self.passing = passing
+        self.make_way = make_way
         self.places = places
         self.taken = 0
         self.busy: set[object] = set()
@@ -162,7 +165,9 @@ class WorkThreads:
         """
         work = work or Work()
         call = partial(self._call, work, partial(function, *arguments))
-        call = partial(on_passing_thread, call) if self.passing and not on else call
+        if self.make_way and not on:
+            self.make_way()
+            call = partial(on_passing_thread, call)
         try:
             return await asyncio.get_running_loop().run_in_executor(on or self._threads, call)
         except asyncio.CancelledError:

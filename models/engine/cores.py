@@ -1,10 +1,14 @@
-"""How many cores this process may really use."""
+"""How many cores this process may really use, and the threads that share them."""
 
+import ctypes
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import torch
+
+OMP_PAUSE_SOFT = 1
 
 
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
@@ -18,6 +22,12 @@ def limit_threads() -> None:
     cores = usable_cores()
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > cores:
         torch.set_num_threads(cores)
+
+
+def dismiss_team() -> None:
+    """End this thread's OpenMP helpers, where torch has any. Its next operation starts new ones."""
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(OMP_PAUSE_SOFT)
 
 
 def _quota(cgroups: Path) -> float:
