@@ -26,6 +26,8 @@ PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
 """What a GPU uses when it is allowed each. TF32 is no faster than its float32 kernels."""
 MATRIX_ENTRIES = 2**16
 """Up to this size, a CPU resamples an axis faster by a matrix than by a stencil or an FFT."""
+TAPED_MATRIX_ENTRIES = 2**18
+"""The same under autograd, for which a matrix is one operation and an FFT a dozen."""
 
 Choice = Callable[[nn.Module], nn.Module | None]
 """A module's replacement, if it has one."""
@@ -38,7 +40,7 @@ def accelerate(surrogate: Surrogate, device: torch.device, precision: str) -> Su
         if has_tensor_cores(device):
             fast = _with_kernels(fast, lambda module: _for_gpu(module, precision))
         elif device.type == "cpu":
-            fast = _replace(_with_kernels(fast, _for_cpu), _resampling_by_matrices)
+            fast = _replace(_with_kernels(fast, _for_cpu), _by_matrices)
         if precision == "float16":
             fast = _replace(fast, _halved)
     assert isinstance(fast, Surrogate)
@@ -49,7 +51,8 @@ def linearise(surrogate: Surrogate) -> Surrogate:
     """For a CPU, a copy with fast first derivatives by its inputs, and wrong second ones."""
     fast = _sharing_weights(surrogate)
     with torch.no_grad():
-        _replace(_with_kernels(_replace(fast, _folded), _linearised), _resampling_by_matrices)
+        _with_kernels(_replace(fast, _folded), _linearised)
+        _replace(fast, functools.partial(_by_matrices, entries=TAPED_MATRIX_ENTRIES))
     return fast
 
 
@@ -82,13 +85,15 @@ def _folded(module: nn.Module) -> nn.Module | None:
     return module.for_inference() if isinstance(module, Foldable) else None
 
 
-def _resampling_by_matrices(module: nn.Module) -> None:
+def _by_matrices(module: nn.Module, entries: int = MATRIX_ENTRIES) -> None:
     if isinstance(module, GridSurrogate):
-        module.resampled = functools.partial(_resampled, module.space)  # type: ignore[method-assign]
+        module.resampled = functools.partial(_resampled, module.space, entries)  # type: ignore[method-assign]
 
 
-def _resampled(space: Sequence[Axis], values: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
-    if max(map(operator.mul, values.shape[-len(grid) :], grid)) > MATRIX_ENTRIES:
+def _resampled(
+    space: Sequence[Axis], entries: int, values: torch.Tensor, grid: tuple[int, ...]
+) -> torch.Tensor:
+    if max(map(operator.mul, values.shape[-len(grid) :], grid)) > entries:
         return resample(values, space, grid)
     return resample_by_matrices(space, values, grid)
 

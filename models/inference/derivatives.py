@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -106,7 +107,7 @@ def differentiate(
     outgrows `memory` bytes is stopped there with a `LimitError`. A product that overflows is an
     `InputError`, unless the `judge` has no use for it.
     """
-    device = next(iter(surrogate.state_dict().values()), torch.empty(0)).device
+    device = next(chain(surrogate.parameters(), surrogate.buffers()), torch.empty(0)).device
     names = _taped(surrogate.signature, batch, wanted, cotangents, tangents)
     products = _Products(surrogate, selection, names, memory, device, judge)
     return products.of(batch, cotangents, tangents)
@@ -274,15 +275,15 @@ class _Tape(torch.autograd.graph.saved_tensors_hooks):
     def _keep(self, tensor: torch.Tensor) -> torch.Tensor:
         allow_interruption()
         storage = tensor.untyped_storage()
-        if storage.data_ptr() not in self._seen:
-            self._seen.add(storage.data_ptr())
+        if (address := storage.data_ptr()) not in self._seen:
+            self._seen.add(address)
             self.size += storage.nbytes()
         if self.size > self.limit:
             got = "a sample whose derivative needs more memory"
             expected = f"at most {self.limit / 2**20:,.0f} MB"
             raise LimitError("inputs", got, expected, "Use a coarser grid or fewer steps.")
         # Detached, or a saved output would keep its own graph alive for ever.
-        return tensor.detach()
+        return tensor.detach() if tensor.requires_grad else tensor
 
     def _fetch(self, tensor: torch.Tensor) -> torch.Tensor:
         allow_interruption()
