@@ -19,6 +19,8 @@ STALL_SECONDS = 30.0
 IDLE_SECONDS = 75
 """How long a connection may go without a complete head. Most proxies keep theirs for 60 s."""
 MAX_HEAD_BYTES = 2**17
+JOINED_BYTES = 2**16
+"""More is sent at once, so that a slow reader holds its writer back."""
 HEAD_TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
     b"content-length: 0\r\nconnection: close\r\n\r\n"
@@ -48,31 +50,35 @@ class Caller:
 
 
 class JoiningTransport:
-    """Sends an answer's head with the start of its body. Each write costs a tenth of a request."""
+    """Sends what one turn of the event loop has written together, once that turn is over.
+
+    Each write costs a tenth of a request, and less where a pass's answers leave back to back.
+    """
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop = transport, loop
-        self._head = b""
+        self._unsent = b""
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 "):
-            self._head = data
-            self._loop.call_soon(self._flush)  # No body may follow.
-        else:
-            head, self._head = self._head, b""
-            self._transport.write(head + data)
+        first = not self._unsent
+        self._unsent += data
+        if len(self._unsent) > JOINED_BYTES:
+            self._flush()
+        elif first:
+            self._loop.call_soon(self._flush)
 
     def close(self) -> None:
         self._flush()
         self._transport.close()
 
     def _flush(self) -> None:
-        if self._head and not self._transport.is_closing():
-            self.write(b"")
+        unsent, self._unsent = self._unsent, b""
+        if unsent and not self._transport.is_closing():
+            self._transport.write(unsent)
 
 
 class Connection(HttpToolsProtocol):
