@@ -100,8 +100,8 @@ def _seamless(lines: Array, likely: bool) -> bool | None:
     smooth = max(bend[0], bend[-1]) <= min(
         np.inf if likely else 2 * near, 1.5 * np.nanmax(bend[1:-1])
     )
-    # A field that dies away towards both ends has no seam either.
-    lively = likely or slope[-1] > 0.25 * np.nanmean(slope)
+    # A field that dies away towards an end has no seam either.
+    lively = likely or min(slope[0], slope[-2]) > 0.4 * np.nanmean(slope)
     return bool(level and smooth and lively)
 
 

@@ -76,6 +76,17 @@ def test_a_field_that_is_calm_at_both_walls_is_not_periodic(write, load):
     assert load(write(a=u, u=u))[0].signature.axis("x").convention == "endpoints"
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("convention", ["periodic", "endpoints"])
+def test_coarse_patches_that_seldom_reach_a_wall_do_not_wrap_round(write, load, convention, seed):
+    rng, x = np.random.default_rng(seed), np.arange(48) / 48
+    gaps = x - rng.uniform(0.17, 0.83, (60, 4, 1)) - rng.normal(0, 0.06, (60, 4, 1))
+    if convention == "periodic":
+        gaps = (gaps + rng.uniform(size=(60, 1, 1))) % 1 - 0.5
+    u = 285 + np.exp(-0.5 * (gaps / rng.uniform(0.03, 0.075, (60, 4, 1))) ** 2).sum(1)
+    assert load(write(a=u, u=u))[0].signature.axis("x").convention == convention
+
+
 def test_values_at_scattered_nodes_are_not_a_line(write, load):
     rng = np.random.default_rng(0)
     nodes, centre = rng.uniform(-1, 1, (300, 2)), rng.uniform(-1, 1, (30, 1, 2))
