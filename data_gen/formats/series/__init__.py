@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from data_gen.errors import FieldcastError
+from data_gen.errors import FieldcastError, InputError
 from data_gen.formats.layout.options import Request, renames
 from data_gen.formats.readers.contents import COORDINATES, TIME
 from data_gen.formats.readers.csv_files import named_columns
@@ -51,7 +51,10 @@ def open_series(
             return to_predict(signature, records, found, layout)
         find_parts(source, layout, layout.named)
         if said or layout.geometry:
-            return infer(source, layout)
+            series = infer(source, layout)
+            if not (said or any(part.clock for part in source.parts)):
+                _check_order(series)
+            return series
         outputs = renames(layout.outputs).values()
         columns = (
             part.sheet.values(name, layout.fill) for part in source.parts for name in outputs
@@ -59,7 +62,17 @@ def open_series(
         # A sweep over a time and other numbers has each time in many rows.
         timed = all(part.key is None or names_parts(part.key) for part in source.parts)
         timed &= all(x.clock and len({*x.times}) > 0.9 * len(x.times) for x in source.parts)
-        return infer(source, layout) if timed and any(map(_follows_itself, columns)) else None
+        long = (x for x in columns if np.count_nonzero(~np.isnan(x)) >= MIN_PLAIN_ROWS)
+        return infer(source, layout) if timed and any(map(_follows_itself, long)) else None
+
+
+def _check_order(series: SeriesFiles) -> None:
+    """For rows that only `--arch` takes to be in order of time."""
+    names = series.signature.state.values()
+    if not any(_follows_itself(x.values[name]) for x in series.records for name in names):
+        got = "rows with no time, each unrelated to the last"
+        remedy = "For separate runs use --arch auto. If they do follow in time, give --history."
+        raise InputError("arch", got, "a log or readings in order of time", remedy)
 
 
 def _looks_like_a_log(paths: Sequence[Path], request: Request) -> bool:
@@ -82,6 +95,5 @@ def _looks_like_a_log(paths: Sequence[Path], request: Request) -> bool:
 
 def _follows_itself(values: np.ndarray) -> bool:
     """The rows of a table of runs may have dates too, but each has nothing to do with the last."""
-    values = values[~np.isnan(values)].astype(np.float64)
-    enough = len(values) >= MIN_PLAIN_ROWS
-    return bool(enough and np.diff(values).var() < 2 * (1 - FOLLOWING) * values.var())
+    columns = (x[~np.isnan(x)] for x in values.reshape(len(values), -1).T.astype(np.float64))
+    return any(len(x) > 1 and np.diff(x).var() < 2 * (1 - FOLLOWING) * x.var() for x in columns)

@@ -25,6 +25,16 @@ def test_a_timed_table_is_a_log_unless_its_rows_are_separate_runs(tmp_path):
         assert not data.signature.is_series
 
 
+@pytest.mark.parametrize(("geometry", "flags"), [("log", ROLES), ("sensors", {})])
+def test_an_architecture_alone_does_not_make_a_series_of_separate_runs(tmp_path, geometry, flags):
+    table, layout = log(400).reset_index(drop=True), Layout(geometry=geometry, **flags)
+    assert open_dataset(saved(table, tmp_path / "a.csv"), layout).signature.geometry == geometry
+    path = saved(table.sample(frac=1, random_state=0), tmp_path / "a.csv")
+    with pytest.raises(FieldcastError, match=r"unrelated to the last.*--arch auto.*--history"):
+        open_dataset(path, layout)
+    assert open_dataset(path, layout.replace(history=4)).signature.geometry == geometry
+
+
 @pytest.mark.parametrize("ovens", [[300, 320, 340], [300.5, 320.5, 340.5]])
 def test_a_sweep_over_a_time_and_another_number_is_no_log(tmp_path, ovens):
     table = pd.MultiIndex.from_product([ovens, range(50)], names=["oven", "time"]).to_frame(False)
