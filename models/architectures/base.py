@@ -48,6 +48,10 @@ class Architecture(Settings):
         """Raises `InputError` for data that it cannot fit. `ragged` samples differ in shape."""
         self.sized(signature, 0)
 
+    def challenges(self, signature: Signature) -> bool:
+        """Whether `--arch auto` sets it against the usual network, in short trials."""
+        return False
+
     def sized(self, signature: Signature, samples: int) -> Self:
         """Fill in what was left to suit the data. The result is what a bundle stores."""
         return self

@@ -61,6 +61,9 @@ class Transport(FNO):
             got = "a grid of " + "×".join(map(str, signature.grid))
             raise InputError("arch", got, f"over {side} nodes on each axis, for transport")
 
+    def challenges(self, signature: Signature) -> bool:
+        return len(signature.space) < 3  # In a volume its paths take many times the FNO's memory.
+
     @property
     def widest_side(self) -> int:
         return 2 * self.side

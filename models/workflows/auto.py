@@ -18,7 +18,6 @@ from data_gen.series import controls_of
 from models.architectures import ARCHITECTURES
 from models.architectures.base import Architecture
 from models.architectures.graph.base import OnGraph, is_network
-from models.architectures.transport import Transport
 from models.bundles.bundle import Bundle
 from models.bundles.manifest import Training
 from models.engine import Engine
@@ -46,8 +45,8 @@ CANDIDATES = (
 )
 """Each that has a closed form is tried, and the first network that can take the data.
 
-The networks of a series are cheap, and are all tried in full. `transport` joins `fno` where it can,
-for `shortlist` to keep one of them.
+The networks of a series are cheap, and are all tried in full. A network that `challenges` the first
+joins it, for `shortlist` to keep one of them.
 """
 GOOD_ENOUGH = 0.005
 """Networks seldom get below this error, so none is trained to beat it."""
@@ -105,8 +104,7 @@ def suited(architectures: Sequence[Architecture], data: Dataset) -> list[Archite
     if is_network(data):  # A latent grid cannot see which pipes are joined.
         networks.sort(key=lambda each: not isinstance(each, OnGraph))
     tried = networks if signature.is_series else networks[:1]
-    if len(signature.space) < 3:  # In a volume its paths take many times the FNO's memory.
-        tried += [each for each in networks[len(tried) :] if isinstance(each, Transport)]
+    tried += [each for each in networks[len(tried) :] if each.challenges(signature)]
     return [each for each in able if each.closed_form] + tried
 
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from data_gen.datasets.splits import Folds
 from data_gen.errors import TrainingError
 from models.architectures.base import Architecture
-from models.architectures.transport import Transport
 from models.training.trainer import Budget, Report
 from models.workflows.auto import TRIAL_SHARE, Contest
 from models.workflows.fit import FitSpec
@@ -34,10 +33,13 @@ class Shortlist(NamedTuple):
 def shortlist(
     spec: FitSpec, rivals: Sequence[Architecture], folds: Folds | None, report: Report, name: str
 ) -> Shortlist:
-    """Without the loser, and with the seconds that are left. `transport` follows the FNO."""
-    if not rivals or not isinstance(rivals[-1], Transport):
+    """Without the loser, and with the seconds that are left."""
+    entrants = [spec.architecture, *rivals]
+    cheap = [each for each in entrants if each.closed_form]
+    networks = [each for each in entrants if not each.closed_form]
+    if len(networks) != 2 or not networks[1].challenges(spec.task.signature):
         return Shortlist(spec, rivals, [])
-    *cheap, plain, carrying = spec.architecture, *rivals
+    plain, carrying = networks
     steps, seconds = spec.budget.steps, spec.budget.seconds
     each = seconds and seconds / 2  # The two trials share the time of one.
     winner, lines = plain, []
