@@ -37,7 +37,8 @@ def shortlist(
     entrants = [spec.architecture, *rivals]
     cheap = [each for each in entrants if each.closed_form]
     networks = [each for each in entrants if not each.closed_form]
-    if len(networks) != 2 or not networks[1].challenges(spec.task.signature):
+    data = spec.task.training
+    if data is None or len(networks) != 2 or not networks[1].challenges(data.signature):
         return Shortlist(spec, rivals, [])
     plain, carrying = networks
     steps, seconds = spec.budget.steps, spec.budget.seconds

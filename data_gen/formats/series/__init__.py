@@ -68,7 +68,7 @@ def open_series(
 
 def _check_order(series: SeriesFiles) -> None:
     """For rows that only `--arch` takes to be in order of time."""
-    names = series.signature.state.values()
+    names = [variable.name for variable in series.signature.outputs]
     if not any(_follows_itself(x.values[name]) for x in series.records for name in names):
         got = "rows with no time, each unrelated to the last"
         remedy = "For separate runs use --arch auto. If they do follow in time, give --history."

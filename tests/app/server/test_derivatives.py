@@ -1,11 +1,12 @@
 import copy
+import queue
 import threading
 
 import numpy as np
 import pytest
 import torch
 
-from app.runtime import derivative
+from app.runtime import batching, derivative
 from data_gen.errors import LimitError
 from data_gen.tensors import to_arrays, to_tensors
 from data_gen.validation import check_batch
@@ -90,8 +91,50 @@ def test_each_sample_has_the_derivative_of_what_answered_it(api):
         change["outputs"]["u"][::2], -np.array(values["outputs"]["u"][::2]), 1e-2, 1e-9
     )
     np.testing.assert_allclose(change["outputs"]["u"][1], alone["outputs"]["u"], 1e-4, 1e-7)
-    assert change["prediction_error_bound"] == values["error_bound"]
+    assert change["prediction_error_bound"] == pytest.approx(values["error_bound"], rel=1e-3)
     assert "error_bound" not in change and "fieldcast-error-bound" not in answer.headers
+
+
+def test_a_sample_that_the_surrogate_overflows_on_is_left_to_the_solver(api, monkeypatch):
+    model, a = api.service.catalogue["rock"], api.example("rock")["a"]
+    surrogate = model.differentiable(order=1)
+
+    def overflowing(inputs, step=surrogate.step):
+        scale = torch.where(inputs["a"].amax((1, 2)) > 10 * a.max(), torch.inf, 1)
+        return {"u": step(inputs)["u"] * scale[:, None, None]}
+
+    monkeypatch.setattr(surrogate, "step", overflowing)
+    a3 = np.stack([a, a, 1000 * a])
+    answer = api.ask("rock", {"a": a3}, "vjp", cotangents={"u": np.ones((9, 9))}).json()
+    assert answer["source"] == ["surrogate", "surrogate", "solver"]
+    exact = api.ask("rock", {"a": a3[2]}).json()["outputs"]["u"]
+    assert np.vdot(answer["outputs"]["a"][2], a3[2]) == pytest.approx(-np.sum(exact), rel=1e-2)
+
+
+def test_the_solver_still_answers_where_the_surrogates_tape_is_too_long(api, monkeypatch):
+    def too_long(*_, **__):
+        raise LimitError("inputs", "too much", "less")
+
+    monkeypatch.setattr(derivative, "differentiate", too_long)
+    a, weights = api.example("rock")["a"], {"u": np.ones((9, 9))}
+    assert api.ask("rock", {"a": a}, "vjp", cotangents=weights).status_code == 422
+    assert api.ask("rock", {"a": 1000 * a}, "vjp", cotangents=weights).json()["source"] == "solver"
+
+
+def test_on_a_grid_that_is_not_calibrated_the_bound_is_still_the_predictions(api):
+    inputs, anyway = {"a": np.kron(api.example("rock")["a"], np.ones((2, 2)))}, {"fallback": "none"}
+    bound = api.ask("rock", inputs, "predict", anyway).json()["error_bound"]
+    change = api.ask("rock", inputs, "jvp", anyway, tangents=inputs).json()
+    assert change["prediction_error_bound"] == pytest.approx(bound, rel=1e-3)
+
+
+def test_an_idle_engine_gives_up_its_helpers_before_other_threads_use_torch(api, monkeypatch):
+    names = queue.SimpleQueue()
+    monkeypatch.setattr(
+        batching, "dismiss_team", lambda: names.put(threading.current_thread().name)
+    )
+    api.ask("rock", {"a": 1000 * api.example("rock")["a"]}).raise_for_status()
+    assert names.get(timeout=60) == "engine-0"
 
 
 def test_no_derivative_is_given_where_nothing_is_trusted(api):

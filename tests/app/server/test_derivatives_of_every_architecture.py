@@ -11,6 +11,7 @@ from fieldcast_client.autograd import differentiable
 from torch.autograd import forward_ad
 
 from models.bundles.bundle import Bundle, bundle_folders
+from models.engine import Engine
 from tests.app.server.conftest import serving
 from tests.app.server.test_derivatives import Differences
 
@@ -51,6 +52,20 @@ def test_a_gradient_matches_central_differences_and_leaves_out_a_mesh(client, na
         slope = exact.slope({key: along}, step=step)
         change = sum(np.nansum(w * slope[k]) for k, w in weights.items())
         assert np.sum(gradient * along) == pytest.approx(change, rel=1e-2), key
+
+
+@pytest.mark.parametrize("name", bundle_folders(STORED))
+def test_a_derivatives_own_pass_gives_the_predictions_bound(api, client, monkeypatch, name):
+    model = client.model(name)
+    inputs = model.example()
+    answer = model.predict(inputs, **ANYWAY)
+    monkeypatch.setattr(Engine, "predict", lambda *_: pytest.fail("a second forward pass"))
+    arrays = {f"inputs.{key}": x for key, x in inputs.items()}
+    output = model.signature["outputs"][0]["name"]
+    arrays[f"cotangents.{output}"] = np.ones_like(answer.outputs[output])
+    change = api.post(f"/v1/models/{name}/vjp", params=ANYWAY, content=api.npz(arrays))
+    bound = float(change.raise_for_status().headers.get("fieldcast-prediction-error-bound", "nan"))
+    assert bound == pytest.approx(answer.error_bound, rel=1e-2, nan_ok=True)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*:DeprecationWarning")

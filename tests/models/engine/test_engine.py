@@ -1,8 +1,11 @@
 import copy
+import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -16,7 +19,7 @@ from data_gen.signature import Axis, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
 from models.bundles.bundle import SHIPPED, Bundle, bundle_folders
 from models.engine import Engine, pieces
-from models.engine.cores import usable_cores
+from models.engine.cores import dismiss_team, usable_cores
 from models.surrogates.base import Surrogate
 from models.training.metrics import relative_errors
 
@@ -274,3 +277,22 @@ def test_a_piece_holds_more_samples_where_the_network_works_on_patches(make_fno,
     more = pieces.budget(engine.device) // pieces.CELLS["cpu"]
     engine.predict(fields(32 * more, 64, 64), then=noting)
     assert sizes == [size * more for size in expected]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other OpenMPs only put their threads to sleep")
+def test_a_dismissed_team_ends_and_starts_again(request):
+    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+    torch.set_num_threads(2)
+
+    def threads():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    dismiss_team()
+    for _ in range(2):
+        before = threads()
+        assert torch.ones(2**20).sum() == 2**20
+        helpers, deadline = threads() - before, time.monotonic() + 30
+        dismiss_team()
+        while helpers & threads() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert helpers and not helpers & threads()

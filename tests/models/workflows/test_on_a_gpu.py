@@ -117,6 +117,8 @@ def assert_answers_as_on_the_cpu(bundle):
         ours, theirs = gpu.estimate(batch), cpu.estimate(batch)
         assert_close(ours.outputs, theirs.outputs, share)
         np.testing.assert_allclose(ours.error_bound, theirs.error_bound, rtol=0.2)
+    judged = gpu.judged(batch, {v.name: ours.outputs[v.name] for v in bundle.signature.outputs})
+    np.testing.assert_allclose(judged.error_bound, ours.error_bound, rtol=0.05)
     if not all(map(is_geometry, bundle.signature.inputs)):
         weights = {v.name: np.ones_like(ours.outputs[v.name]) for v in bundle.signature.outputs}
         gradients = (differentiate(p.engine.surrogate, batch, 2**32, weights) for p in (gpu, cpu))
