@@ -1,6 +1,7 @@
 """Runs the surrogates: one thread per device, each taking whatever waits for one model and shape.
 
-Nothing waits for a batch to fill. Batches form from the requests that came during the last pass.
+Nothing waits for a batch to fill. Batches form from the requests that came during the last pass,
+or that the event loop has in hand.
 A long rollout pauses every few steps, and shares its device evenly with what has come since.
 """
 
@@ -29,6 +30,9 @@ from models.inference.predictor import Policy, Prediction
 PASS_CELLS = 2**24
 MERGE_CELLS = 2**21
 """This fills a GPU. Merging more would only add a copy, and stop transfers overlapping passes."""
+QUIET_TURNS = 2
+"""Of the event loop: one reads a request, and the next decodes it."""
+GATHER_SECONDS = 0.003
 STUCK_SECONDS = 300
 PROBE_SECONDS = 1
 
@@ -111,9 +115,8 @@ class Batcher:
             self.waiting += 1
             self._backlog[model.name] = self._backlog.get(model.name, 0.0) + cost
         if not self._waking:
-            # After the other requests that have come with this one, so that they share its pass.
             self._waking = True
-            self._loop.call_soon(self._wake)
+            self._loop.call_soon(self._wake, ticket.since + GATHER_SECONDS)
         return ticket
 
     def make_way(self) -> None:
@@ -171,7 +174,12 @@ class Batcher:
         """Wakes the event loop once for a whole pass."""
         self._loop.call_soon_threadsafe(_resolve, outcomes)
 
-    def _wake(self) -> None:
+    def _wake(self, latest: float, seen: int = 0, quiet: int = 0) -> None:
+        """Once the loop has run out of requests, as a pass beside it would fight it for the GIL."""
+        quiet = quiet + 1 if seen == self.waiting else 0
+        if quiet < QUIET_TURNS and time.perf_counter() < latest:
+            self._loop.call_soon(self._wake, latest, self.waiting, quiet)
+            return
         self._waking = False
         with self._changed:
             self._changed.notify_all()
