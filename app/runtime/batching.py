@@ -32,7 +32,7 @@ MERGE_CELLS = 2**21
 """This fills a GPU. Merging more would only add a copy, and stop transfers overlapping passes."""
 QUIET_TURNS = 2
 """Of the event loop: one reads a request, and the next decodes it."""
-GATHER_SECONDS = 0.003
+GATHER_SECONDS = 0.01
 STUCK_SECONDS = 300
 PROBE_SECONDS = 1
 
