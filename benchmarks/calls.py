@@ -2,8 +2,8 @@
 
 What a sampler or an optimiser waits for: milliseconds for a model's example, with its error bound.
 *In process* is `Predictor.predict`; *HTTP* is an npz request on an open socket; the rest go through
-the Python client. A derivative's time includes the prediction that decides whether to trust it.
-*Autograd* is the same gradient from the plain model, in process and with no such prediction.
+the Python client. A derivative's time includes the bound that decides whether to trust it.
+*Autograd* is the same gradient from the plain model, in process and with no bound.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ from models.inference.derivatives import differentiate
 from models.inference.predictor import Predictor
 from models.training.metrics import relative_errors
 
-SECONDS = {"cpu": 80, "cuda": 30}
+SECONDS = {"cpu": 240, "cuda": 30}
 MODELS = tuple(bundle_folders(SHIPPED))
 
 

@@ -23,7 +23,7 @@ from benchmarks.harness import Row, Run
 from benchmarks.release import unpacked_release
 from benchmarks.traffic import Server, environment_of, npy, running_server
 
-SECONDS = {"cpu": 45}
+SECONDS = {"cpu": 120}
 MODEL = "burgers-fno"
 PATH = f"/v1/models/{MODEL}/predict"
 CALLS = """

@@ -31,7 +31,7 @@ KEPT_BYTES = 2**26
 VECTOR = 16
 """The floats in the widest vector."""
 JOBS_PER_THREAD = 24
-PARALLEL_WORK = 2**20
+PARALLEL_WORK = 2**22
 """With fewer multiplications than this, waking other threads takes longer than it saves."""
 
 _CACHE_LINES = (0,) * 16

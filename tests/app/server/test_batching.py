@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from app.runtime import batching, passes
-from app.runtime.extents import Extent
+from app.runtime.extents import Extent, measure
 from app.runtime.served import PASS_SECONDS, PassTimes
+from models.inference.prediction import Policy
 
 
 @pytest.fixture
@@ -51,6 +52,25 @@ def test_waiting_requests_share_a_pass_by_shape_and_get_their_own_answers(start,
         np.testing.assert_allclose(document["outputs"]["u"], expected["outputs"]["u"], 1e-4, 1e-6)
         assert document["error_bound"] == pytest.approx(expected["error_bound"], rel=1e-3)
     assert sorted(len(batch) for (batch,) in hold.calls) == [1, 1, 6]
+
+
+@pytest.mark.parametrize(("patience", "wakings"), [(1e9, [5]), (0, [1, 2, 3, 4, 5])])
+def test_the_engine_is_woken_once_requests_stop_coming(api, monkeypatch, patience, wakings):
+    model, woken = api.service.catalogue["wave"], []
+    monkeypatch.setattr(batching, "GATHER_SECONDS", patience)
+
+    async def one_each_turn():
+        batcher = batching.Batcher([], 1.0, api.service.metrics)
+        monkeypatch.setattr(batcher._changed, "notify_all", lambda: woken.append(batcher.waiting))
+        batcher.start()
+        for turn in range(20):
+            if turn < 5:
+                extent = measure(model.signature, model.probe)
+                batcher.submit(model, model.probe, extent, Policy(), background=True)
+            await asyncio.sleep(0)
+
+    asyncio.run(one_each_turn())
+    assert woken == wakings
 
 
 def test_a_pass_takes_the_quantities_of_all_its_requests_at_once(start, clients, held):

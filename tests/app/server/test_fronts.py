@@ -135,22 +135,34 @@ def test_a_full_queue_turns_a_large_body_away_unread(fronted, monkeypatch):
         assert (answer.status_code, answer.headers["retry-after"]) == (503, "7")
 
 
-@pytest.mark.parametrize("route", ["predict", "vjp"])
-def test_work_for_a_client_that_has_left_is_dropped(fronted, held, route):
+def test_work_for_a_client_that_has_left_is_dropped(fronted, held):
     api, u0 = fronted, fronted.example("wave")["u0"]
     hold = held(api.service.catalogue["wave"].predictor, "estimate")
-    body = api.npz({"u0": u0} | ({"cotangents.u": u0} if route == "vjp" else {}))
-    left = f'requests_total{{route="/v1/models/{{name}}/{route}",status="499"}}'
+    left = 'requests_total{route="/v1/models/{name}/predict",status="499"}'
     with api.begin(WAVE, api.npy(u0)):
         assert hold.entered.wait(60)
         before = api.metric(left)
-        with api.begin(f"/v1/models/wave/{route}", body):
+        with api.begin(WAVE, api.npy(u0)):
             api.until_metric("queue_requests", lambda value: value == 1)
         api.until_metric(left, lambda value: value > before)
         eventually(lambda: len(hosts_tasks(api)) == 1)
         hold.release.set()
         assert api.post(WAVE, content=api.npy(u0)).is_success
     assert [len(batch) for (batch,) in hold.calls] == [1, 1]
+
+
+def test_a_relayed_derivative_stops_when_its_client_leaves(fronted, held):
+    api, u0 = fronted, np.stack([fronted.example("wave")["u0"]] * 2)
+    hold = held(api.service.catalogue["wave"].predictor, "judged")
+    left = 'requests_total{route="/v1/models/{name}/vjp",status="499"}'
+    before = api.metric(left)
+    with api.begin("/v1/models/wave/vjp", api.npz({"u0": u0, "cotangents.u": u0})):
+        assert hold.entered.wait(60)
+    api.until_metric(left, lambda value: value > before)
+    eventually(lambda: not hosts_tasks(api))
+    hold.release.set()
+    eventually(lambda: not api.service.derivatives.busy)
+    assert [len(piece) for piece, _ in hold.calls] == [1]
 
 
 def hosts_tasks(api):
