@@ -281,7 +281,8 @@ def test_a_piece_holds_more_samples_where_the_network_works_on_patches(make_fno,
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other OpenMPs only put their threads to sleep")
 def test_a_dismissed_team_ends_and_starts_again(request):
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+    usual = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(usual))
     torch.set_num_threads(2)
 
     def threads():
