@@ -22,6 +22,8 @@ from models.inference.solving import forecast, solve_batch
 
 SLICE_SECONDS = {"cpu": 0.25, "cuda": 4.0}
 """Slices grow until they take this long. On a GPU a batch costs about what one sample does."""
+SLICE_SHARE, MOST_GROWTH = 1 / 16, 32
+"""They also grow towards this share of the time that is left, as each has a fixed cost."""
 FORECAST_MARGIN = 4
 """How many times faster than its forecast a solve may turn out to be."""
 FORECAST_SAMPLES = 16
@@ -117,8 +119,9 @@ class SolverQueue:
                 stop, before = int(pending[0]) if len(pending) else len(batch), work.spent
                 parts.append(await self.threads.run(solve, slice(done, stop), work=work))
                 done = stop
-                if work.spent - before < SLICE_SECONDS[self.device.type]:
-                    count *= 4
+                seconds, left = work.spent - before, work.allowance - work.spent
+                affordable = min(MOST_GROWTH, SLICE_SHARE * left / max(seconds, 1e-9))
+                count *= max(4 if seconds < SLICE_SECONDS[self.device.type] else 1, int(affordable))
         return parts
 
     def _place(self, background: bool) -> AbstractContextManager[None]:

@@ -108,6 +108,18 @@ def test_a_requests_time_in_the_solver_is_capped(start):
     assert api.ask("wave", inputs, "solve").json()["type"] == "urn:fieldcast:limit"
 
 
+@pytest.mark.parametrize(("share", "sizes"), [(1e9, [1, 32, 7]), (0, [1, 4, 16, 19])])
+def test_the_solvers_slices_grow_as_the_time_left_allows(start, held, monkeypatch, share, sizes):
+    api = start()
+    monkeypatch.setattr("app.runtime.solver.SLICE_SHARE", share)
+    monkeypatch.setattr("app.runtime.solver.SLICE_SECONDS", {"cpu": 1e9, "cuda": 1e9})
+    hold = held(api.service.catalogue["wave"].predictor, "settle")
+    hold.release.set()
+    inputs = {"u0": np.stack([api.example("wave")["u0"]] * 40)}
+    assert api.ask("wave", inputs, params={"tolerance": 1e-4}).json()["source"] == ["solver"] * 40
+    assert [len(batch) for batch, *_ in hold.calls] == sizes
+
+
 def test_bundles_come_and_change_with_no_failed_request(
     start, toys, make_bundle, tmp_path, monkeypatch
 ):
