@@ -53,20 +53,11 @@ def fourier_resample(field: torch.Tensor, dim: int, size: int) -> torch.Tensor:
     kept = min(source, size)
     spectrum = torch.fft.rfft(field, dim=dim, norm="forward").narrow(dim, 0, kept // 2 + 1)
     if kept % 2 == 0 and source != size:
-        parts, later = torch.view_as_real(spectrum), field.ndim - 1 - dim % field.ndim
-        parts = parts * _nyquist(kept // 2, size > source, later, parts.dtype, parts.device)
-        spectrum = torch.view_as_complex(parts)
+        # The smaller grid's Nyquist mode is one cosine, where the larger grid has a pair of modes.
+        body, nyquist = spectrum.split([kept // 2, 1], dim)
+        nyquist = nyquist.real * (0.5 if size > source else 2.0)
+        spectrum = torch.cat([body, torch.complex(nyquist, torch.zeros_like(nyquist))], dim)
     return torch.fft.irfft(spectrum, n=size, dim=dim, norm="forward")
-
-
-@constant
-def _nyquist(
-    mode: int, refining: bool, later_axes: int, dtype: torch.dtype, device: torch.device
-) -> torch.Tensor:
-    """Factors for real and imaginary parts. A coarse grid's last mode is one cosine, not a pair."""
-    factors = torch.ones(mode + 1, 2, dtype=dtype)
-    factors[mode] = torch.tensor([0.5 if refining else 2.0, 0.0])
-    return factors.view(-1, *[1] * later_axes, 2).to(device)
 
 
 @constant
