@@ -1,8 +1,8 @@
 """Runs the surrogates: one thread per device, each taking whatever waits for one model and shape.
 
 Nothing waits for a batch to fill. Batches form from the requests that came during the last pass,
-or that the event loop has in hand.
-A long rollout pauses every few steps, and shares its device evenly with what has come since.
+or that the event loop has in hand. A long rollout pauses every few steps, and shares its device
+evenly with what has come since.
 """
 
 import asyncio
