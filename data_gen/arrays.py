@@ -33,6 +33,13 @@ def join(parts: Iterable[Arrays]) -> Arrays:
     return {name: np.concatenate([part[name] for part in (first, *rest)]) for name in first}
 
 
+def overwritten(values: Array, samples: Array, others: Array) -> Array:
+    """A copy in which these samples, by index or by mask, are the `others`."""
+    values = values.copy()
+    values[samples] = others
+    return values
+
+
 def finite_samples(arrays: Arrays, gaps: Collection[str] = ()) -> Array:
     """Which samples hold no infinity, and no NaN outside the arrays that may have `gaps`."""
     sound = (~np.isinf(x) if name in gaps else np.isfinite(x) for name, x in arrays.items())

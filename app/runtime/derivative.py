@@ -8,7 +8,7 @@ from functools import partial
 from app.runtime.devices import NODE_BYTES
 from app.runtime.extents import measure
 from app.runtime.served import PASS_SECONDS, Served
-from data_gen.arrays import join
+from data_gen.arrays import join, overwritten
 from data_gen.numerics.interruption import supervised
 from data_gen.signature import Array, Arrays
 from data_gen.validation import Batch
@@ -98,7 +98,4 @@ class Derivative:
 
 
 def replaced(of_surrogate: Arrays, solved: Array, of_solver: Arrays) -> Arrays:
-    whole = {name: value.copy() for name, value in of_surrogate.items()}
-    for name, value in whole.items():
-        value[solved] = of_solver[name]
-    return whole
+    return {name: overwritten(x, solved, of_solver[name]) for name, x in of_surrogate.items()}

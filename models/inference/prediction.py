@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from data_gen.arrays import join
+from data_gen.arrays import join, overwritten
 from data_gen.errors import InputError
 from data_gen.signature import Array, Arrays
 from models.inference.quantities.selection import Selection
@@ -85,19 +85,13 @@ class Prediction:
 
     def updated(self, samples: Array, other: "Prediction") -> "Prediction":
         """A copy in which the samples at these indices are those of `other`."""
-
-        def merged(ours: Array, theirs: Array) -> Array:
-            ours = ours.copy()
-            ours[samples] = theirs
-            return ours
-
         reasons = self.reasons.copy()
         for index, reason in zip(samples, other.reasons, strict=True):
             reasons[index] = reason
         return Prediction(
-            {name: merged(value, other.outputs[name]) for name, value in self.outputs.items()},
-            merged(self.source, other.source),
-            merged(self.error_bound, other.error_bound),
+            {n: overwritten(x, samples, other.outputs[n]) for n, x in self.outputs.items()},
+            overwritten(self.source, samples, other.source),
+            overwritten(self.error_bound, samples, other.error_bound),
             reasons,
         )
 
