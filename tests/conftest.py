@@ -13,6 +13,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--simulate-gpu",
+        choices=["plain", "kernels"],
+        help="Run on a stand-in for a GPU, without the engine's kernels or, far slower, with them.",
+    )
+
+
+def pytest_configure(config):
+    if kind := config.getoption("simulate_gpu"):
+        from tests import simulated_gpu
+
+        simulated_gpu.install(capability=(9, 0) if kind == "kernels" else (7, 5))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

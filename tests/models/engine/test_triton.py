@@ -102,7 +102,8 @@ def test_older_gpus_keep_the_plain_network(make_fno, monkeypatch, capability, fu
 
 @pytest.mark.cuda
 def test_the_engine_uses_the_kernels(make_fno):
-    assert isinstance(Engine(make_fno(), "cuda")._fast.network, FusedNetwork)
+    fused = isinstance(Engine(make_fno(), "cuda")._fast.network, FusedNetwork)
+    assert fused == (torch.cuda.get_device_capability() >= (8, 0))
 
 
 @pytest.mark.parametrize(("noise", "expected"), [(0.1, "float16"), (1e-5, "float32")])

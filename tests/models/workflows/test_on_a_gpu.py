@@ -117,6 +117,7 @@ def assert_answers_as_on_the_cpu(bundle):
         ours, theirs = gpu.estimate(batch), cpu.estimate(batch)
         assert_close(ours.outputs, theirs.outputs, share)
         np.testing.assert_allclose(ours.error_bound, theirs.error_bound, rtol=0.2)
+    assert not gpu.engine._graphs.failures
     judged = gpu.judged(batch, {v.name: ours.outputs[v.name] for v in bundle.signature.outputs})
     np.testing.assert_allclose(judged.error_bound, ours.error_bound, rtol=0.05)
     if not all(map(is_geometry, bundle.signature.inputs)):
