@@ -5,7 +5,7 @@ that it changes. Strengths sweep from harmless to plainly different.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class Problem:
     signature: Signature
     draw: Callable[[Generator], Inputs]
     solve: Callable[..., Arrays]
-    shifts: Mapping[str, Shift]
+    shifts: Mapping[str, Shift] = field(default_factory=dict)
 
     def dataset(self, count: int, seed: int, shift: Shift | None = None) -> MemoryDataset:
         rng, runs = np.random.default_rng(seed), []
@@ -64,10 +64,9 @@ def cells(name: str, size: int, length: float) -> Axis:
 def noise(rng: Generator, shape: tuple[int, ...], width: float) -> Array:
     """A Gaussian field of unit variance, which is correlated over `width` cells."""
     margin = int(3 * width) + 1
-    field = ndimage.gaussian_filter(rng.normal(size=np.add(shape, 2 * margin)), width)
-    return field[(slice(margin, -margin),) * len(shape)] * (4 * np.pi * width**2) ** (
-        len(shape) / 4
-    )
+    smooth = ndimage.gaussian_filter(rng.normal(size=np.add(shape, 2 * margin)), width)
+    inner = smooth[(slice(margin, -margin),) * len(shape)]
+    return inner * (4 * np.pi * width**2) ** (len(shape) / 4)
 
 
 def bump(nodes: Array, centre: float, width: float) -> Array:

@@ -58,6 +58,8 @@ def calibration_summary(bundle: Bundle) -> str:
     ]
     if about := [name for name, scale in found.measure.scales.items() if scale.offset]:
         lines.append(f"Errors in {', '.join(about)} are relative to the variation about the mean.")
+    if "jumps.places" in bundle.guard:
+        lines.append("The answer jumps within the ranges, and inputs near a jump are doubted.")
     if found.kept is not None and found.kept < USABLE_SHARE:
         lines.append(
             f"This model cannot meet that tolerance: it would answer only {found.kept:.0%} of"

@@ -24,6 +24,7 @@ from models.engine import Engine
 from models.surrogates.base import Surrogate
 from models.training.metrics import ErrorMeasure, summarise
 from models.trust import conformal
+from models.trust.jumps import Jumps, fit_jumps
 from models.trust.neighbours import fit_neighbours
 from models.trust.observers import observer_of
 from models.trust.observers.base import Subject
@@ -84,14 +85,19 @@ def calibrate(
             raise InputError("data", f"two sets on the grid {grid_text(grid)}", "one set per grid")
         profile, measured[grid] = fit_profile(observer, samples, progress)
         state = state | named(grid_text(grid), profile)
-    sweeps = {}
+    sweeps, jumps = {}, {}
     # A model that learns from its equation has seen every value within its ranges.
     if bundle.architecture.needs_data:
         sweeps = fit_sweeps(engine, subject.measure, subject.ranges, first.known)
         state |= named("neighbours", fit_neighbours(subject.ranges, first.known))
-    state |= named("sweeps", sweeps) | {"ranges": subject.ranges.table}
+        trained = bundle.manifest.data.get("training_samples") or len(first.known)
+        jumps = fit_jumps(engine, subject, first.known, list(map(int, sweeps)), trained)
+    state |= named("sweeps", sweeps) | named("jumps", jumps) | {"ranges": subject.ranges.table}
     bounds = np.concatenate([found.bounds for found in measured.values()])
     tolerance, stated = _tolerance(bundle, tolerance, bounds, usual_allowance(sweeps))
+    if jumps:
+        positions = np.concatenate([subject.ranges.of_all(each.unseen) for each in sets])
+        bounds = bounds + Jumps(subject.ranges, jumps).allowances(positions)[:, 0]
     record = Calibration(
         **dict(measured[first.unseen.signature.grid].coverage),
         tolerance=tolerance,

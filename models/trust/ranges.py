@@ -98,6 +98,11 @@ class Ranges:
         values = self.values(inputs, steps)
         return self.placed(values) if self.count else values
 
+    def of_all(self, trials: Trials) -> Array:
+        """[samples, 1, columns]: each sample's positions at its first step."""
+        chunks = (self.positions(x, self.signature.steps_of(x)) for x in trials.chunks())
+        return np.concatenate([chunk[:, :1] for chunk in chunks])
+
     def value_at(self, column: int, position: float) -> float:
         stretched = self._low[column] + position * self._length[column]
         return math.exp(stretched) if self._logarithmic[column] else float(stretched)

@@ -61,12 +61,9 @@ class Sweeps:
 
 
 def fit_sweeps(engine: Engine, measure: ErrorMeasure, ranges: Ranges, known: Trials) -> Arrays:
-    signature, state = ranges.signature, {}
     if not ranges.count:
         return {}
-    positions = np.concatenate(
-        [ranges.positions(x, signature.steps_of(x))[:, 0] for x in known.chunks()]
-    )
+    positions, state = ranges.of_all(known)[:, 0], {}
     for column in np.flatnonzero(~np.array(ranges.scheduled)).tolist():
         swept = np.unique(positions[:, column])
         if not 2 <= len(swept) <= min(MAX_VALUES, (known.runs.max() + 1) / REPEATS):

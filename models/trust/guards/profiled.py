@@ -15,6 +15,7 @@ from models.trust import other_grids
 from models.trust.alarms import UNBOUNDED, sounded, strained
 from models.trust.estimate import KNOWN_ERROR
 from models.trust.guards.base import Guard, Verdict
+from models.trust.jumps import Jumps
 from models.trust.neighbours import Neighbours
 from models.trust.observers import observer_of
 from models.trust.observers.base import Subject
@@ -47,6 +48,8 @@ class ProfiledGuard(Guard):
         self._neighbours = Neighbours(self.ranges, under(state, "neighbours"))
         self.trained_positions = self._neighbours.constants
         self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
+        jumps = under(state, "jumps")
+        self._jumps = Jumps(self.ranges, jumps) if jumps else None
         grids = [entry.grid for entry in calibration.grids] or [()]
         self.profiles = {g: Profile(self._observer, g, under(state, grid_text(g))) for g in grids}
 
@@ -118,6 +121,9 @@ class ProfiledGuard(Guard):
             bounds = bounds + allowance
             doubted = (bounds > self.tolerance) & (allowance > 0.1 * bounds)
             alarms += self._sweeps.alarms(positions, added, doubted)
+        if self._jumps:
+            bounds = bounds + (allowance := self._jumps.allowances(positions))
+            alarms += self._jumps.alarms(positions, allowance)
         bounds, reasons = sounded(alarms, bounds, accepted)
         if suspects:
             values = {name: x[suspects] for name, x in (batch.inputs | results).items()}
