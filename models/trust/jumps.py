@@ -28,10 +28,9 @@ ABRUPT = 5.0
 it do; beside a smooth peak that is at most 4. The other side need not be quiet, as a front may move
 on from where it first appears."""
 HALVINGS = 4
-PATHS = 96, 1024
-"""The paths that look for a jump, and those that map one."""
-MAX_VALUES = 2**28
-"""Fewer paths are tried if their answers would hold more values than this."""
+PATHS = (96, 2**25), (1024, 2**27)
+"""The paths that look for a jump, and those that map one, with the values that each may hold."""
+LEAST_PATHS = 16
 PIECE_VALUES = 2**22
 WIDTHS = 0.01, 0.15
 """The least and the most that is doubted on each side of a jump, as a share of the ranges."""
@@ -72,19 +71,20 @@ def fit_jumps(
 ) -> Arrays:
     """The state of `Jumps`, or nothing, for a model of `trained` runs.
 
-    Only numbers may be its inputs, as a field would move a jump unseen.
+    Its runs may differ only in numbers, as a field or a schedule would move a jump unseen.
     """
-    signature, ranges = subject.signature, subject.ranges
+    ranges, run = subject.ranges, known.sample(0)
     free = ~np.isin(range(ranges.count), swept) & (ranges.table[1] > ranges.table[0])
-    if signature.stepping or len(ranges.variables) < len(signature.inputs) or not free.any():
+    free &= np.logical_not(ranges.scheduled)
+    if not free.any() or not _differ_only_in_numbers(ranges, known, run):
         return {}
     runs = ranges.of_all(known)[:, 0]
     search, rng = (
-        _Search(engine, subject.measure, ranges, known.sample(0)),
+        _Search(engine, subject.measure, ranges, run),
         np.random.default_rng(0),
     )
-    for count in PATHS:
-        count = min(count, max(16, MAX_VALUES // search.path_values))
+    for most, values in PATHS:
+        count = min(most, max(LEAST_PATHS, values // search.path_values))
         first, second = runs[np.resize(rng.permutation(len(runs)), count)], rng.choice(runs, count)
         # Their ends are pushed outwards, or few paths would come near a corner of the ranges.
         pushed = 0.5 + (np.array([first, second]) - 0.5) * 4 ** rng.uniform(size=(count, 1))
@@ -99,6 +99,18 @@ def fit_jumps(
     normals[:, free] = np.linalg.svd(around - around.mean(1, keepdims=True))[2][:, -1]
     limits = np.clip(1.5 * pinning / trained, *WIDTHS), WIDTHS[1] + np.median(apart[:, -1])
     return {"places": places, "normals": normals, "sizes": sizes, "limits": np.array(limits)}
+
+
+def _differ_only_in_numbers(ranges: Ranges, known: Trials, run: Arrays) -> bool:
+    """As runs on one mesh do, or runs from one initial state."""
+    signature = ranges.signature
+    others = [v.name for v in signature.inputs if signature.is_field(v)] + [*signature.forcing]
+    return all(
+        np.array_equal(value, run[name][0], equal_nan=True)
+        for chunk in known.chunks()
+        for name in others
+        for value in chunk[name]
+    )
 
 
 @dataclass(frozen=True)
@@ -153,8 +165,8 @@ class _Search:
         return np.minimum(*map(self.measure.errors, shifted, ends))
 
     def _answers(self, positions: Array) -> Arrays:
-        variables = self.ranges.variables
-        inputs = {v.name: self.run[v.name].repeat(len(positions), 0) for v in variables}
-        for column in range(self.ranges.count):
-            self.ranges.assign(inputs, column, positions[:, column])
-        return self.engine.predict(inputs)
+        ranges, signature = self.ranges, self.ranges.signature
+        inputs = {v.name: self.run[v.name].repeat(len(positions), 0) for v in signature.inputs}
+        for column in np.flatnonzero(np.logical_not(ranges.scheduled)).tolist():
+            ranges.assign(inputs, column, positions[:, column])
+        return self.engine.predict(inputs, signature.steps_of(self.run))

@@ -1,8 +1,9 @@
 """What one answer costs, from the surrogate and from the solver that it falls back on."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from models.workflows.scores import predict_samples
 
 SECONDS = 0.2
 BATCH = 8
+TURNS = 3
 
 
 def with_cost(bundle: Bundle, data: Dataset, device: str | torch.device) -> Bundle:
@@ -40,10 +42,14 @@ def with_cost(bundle: Bundle, data: Dataset, device: str | torch.device) -> Bund
     return replace(bundle, manifest=bundle.manifest.replace(calibration=calibration))
 
 
-def batch_seconds(surrogate: Surrogate, data: Dataset, device: torch.device) -> float:
-    """For each sample of a small batch, with no bound."""
-    engine, samples = Engine(surrogate, device), next(data.chunks(BATCH))
-    return _seconds(lambda: predict_samples(engine, data, samples), warm=2) / sample_count(samples)
+def batch_seconds(
+    surrogates: Sequence[Surrogate], data: Dataset, device: torch.device
+) -> list[float]:
+    """For each sample of a small batch, with no bound. They take turns, as timings drift."""
+    samples = next(data.chunks(BATCH))
+    calls = [partial(predict_samples, Engine(each, device), data, samples) for each in surrogates]
+    turns = [[_seconds(call, warm=turn == 0) for call in calls] for turn in range(TURNS)]
+    return (np.min(turns, 0) / sample_count(samples)).tolist()
 
 
 def _solver_seconds(equation: Equation, batch: Batch, device: torch.device) -> float | None:

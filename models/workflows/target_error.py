@@ -6,7 +6,7 @@ the folds, and never on the samples that calibrate a guaranteed bound. Timings a
 the choice is the same on a busy machine, on every rank and after resuming.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from data_gen.datasets.dataset import Dataset, MemoryDataset
@@ -73,7 +73,8 @@ class _Search:
         self.contest = Contest(spec, folds, lambda done, note, _: report(done, self._of(note), ""))
         self.entries: list[Entry] = []
         """In the order of their trials, so that the last to meet the target is the cheapest."""
-        self.rows: list[tuple[str, str]] = []
+        self.rows: list[tuple[str, str | None]] = []
+        """Each trial's label, and why it failed if it is not among the entries."""
 
     @property
     def chosen(self) -> Entry:
@@ -118,9 +119,7 @@ class _Search:
         label = sizes.describe(entry.bundle.architecture)
         if spec.task.training is not self.spec.task.training:
             entry, label = self._as_student(entry), f"{label}, distilled"
-        seconds = batch_seconds(entry.bundle.surrogate, entry.folds[0].unseen, spec.task.device)
-        note = f"{entry.error:.3g} ± {entry.standard_error:.1g}"
-        self.rows.append((label, f"{note:16}  {1e3 * seconds:.3g} ms"))
+        self.rows.append((label, None))
         self.entries.append(entry)
         return self.meets(entry)
 
@@ -132,8 +131,16 @@ class _Search:
             first = f"No model is clearly under {self.target:g}. Kept the most accurate, {name}."
         where = self.contest.evidence(self.chosen)
         width = max(len(label) for label, _ in self.rows)
-        table = [f"  {label:{width}}  {note}" for label, note in self.rows]
+        notes = self._notes()
+        table = [f"  {label:{width}}  {failure or next(notes)}" for label, failure in self.rows]
         return [first, f"Mean relative errors {where}, and the time for each sample:", *table]
+
+    def _notes(self) -> Iterator[str]:
+        surrogates = [entry.bundle.surrogate for entry in self.entries]
+        times = batch_seconds(surrogates, self.chosen.folds[0].unseen, self.spec.task.device)
+        for entry, seconds in zip(self.entries, times, strict=True):
+            error = f"{entry.error:.3g} ± {entry.standard_error:.1g}"
+            yield f"{error:16}  {1e3 * seconds:.3g} ms"
 
     def _taught(self) -> Dataset | None:
         """The training samples, and the chosen model's answers to fresh inputs like theirs.

@@ -60,7 +60,7 @@ def _check_left_over(
     viewer: Viewer, names: list[str], chosen: list[str], outputs: list[str]
 ) -> None:
     """With no --inputs, an array that differs from run to run may well drive the outputs."""
-    doubtful = [name for name in names if _may_drive(viewer, name, outputs)]
+    doubtful = [name for name in names if _may_drive(viewer, name, outputs, bool(chosen))]
     if doubtful:
         listed = some([f"{name} {list(viewer.contents[name].shape)}" for name in doubtful])
         # Either flag replaces what was implied or given, so each is spelled out in full.
@@ -73,13 +73,16 @@ def _check_left_over(
         )
 
 
-def _may_drive(viewer: Viewer, name: str, outputs: list[str]) -> bool:
-    """An array of an output's shape, or with more axes, is taken for another result."""
+def _may_drive(viewer: Viewer, name: str, outputs: list[str], driven: bool) -> bool:
+    """An array of an output's shape, or with more axes, is taken for another result.
+
+    A table's column is not, unless something else is known to drive the outputs.
+    """
     stored, shapes = viewer.contents[name], [viewer.contents[output].shape for output in outputs]
     shape = max(shapes, key=len)
     if len(stored.shape) > len(shape) or stored.shape[:1] != shape[:1]:
         return False
-    if len(stored.shape) == len(shape) and stored.shape in shapes:
+    if len(stored.shape) == len(shape) and stored.shape in shapes and (driven or shape[1:]):
         return False
     if on_mesh(stored.labels) or is_bookkeeping(name):
         return False

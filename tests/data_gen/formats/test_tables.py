@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from data_gen.errors import FormatError
+from data_gen.formats import Layout, open_dataset
 from data_gen.formats.readers.tables import read_table
 
 
@@ -50,3 +51,10 @@ def test_a_first_run_with_no_numbers_keeps_its_row(table):
 def test_faults_name_the_file_and_the_place(text, cause, table):
     with pytest.raises(FormatError, match=f"^params.csv: {cause}"):
         table(text)
+
+
+def test_a_table_with_outputs_alone_is_told_which_columns_may_be_inputs(tmp_path):
+    rows = [f"{run},{1000 + 70 * run},{25 - run % 7},{run % 5}" for run in range(20)]
+    (tmp_path / "runs.csv").write_text("\n".join(["run,speed [rpm],mass [kg],orbit [um]", *rows]))
+    with pytest.raises(FormatError, match="Give --inputs speed,mass to use"):
+        open_dataset(tmp_path / "runs.csv", Layout(outputs=("orbit",)))

@@ -74,3 +74,29 @@ def test_a_smooth_answer_has_no_jump_though_it_is_steep_or_passes_zero(response)
 
     data = Problem(60, described([], "x gain", "y"), draw, solve).dataset(60, 0)
     assert "jumps.places" not in crossed(data, solve, 1e-4).bundle.guard
+
+
+def heap(kindling):
+    """Smoulders, unless it is fed more than `kindling`."""
+
+    def solve(T0, feed):
+        rise = np.sin(SPAN.nodes()) * (2 + feed + 40 * (feed > kindling))
+        return {"T": T0 + rise * np.arange(1, 7)[:, None]}
+
+    return solve
+
+
+@pytest.mark.parametrize("start", ["shared", "drawn"])
+def test_a_rollout_has_jumps_if_its_runs_share_their_start(start):
+    def draw(rng):
+        return {
+            "T0": np.full(48, 300 + rng.normal() * (start == "drawn")),
+            "feed": rng.uniform(1, 2),
+        }
+
+    problem = Problem(40, described([SPAN], "T0:x feed", "T:t,x", steps=6), draw, heap(1.5))
+    predictor = crossed(problem.dataset(40, 0), heap(1.52), 0.01)
+    assert ("jumps.places" in predictor.bundle.guard) == (start == "shared")
+    if start == "shared":
+        answer = predictor.predict(batch_of(problem.dataset(3, 1), feed=[1.3, 1.51, 1.7]))
+        assert answer.source.tolist() == ["surrogate", "refused", "surrogate"]

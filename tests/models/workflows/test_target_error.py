@@ -62,7 +62,7 @@ def search(monkeypatch, data, target, error_of):
         return auto.Entry(bundle, folds, error_of(bundle.architecture), 0.001)
 
     asked = []
-    monkeypatch.setattr(target_error, "batch_seconds", lambda *_: 1.0)
+    monkeypatch.setattr(target_error, "batch_seconds", lambda models, *_: [1.0] * len(models))
     monkeypatch.setattr(auto.Contest, "fitted", fitted)
     task = Task(CPU, data.equation, data)
     spec = from_data(FitSpec(FNO(), task, Budget(seconds=60.0), target_error=target))
