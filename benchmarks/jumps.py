@@ -3,9 +3,9 @@
 Problems whose answer jumps, or has a sharp front, inside the trained ranges. Each is trained as in
 the table of users' problems, and then given 2,000 ordinary inputs. Of the answers that are kept,
 *Covered* is the share within their bound, and *Far off* counts those with an error over 0.2, which
-is twice the highest default tolerance. *Without* is the same model with no allowance for jumps. The
-allowance was designed with the first five in view. The last has a field among its inputs, so it
-gets none.
+is twice the highest default tolerance. *Without* is the same model with no allowance for jumps and
+no floor under untested bounds. Those were designed with the first five in view. The last has a
+field among its inputs, so it gets no allowance.
 """
 
 from collections.abc import Iterator
@@ -26,7 +26,9 @@ FAR_OFF = 0.2
 def measure(run: Run) -> Iterator[Row]:
     for name, problem in (DESIGNED | HELD_OUT).items():
         bundle = trained_by_default(problem.dataset(problem.runs, 0), run, name, SECONDS["cpu"])
-        plain = {key: x for key, x in bundle.guard.items() if not key.startswith("jumps.")}
+        plain = {
+            key: x for key, x in bundle.guard.items() if not key.startswith(("jumps.", "least"))
+        }
         data = problem.dataset(ORDINARY, 1)
         ours, without = (
             judge(Predictor(each, run.device), data)

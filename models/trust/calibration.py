@@ -37,6 +37,8 @@ from models.trust.trials import Samples, Trials
 MAX_SAMPLES = 5000
 FAMILIAR_SAMPLES = 1000
 """Training samples make up a smaller calibration set to this many, to learn what is familiar."""
+TESTED = 10
+"""More held-out samples than this, or than a fifth, must be kept for any answer to be."""
 
 
 class Fold(NamedTuple):
@@ -98,6 +100,8 @@ def calibrate(
     if jumps:
         positions = np.concatenate([subject.ranges.of_all(each.unseen) for each in sets])
         bounds = bounds + Jumps(subject.ranges, jumps).allowances(positions)[:, 0]
+    if bundle.architecture.needs_data and (least := _least_tested(subject, bounds)):
+        state, bounds = state | {"least": np.array([least])}, np.maximum(bounds, least)
     record = Calibration(
         **dict(measured[first.unseen.signature.grid].coverage),
         tolerance=tolerance,
@@ -157,6 +161,15 @@ def _tolerance(
     # These bounds bear no strain, and a few have not shown how high an ordinary one can be.
     wanted = (3 + 12 / len(bounds)) * np.quantile(bounds, 0.99, method="higher") + allowance
     return min(float(f"{wanted:.3g}"), MAX_DEFAULT_TOLERANCE), False
+
+
+def _least_tested(subject: Subject, bounds: Array) -> float | None:
+    """A floor for the bounds of a model that would keep too few held-out answers to test them.
+
+    Its rare low bounds are then mostly the estimate's own misses. A rollout's are its early steps.
+    """
+    least = float(np.sort(bounds)[min(TESTED, len(bounds) // 5)])
+    return least if least > MAX_DEFAULT_TOLERANCE and not subject.signature.stepping else None
 
 
 def _recorded(

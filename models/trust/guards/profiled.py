@@ -50,6 +50,7 @@ class ProfiledGuard(Guard):
         self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
         jumps = under(state, "jumps")
         self._jumps = Jumps(self.ranges, jumps) if jumps else None
+        self._least = state.get("least")
         grids = [entry.grid for entry in calibration.grids] or [()]
         self.profiles = {g: Profile(self._observer, g, under(state, grid_text(g))) for g in grids}
 
@@ -124,6 +125,8 @@ class ProfiledGuard(Guard):
         if self._jumps:
             bounds = bounds + (allowance := self._jumps.allowances(positions))
             alarms += self._jumps.alarms(positions, allowance)
+        if self._least is not None:
+            bounds = np.maximum(bounds, self._least)
         bounds, reasons = sounded(alarms, bounds, accepted)
         if suspects:
             values = {name: x[suspects] for name, x in (batch.inputs | results).items()}

@@ -13,6 +13,7 @@ import torch
 from benchmarks.harness import Run
 from benchmarks.own_problems import judge, trained_by_default
 from benchmarks.own_problems_designed import BEAM, BEARING, CABLE, FIN, PIPELINE, ROOF, WALL, WELL
+from benchmarks.own_problems_parts import cells, described
 from data_gen.datasets.dataset import Dataset, MemoryDataset, Subset
 from data_gen.signature import Axis, Rollout, Signature, Variable
 from data_gen.tensors import to_arrays, to_tensors
@@ -376,3 +377,20 @@ def test_a_pod_model_is_not_confident_in_a_corner_where_the_response_steepens(tm
     assert predictor.bundle.architecture.name == "pod"
     assert kept.any() and (errors / bounds)[kept].max() < 2
     assert judge(predictor, PIPELINE.dataset(300, 1)).kept.mean() >= 0.97
+
+
+@pytest.mark.parametrize(("share", "answers"), [(0.1, False), (0.4, True)])
+def test_a_model_keeps_nothing_unless_enough_held_out_answers_were_kept(share, answers):
+    def runs(count, seed):
+        load = np.random.default_rng(seed).uniform(1, 2, count).astype("f4")
+        return MemoryDataset(signature, {"load": load, "w": load[:, None] * shape})
+
+    def rough(load):
+        return {"w": load * shape * (1 + 0.055 * 10 ** (load - 1 - share))}
+
+    signature = described([cells("x", 16, 1.0)], "load", "w:x")
+    shape = np.sin(np.linspace(0, 6, 16, dtype="f4"))
+    predictor = crossed(runs(60, 0), rough, 1e-6)
+    errors, bounds, kept = judge(predictor, runs(300, 1))
+    assert kept.any() == answers == (predictor.bundle.manifest.calibration.kept > 0)
+    assert (errors <= bounds).all()
