@@ -37,8 +37,6 @@ from models.trust.trials import Samples, Trials
 MAX_SAMPLES = 5000
 FAMILIAR_SAMPLES = 1000
 """Training samples make up a smaller calibration set to this many, to learn what is familiar."""
-TESTED = 10
-"""More held-out samples than this, or than a fifth, must be kept for any answer to be."""
 
 
 class Fold(NamedTuple):
@@ -168,7 +166,7 @@ def _least_tested(subject: Subject, bounds: Array) -> float | None:
 
     Its rare low bounds are then mostly the estimate's own misses. A rollout's are its early steps.
     """
-    least = float(np.sort(bounds)[min(TESTED, len(bounds) // 5)])
+    least = float(np.sort(bounds)[min(conformal.MIN_SAMPLES, len(bounds) // 5)])
     return least if least > MAX_DEFAULT_TOLERANCE and not subject.signature.stepping else None
 
 

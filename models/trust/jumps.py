@@ -24,9 +24,7 @@ from models.trust.trials import Trials
 STEPS = 16
 """A path between two runs is tried at this many intervals."""
 ABRUPT = 5.0
-"""Over two intervals, a jump changes the answer this many times more than the two on one side of
-it do; beside a smooth peak that is at most 4. The other side need not be quiet, as a front may move
-on from where it first appears."""
+"""A jump changes the answer this many times more than the stretches on one side of it do."""
 HALVINGS = 4
 PATHS = (96, 2**25), (1024, 2**27)
 """The paths that look for a jump, and those that map one, with the values that each may hold."""
@@ -79,10 +77,7 @@ def fit_jumps(
     if not free.any() or not _differ_only_in_numbers(ranges, known, run):
         return {}
     runs = ranges.of_all(known)[:, 0]
-    search, rng = (
-        _Search(engine, subject.measure, ranges, run),
-        np.random.default_rng(0),
-    )
+    search, rng = _Search(engine, subject.measure, ranges, run), np.random.default_rng(0)
     for most, values in PATHS:
         count = min(most, max(LEAST_PATHS, values // search.path_values))
         first, second = runs[np.resize(rng.permutation(len(runs)), count)], rng.choice(runs, count)
@@ -113,6 +108,20 @@ def _differ_only_in_numbers(ranges: Ranges, known: Trials, run: Arrays) -> bool:
     )
 
 
+def _excess(changes: Array) -> Array:
+    """Positive for each two of the intervals [steps, paths] that end a quiet stretch with a jump.
+
+    What follows need not be quiet, as a front may move on from where it appears. But it may not be
+    much steeper still, as a smooth power is; past the end of a path, it is taken to be.
+    """
+    pairs = changes[:-1] + changes[1:]
+    padded = np.pad(pairs, [(4, 2), (0, 0)], constant_values=np.nan)
+    quiet, following = np.maximum(padded[:-6], padded[2:-4]), padded[6:]
+    following = np.where(np.isnan(following), 2 * ABRUPT**2 * quiet, following)
+    excess = pairs - np.maximum(ABRUPT * quiet, following / 2)
+    return np.nan_to_num(excess) * (pairs > MAX_DEFAULT_TOLERANCE)
+
+
 @dataclass(frozen=True)
 class _Search:
     engine: Engine
@@ -141,10 +150,8 @@ class _Search:
 
         change = partial(self._change, [at(0), at(STEPS)])
         single = np.array([change(at(step), at(step + 1)) for step in range(STEPS)])
-        changes = single[:-1] + single[1:]
-        beside = np.pad(changes, [(2, 2), (0, 0)], constant_values=np.inf)
-        quiet = np.minimum(beside[:-4], beside[4:])
-        excess = (changes - ABRUPT * quiet) * (changes > MAX_DEFAULT_TOLERANCE)
+        # The quiet may come before the jump or after it.
+        excess = np.maximum(_excess(single), _excess(single[::-1])[::-1])
         step, found = excess.argmax(0), excess.max(0) > 0
         low, high = paths[each, step][found], paths[each, step + 2][found]
         if not found.any():

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 METHODS = sorted((ROOT / "benchmarks" / "methods").glob("*.md"))
 LINKED = [*PAGES, ROOT / "CHANGELOG.md", ROOT / "benchmarks" / "README.md", *METHODS]
 TUTORIALS = [page for page in PAGES if page.name == "README.md" or TUTORIAL in page.read_text()]
-OTHER_TOOLS = {"--help", "--format", "--profile", "--no-deps", "--no-measure"}
+OTHER_TOOLS = {"--help", "--format", "--profile", "--no-deps", "--no-measure", "--simulate-gpu"}
 SHIPPED = sorted(path.parent for path in ROOT.glob("models/pretrained/*/manifest.json"))
 SERVE = re.compile(r"(\w+=\S+ )*(\.venv/bin/)?fieldcast serve\b")
 

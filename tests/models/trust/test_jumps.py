@@ -63,9 +63,16 @@ def test_the_doubted_band_lies_about_the_jump_for_each_swept_value_and_names_it(
 
 
 @pytest.mark.parametrize(
-    "response", [lambda x: x - 0.45, lambda x: np.exp(8 * x), lambda x: np.sin(9 * x)]
+    "response",
+    [
+        lambda x: x - 0.45,
+        lambda x: np.exp(8 * x),
+        lambda x: np.sin(9 * x),
+        lambda x: (x - 0.5) ** 3,
+        lambda x: (x - 0.5) ** 4,
+    ],
 )
-def test_a_smooth_answer_has_no_jump_though_it_is_steep_or_passes_zero(response):
+def test_a_smooth_answer_has_no_jump_though_it_is_steep_flat_or_passes_zero(response):
     def solve(x, gain):
         return {"y": np.asarray(gain * response(x))}
 
@@ -73,7 +80,7 @@ def test_a_smooth_answer_has_no_jump_though_it_is_steep_or_passes_zero(response)
         return {"x": rng.uniform(0, 1), "gain": rng.uniform(1, 2)}
 
     data = Problem(60, described([], "x gain", "y"), draw, solve).dataset(60, 0)
-    assert "jumps.places" not in crossed(data, solve, 1e-4).bundle.guard
+    assert "jumps.places" not in crossed(data, solve, 1e-9).bundle.guard
 
 
 def heap(kindling):

@@ -386,7 +386,7 @@ def test_a_model_keeps_nothing_unless_enough_held_out_answers_were_kept(share, a
         return MemoryDataset(signature, {"load": load, "w": load[:, None] * shape})
 
     def rough(load):
-        return {"w": load * shape * (1 + 0.055 * 10 ** (load - 1 - share))}
+        return {"w": load * shape * (1 + 0.086 * 10 ** (load - 1 - share))}
 
     signature = described([cells("x", 16, 1.0)], "load", "w:x")
     shape = np.sin(np.linspace(0, 6, 16, dtype="f4"))
