@@ -101,6 +101,8 @@ class Variable(Settings):
     """NaN marks a value as absent: land, a hole, an inactive cell."""
     mask: str | None = None
     """Where the gaps are, if every sample and frame has the same ones; see `data_gen.masks`."""
+    choices: tuple[str, ...] = ()
+    """Makes this input one of these words, which it holds as a place among them."""
 
     @property
     def required(self) -> bool:
@@ -215,6 +217,10 @@ class Signature(Settings):
     def components(self, variable: Variable) -> tuple[int, ...]:
         return tuple(a.size for a in map(self.axis, variable.axes) if a.kind == "component")
 
+    def encoded(self, variable: Variable) -> tuple[int, ...]:
+        """Its components as a model sees them, where each word of a choice has its own 0 or 1."""
+        return (len(variable.choices),) if variable.choices else self.components(variable)
+
     def frame_shape(self, variable: Variable) -> tuple[int, ...]:
         """The usual shape of one sample, less any steps axis."""
         return tuple(a.size for a in map(self.axis, variable.axes) if a.kind != "steps")
@@ -288,6 +294,8 @@ class Signature(Settings):
         for variable in self.variables:
             if variable.indexes and variable.dtype != "int64":
                 yield f"int64 for {variable.name}, which holds indices"
+            if variable.choices and (variable.axes or variable.dtype != "int64"):
+                yield f"one int64 for {variable.name}, which is a choice"
             if variable.gaps and not variable.dtype.startswith("float"):
                 yield f"floats for {variable.name}, as NaN marks its gaps"
             if self.absent(variable) is not None and not variable.gaps:

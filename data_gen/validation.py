@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_gen.arrays import sample_count
+from data_gen.choices import one_of, places_of
 from data_gen.errors import InputError, LimitError
 from data_gen.signature import Array, Arrays, Signature, Variable
 
@@ -134,6 +135,8 @@ def check_values(
     Where the variable is always `absent`, whatever was sent becomes NaN, and nowhere else may be.
     `indexed` is the size of the axis that it points into.
     """
+    if variable.choices and array.dtype.kind == "U":
+        return places_of(variable, array, first)
     if array.dtype == variable.dtype:
         values = np.asarray(array, order="C")
     else:
@@ -146,6 +149,8 @@ def check_values(
         sample = f" in sample {first + index.pop(0)}" if array.ndim > len(variable.axes) else ""
         return InputError(variable.name, got + sample + (f" at {index}" if index else ""), expected)
 
+    if variable.choices and (wrong := ~np.isin(array, range(len(variable.choices)))).any():
+        raise refuse(wrong, one_of(variable))
     if values.dtype.kind != "f" and (values != array).any():
         raise refuse(values != array, "0 or 1" if variable.dtype == "bool" else "whole numbers")
     if absent is not None:
@@ -196,7 +201,7 @@ def _default(
 
 def _shaped(variable: Variable, signature: Signature, value: Array) -> Array:
     array = np.asarray(value)
-    if array.dtype.kind not in "fiub":
+    if array.dtype.kind not in "fiub" + "U" * bool(variable.choices):
         raise InputError(variable.name, f"values of type {array.dtype.name}", "real numbers")
     if array.size == 0:
         raise InputError(variable.name, "an empty array", _layout(variable, signature))
@@ -278,7 +283,7 @@ def _check_cells(signature: Signature, inputs: Arrays, steps: int | None) -> Non
 
 def _layout(variable: Variable, signature: Signature) -> str:
     if not variable.axes:
-        return "a number"
+        return one_of(variable) if variable.choices else "a number"
     axes = map(signature.axis, variable.axes)
     labels = (str(axis.size) if axis.kind == "component" else axis.name for axis in axes)
     return f"an array of shape [{', '.join(labels)}]"

@@ -34,9 +34,9 @@ _FLAGS = (
     _flag("axes", list[str], "[ARRAY=]AXES", "Such as u=sample,x,y,time; may be repeated."),
     _flag("periodic", str, "X,Y", "The periodic axes, or none. By default, told from the data."),
     _flag("ignore", str, "A,B", "Arrays or attributes to pass over."),
-    _flag("value", list[str], "NAME=NUMBER", "A scalar input for all samples; may be repeated."),
+    _flag("value", list[str], "NAME=VALUE", "A number or choice for all samples; may be repeated."),
     _flag("start", int, "N", "Begin this many frames into each trajectory."),
-    _flag("table", Path, "FILE.csv", "Numbers for each run, whose name is in the first column."),
+    _flag("table", Path, "FILE.csv", "Inputs of each run, whose name is in the first column."),
     _flag("fill", str, "N,M", "Numbers that mark an absent value, such as -9999, or none."),
     _flag("gaps", str, "A,B", "Arrays in which any NaN marks an absent value."),
     _flag("points", str, "A|X,Y", "A mesh's nodes: one array, or one for each coordinate."),
@@ -77,11 +77,10 @@ def _layout(flags: dict[str, Any]) -> "Layout":
 
     values = []
     for entry in flags["value"] or ():
-        name, _, number = entry.partition("=")
-        try:
-            values.append((name.strip(), float(number)))
-        except ValueError:
-            raise InputError("--value", repr(entry), "NAME=NUMBER") from None
+        name, _, value = (part.strip() for part in entry.partition("="))
+        if not value:
+            raise InputError("--value", repr(entry), "NAME=NUMBER")
+        values.append((name, value))
     periodic = [name for name in split_names(flags["periodic"]) if name != "none"]
     fill = [number for number in split_names(flags["fill"]) if number != "none"]
     return Layout.parse(

@@ -25,7 +25,7 @@ from app.http.codecs.numpy_files import (
     write_npz,
 )
 from app.http.options import PLAIN
-from app.http.request import Request
+from app.http.request import Request, Scalars
 from app.runtime.extents import measure, remembered
 from app.settings import MB
 from data_gen.errors import InputError, LimitError
@@ -102,8 +102,8 @@ class Posted:
                 )
             return {"inputs": {name: read_npy(self.body, name)}}
         groups: dict[str, Arrays] = {name: {} for name in names}
-        dated = [variable.name for variable in signature.inputs if variable.units == DATES]
-        for key, array in read_npz(self.body, self.request.inflate, dated).items():
+        kinds = {v.name: "M" * (v.units == DATES) + "U" * bool(v.choices) for v in signature.inputs}
+        for key, array in read_npz(self.body, self.request.inflate, kinds).items():
             group, dot, name = key.partition(".")
             group, name = (group, name) if dot and group in groups else ("inputs", key)
             groups[group][name] = array
@@ -119,8 +119,8 @@ def only_array(signature: Signature) -> str | None:
 
 
 @remembered
-def scalar_names(signature: Signature) -> tuple[str, ...]:
-    return tuple(v.name for v in signature.inputs if not v.axes)
+def scalar_names(signature: Signature) -> Scalars:
+    return tuple((v.name, bool(v.choices)) for v in signature.inputs if not v.axes)
 
 
 def admit_batch(
@@ -182,7 +182,7 @@ def _copied_bytes(signature: Signature, given: Arrays, batch: Batch) -> int:
     return total
 
 
-def with_scalars(given: Arrays, scalars: Mapping[str, float]) -> Arrays:
+def with_scalars(given: Arrays, scalars: Mapping[str, float | str]) -> Arrays:
     """Add the scalar inputs that came in the query."""
     if not scalars:
         return given
@@ -316,7 +316,7 @@ def _json_groups(
             raise InputError(group, got, "an object of named arrays")
         prefix = "" if group == "inputs" else f"{group}."
         variables = signature.outputs if group == "cotangents" else signature.inputs
-        known = {variable.name: variable for variable in variables}
+        known = {v.name: v for v in variables if group == "inputs" or not v.choices}
         groups[group] = {
             name: read_variable(prefix + name, value, known.get(name), signature, zoned)
             for name, value in members.items()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from app.runtime.front import Offer
+from data_gen.choices import in_words
 from data_gen.signature import Arrays, Signature
 from data_gen.validation import check_batch
 
@@ -15,7 +16,7 @@ def without_points(signature: Signature, inputs: Arrays) -> Arrays:
 
 
 def inputs_body(model: Offer) -> dict[str, Any]:
-    return {"inputs": without_points(model.signature, model.example)}
+    return {"inputs": in_words(model.signature, without_points(model.signature, model.example))}
 
 
 def directions(model: Offer) -> dict[str, Arrays]:

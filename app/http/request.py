@@ -26,6 +26,8 @@ if TYPE_CHECKING:  # A front process does not load torch.
 
 T = TypeVar("T")
 Query = TypeVar("Query", bound=Settings)
+Scalars = tuple[tuple[str, bool], ...]
+"""The inputs that a query may give, and whether each is a word rather than a number."""
 
 OVERHEAD_BYTES = 2**16
 """Charged to each request that has a body, so that their number is bounded too."""
@@ -78,9 +80,9 @@ class Request:
         return model
 
     def query(
-        self, kind: type[Query], others: tuple[str, ...] = ()
-    ) -> tuple[Query, dict[str, float]]:
-        """The options, and any of the `others`, which are numbers, that came with them.
+        self, kind: type[Query], others: Scalars = ()
+    ) -> tuple[Query, dict[str, float | str]]:
+        """The options, and any of the `others` that came with them.
 
         An option whose default is an empty tuple may be repeated.
         """
@@ -195,23 +197,24 @@ class Request:
 
 
 @lru_cache(256)
-def parse_query(kind: type[Query], text: bytes, others: tuple[str, ...]) -> tuple[Query, Any]:
+def parse_query(kind: type[Query], text: bytes, others: Scalars) -> tuple[Query, Any]:
     values: dict[str, Any] = {}
+    is_word = dict(others)
     for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
         if name in kind.model_fields and kind.model_fields[name].default == ():
             values.setdefault(name, []).append(value)
             continue
         if name in values:
             raise InputError(name, "it twice", "each query parameter once")
-        if name not in kind.model_fields and name not in others:
-            known = ", ".join([*kind.model_fields, *others]) or "no parameters"
+        if name not in kind.model_fields and name not in is_word:
+            known = ", ".join([*kind.model_fields, *is_word]) or "no parameters"
             raise InputError(name, "an unknown query parameter", known)
         values[name] = value
     for name, field in kind.model_fields.items():
         if field.is_required() and name not in values:
             raise InputError(name, "nothing", f"?{name}=... in the address")
     options = {name: values.pop(name) for name in kind.model_fields if name in values}
-    return kind.parse(options), {name: _number(name, text) for name, text in values.items()}
+    return kind.parse(options), {n: x if is_word[n] else _number(n, x) for n, x in values.items()}
 
 
 def _number(name: str, text: str) -> float:

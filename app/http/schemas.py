@@ -66,7 +66,9 @@ def _variable(variable: Variable, signature: Signature) -> Schema:
         "maximum": variable.maximum,
         "default": None if variable.axes else variable.default,
     }
-    schema = {"type": TYPES[variable.dtype]}
+    schema = (
+        TEXT | {"enum": variable.choices} if variable.choices else {"type": TYPES[variable.dtype]}
+    )
     schema |= {key: value for key, value in limits.items() if value is not None}
     schema = nullable(schema) if variable.gaps else schema
     for axis in map(signature.axis, reversed(variable.axes)):
@@ -94,7 +96,7 @@ def _description(variable: Variable, signature: Signature) -> str:
 
 ARRAY: Schema = {"type": ["number", "boolean", "array", "null"]}
 NAMED_ARRAYS: Schema = OBJECT | {"additionalProperties": ARRAY}
-INPUTS = record(inputs=NAMED_ARRAYS)
+INPUTS = record(inputs=OBJECT | {"additionalProperties": {"type": [*ARRAY["type"], "string"]}})
 BOUND = per_sample(nullable(NUMBER))
 SOURCE = per_sample({"enum": ["surrogate", "solver", "refused"]})
 PREDICTION = record(

@@ -30,13 +30,13 @@ class LayoutOptions(Settings):
     ignore: str = Field("", description="Arrays and attributes to pass over.")
     fill_values: str = Field("", description="Numbers that mark an absent value, joined by `,`.")
     defaults: tuple[str, ...] = Field(
-        (), description="NAME:NUMBER, for a scalar input that the file may lack."
+        (), description="NAME:VALUE, for a number or a choice that the file may lack."
     )
     start: int | None = Field(None, ge=0, description="Frames to skip before the initial state.")
     time_column: str | None = Field(None, description="The times of a log or of sensors.")
     sensor_column: str | None = Field(None, description="The sensors' names, in a long table.")
 
-    def open(self, path: Path, model: Served, scalars: Mapping[str, float]) -> FileDataset:
+    def open(self, path: Path, model: Served, scalars: Mapping[str, float | str]) -> FileDataset:
         layout = Layout.parse(
             {
                 "inputs": _split(self.inputs, ","),

@@ -22,7 +22,7 @@ from app.http.arrays import (
 from app.http.codecs import JSON, NPZ, Parts
 from app.http.codecs.json_arrays import as_array, member, read_json, words_of, write_json
 from app.http.endpoints import Endpoints
-from app.http.examples import inputs_body
+from app.http.examples import without_points
 from app.http.options import ProtocolOptions
 from app.http.request import Request
 from app.protocols.tensors import DATATYPES, NAMES, json_tensor, read_tensors, write_tensors
@@ -75,7 +75,7 @@ endpoints = Endpoints("Open Inference Protocol", error_form=_error_answer)
 
 
 def _example(model: Offer) -> dict[str, Any]:
-    inputs = inputs_body(model)["inputs"]
+    inputs = without_points(model.signature, model.example)
     return {"inputs": [json_tensor(name, np.asarray(value)) for name, value in inputs.items()]}
 
 

@@ -10,7 +10,7 @@ from app.http import schemas
 from app.http.answers import Answer, Problem
 from app.http.arrays import NO_BOUND, bound_names, derivative_headers, prediction_headers
 from app.http.endpoints import Endpoints, Handler
-from app.http.examples import directions, inputs_body
+from app.http.examples import directions, without_points
 from app.http.request import Request
 from app.protocols.vectors import Vectors
 from app.runtime.front import Offer, raise_refusals
@@ -45,7 +45,7 @@ def _route(path: str, *members: str, in_front: bool = False) -> Callable[[Handle
     """`members` are the body's vectors and indices."""
 
     def example(model: Offer) -> dict[str, Any]:
-        groups = inputs_body(model) | directions(model)
+        groups = {"inputs": without_points(model.signature, model.example)} | directions(model)
         flat = {kind: list(map(np.ravel, group.values())) for kind, group in groups.items()}
         known = {"input": flat["inputs"], "sens": flat["cotangents"][0], "vec": flat["tangents"][0]}
         body = {"name": model.name, **{name: known.get(name, 0) for name in members}}

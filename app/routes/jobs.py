@@ -237,7 +237,11 @@ async def read_inputs(request: Request) -> Answer:
 
 
 def _sample(
-    request: Request, model: Served, options: SampleOptions, scalars: dict[str, float], path: Path
+    request: Request,
+    model: Served,
+    options: SampleOptions,
+    scalars: dict[str, float | str],
+    path: Path,
 ) -> tuple[Arrays, int]:
     with options.open(path, model, scalars) as dataset:
         if options.sample >= len(dataset):

@@ -15,6 +15,7 @@ from app.http.examples import without_points
 from app.http.options import ExampleOptions, VersionOptions
 from app.http.request import Request
 from app.runtime.served import Served
+from data_gen.choices import in_words
 from data_gen.errors import InputError
 from data_gen.signature import Arrays, Signature
 
@@ -156,4 +157,5 @@ async def answer_inputs(
     else:
         media = request.choose(JSON, NPZ)
     arrays = {name: inputs[name] for name in required} | inputs
-    return await answer_arrays(request, media, {"inputs": inputs}, arrays, headers)
+    document = {"inputs": in_words(signature, inputs)}
+    return await answer_arrays(request, media, document, arrays, headers)

@@ -53,7 +53,7 @@ class Terms(NamedTuple):
     """What a query asks of one signature."""
 
     signature: Signature
-    scalars: dict[str, float]
+    scalars: dict[str, float | str]
     steps: int | None
     policy: Policy
     media: tuple[str, ...]

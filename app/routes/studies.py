@@ -5,7 +5,8 @@ from typing import Any
 
 from app.http import schemas
 from app.http.answers import Answer
-from app.http.codecs.json_arrays import GAPS, Numbers, as_array, member, read_json
+from app.http.codecs.json_arrays import Numbers, member, read_json
+from app.http.codecs.json_variables import read_variable
 from app.http.endpoints import Endpoints
 from app.http.request import Request
 from app.jobs.studies import GROUPS, Groups, StudyOptions, save_groups
@@ -13,6 +14,7 @@ from app.routes.jobs import JOB, Accepted, accept_job
 from app.runtime.front import Offer
 from data_gen.errors import InputError
 from data_gen.settings import Settings
+from data_gen.signature import Signature
 from models.workflows.studies.evaluation import Local
 from models.workflows.studies.request import MAX_CONDITIONS
 from models.workflows.studies.session import Place
@@ -44,8 +46,9 @@ async def submit(request: Request) -> Answer:
     """
     request.query(Settings)
     body = await request.body()
-    options, groups = await request.service.codecs.run(_read, request, body)
+    options, document = await request.service.codecs.run(_read, request, body)
     model = await request.find_model(options.model, options.version)
+    groups = await request.service.codecs.run(_groups, document, model.signature)
 
     def accept(folder: Path) -> Accepted:
         # Making a study refuses a request that cannot work, and evaluates nothing.
@@ -56,16 +59,23 @@ async def submit(request: Request) -> Answer:
     return await accept_job(request, model, options, accept)
 
 
-def _read(request: Request, body: bytearray) -> tuple[StudyOptions, Groups]:
+def _read(request: Request, body: bytearray) -> tuple[StudyOptions, dict[str, Any]]:
     document = read_json(body, request.reserve)
-    groups: Groups = {}
-    for group in GROUPS:
-        members = member(document, group, dict, {}).items()
-        groups[group] = {name: as_array(f"{group}.{name}", x, GAPS) for name, x in members}
     for name in ("model", "kind"):
         member(document, name, str)
     given = {name: x for name, x in document.items() if name not in GROUPS and x is not None}
-    return StudyOptions.parse({name: _plain(name, x) for name, x in given.items()}), groups
+    return StudyOptions.parse({name: _plain(name, x) for name, x in given.items()}), document
+
+
+def _groups(document: dict[str, Any], signature: Signature) -> Groups:
+    chosen = {variable.name: variable for variable in signature.inputs if variable.choices}
+    return {
+        group: {
+            name: read_variable(f"{group}.{name}", value, chosen.get(name), signature, None)
+            for name, value in member(document, group, dict, {}).items()
+        }
+        for group in GROUPS
+    }
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -5,7 +5,10 @@ import io
 import threading
 from pathlib import Path
 
+import numpy as np
+
 from app.runtime.logs import log
+from data_gen.choices import in_words
 from data_gen.files import write_atomically
 from data_gen.own_solver.worker import save_npz
 from data_gen.signature import Arrays, Signature
@@ -31,10 +34,10 @@ class SolvedCases:
         nodes = {axis.name: axis.nodes() for axis in signature.space if axis.located}
         try:
             for values in zip(*cases.values(), strict=True):
-                case = dict(zip(cases, values, strict=True))
+                case = dict(zip(cases, map(np.asarray, values), strict=True))
                 given = b"".join(case[variable.name].tobytes() for variable in signature.inputs)
                 name = f"case-{hashlib.sha256(given).hexdigest()[:20]}.npz"
-                self._write(self.folder / model / name, _packed(nodes | case))
+                self._write(self.folder / model / name, _packed(nodes | in_words(signature, case)))
         except OSError as error:
             log("solved_cases_unwritable", "error", model=model, error=str(error))
 

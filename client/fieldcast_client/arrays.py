@@ -19,9 +19,28 @@ Arrays = dict[str, Array]
 NPY, NPZ = "application/x-npy", "application/x-npz"
 
 
-def as_arrays(values: Mapping[str, ArrayLike], gaps: Collection[str] = ()) -> Arrays:
-    """The arrays named in `gaps` may have masked entries, or None, which become NaN."""
-    return {name: _as_array(name, value, name in gaps) for name, value in values.items()}
+def as_arrays(
+    values: Mapping[str, ArrayLike], gaps: Collection[str] = (), choices: Collection[str] = ()
+) -> Arrays:
+    """The arrays named in `gaps` may have masked entries, or None, which become NaN.
+
+    Those in `choices` are words, which the server holds against the version that answers.
+    """
+    return {
+        name: np.asarray(value, str) if name in choices else _as_array(name, value, name in gaps)
+        for name, value in values.items()
+    }
+
+
+def worded(values: Mapping[str, ArrayLike]) -> list[str]:
+    """The arrays that begin with a word, for a caller who does not know the model's choices."""
+    firsts = {name: _first(value) for name, value in values.items()}
+    return [name for name, first in firsts.items() if isinstance(first, str)]
+
+
+def _first(value: Any) -> Any:
+    value = value[()] if isinstance(value, np.ndarray) else value
+    return next(iter(value), None) if np.iterable(value) and not isinstance(value, str) else value
 
 
 def encode(arrays: Arrays, exact: Collection[str] = ()) -> bytes:

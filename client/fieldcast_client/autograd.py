@@ -24,8 +24,9 @@ def differentiable(model: Model, **policy: Unpack[Policy]) -> Callable[..., dict
     if policy.get("fields") or not outputs:
         outputs = [variable["name"] for variable in model.signature["outputs"]] + outputs
 
-    def function(**inputs: Tensor | float) -> dict[str, Tensor]:
-        remote = _Remote(model, list(inputs), outputs, options)
+    def function(**inputs: Any) -> dict[str, Tensor]:
+        words = {name: inputs.pop(name) for name in model.choices.keys() & inputs.keys()}
+        remote = _Remote(model, list(inputs), outputs, options, words)
         values = _Predict.apply(remote, *map(torch.as_tensor, inputs.values()))
         return dict(zip(outputs, values, strict=True))
 
@@ -40,24 +41,29 @@ class _Remote:
     inputs: list[str]
     outputs: list[str]
     options: Options
+    words: dict[str, Any]
+    """The choices, which are no tensors."""
 
     def predict(self, x: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        prediction = self.model.predict(_arrays(self.inputs, x), strict=True, **self.options)
+        prediction = self.model.predict(self._given(x), strict=True, **self.options)
         return self._as_outputs(prediction.outputs, x)
 
     def jvp(self, x: Sequence[Tensor], dx: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        change = self.model.jvp(_arrays(self.inputs, x), self._tangents(dx), **self.options)
+        change = self.model.jvp(self._given(x), self._tangents(dx), **self.options)
         return self._as_outputs(change, x)
 
     def vjp(self, x: Sequence[Tensor], dy: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        slope = self.model.vjp(_arrays(self.inputs, x), _arrays(self.outputs, dy), **self.options)
+        slope = self.model.vjp(self._given(x), _arrays(self.outputs, dy), **self.options)
         return self._as_inputs(slope, x)
 
     def hvp(
         self, x: Sequence[Tensor], dy: Sequence[Tensor], dx: Sequence[Tensor]
     ) -> tuple[Tensor, ...]:
-        arrays = _arrays(self.inputs, x), _arrays(self.outputs, dy), self._tangents(dx)
+        arrays = self._given(x), _arrays(self.outputs, dy), self._tangents(dx)
         return self._as_inputs(self.model.hvp(*arrays, **self.options), x)
+
+    def _given(self, x: Sequence[Tensor]) -> Arrays:
+        return _arrays(self.inputs, x) | self.words
 
     def _tangents(self, dx: Sequence[Tensor]) -> Arrays:
         variables = self.model.signature["inputs"]

@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 
 from numpy.typing import ArrayLike
 
-from fieldcast_client.arrays import as_arrays, encode
+from fieldcast_client.arrays import as_arrays, encode, worded
 from fieldcast_client.connection import Body, Connection, route
 from fieldcast_client.jobs import Job, blocks
 from fieldcast_client.model import Model, Policy, as_query
@@ -69,7 +69,7 @@ class Client:
                 body = partial(blocks, Path(data), report)
             else:
                 # Only the server knows which arrays may have gaps, or need their precision.
-                body = encode(as_arrays(data, gaps=data), exact=data)
+                body = encode(as_arrays(data, data, worded(data)), exact=data)
             info = self._connection.json(
                 "POST", route("jobs"), query=query, body=body, headers=headers, repeatable=False
             )

@@ -76,6 +76,8 @@ class Model:
         self.signature: dict[str, Any] = self.card["signature"]
         variables = self.signature["inputs"] + self.signature["outputs"]
         self._gaps = {v["name"] for v in variables if v.get("gaps")}
+        self.choices = {v["name"]: v["choices"] for v in variables if v.get("choices")}
+        """The words that each input takes, if it is a choice."""
         wide = [v["name"] for v in variables if v.get("dtype", "float32") != "float32"]
         self._exact = {prefix + name for name in wide for prefix in ("", "inputs.")}
         self.labels = {a["name"]: a["labels"] for a in self.signature["axes"] if a.get("labels")}
@@ -99,7 +101,8 @@ class Model:
         response = self._connection.fetch(
             "GET", path, query={"seed": seed, **self._pin}, headers={"Accept": NPZ}
         )
-        return decode(response.content)
+        inputs = decode(response.content)
+        return inputs | {n: np.asarray(words[inputs[n]]) for n, words in self.choices.items()}
 
     def predict(
         self, inputs: Inputs, *, strict: bool = False, **options: Unpack[Options]
@@ -231,7 +234,7 @@ class Model:
                 values[name] = as_seconds(name, values[name], self.card["data"].get("zoned"))
             elif variable["axes"] and (labels := self.labels.get(variable["axes"][-1])):
                 values[name] = in_order(name, values[name], labels)
-        return as_arrays(values, self._gaps)
+        return as_arrays(values, self._gaps, self.choices)
 
     def _answer_ranks(self, query: Mapping[str, Any]) -> dict[str, int]:
         """A quantity keeps its output's steps and components, and loses its other axes."""

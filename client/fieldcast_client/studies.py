@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fieldcast_client.arrays import as_arrays
+from fieldcast_client.arrays import as_arrays, worded
 from fieldcast_client.connection import route
 from fieldcast_client.jobs import Job
 from fieldcast_client.progress import Progress
@@ -53,8 +53,9 @@ def study_body(kind: str, model: str, options: StudyOptions) -> bytes:
     body: dict[str, Any] = {"kind": kind, "model": model, **options}
     for group in {"base", "table", "observed"} & body.keys():
         given = dict(body[group])
-        arrays = as_arrays(given, gaps=given).items()
-        body[group] = {name: array.astype(float).tolist() for name, array in arrays}
+        words = worded(given)
+        arrays = as_arrays(given, given, words).items()
+        body[group] = {n: (x if n in words else x.astype(float)).tolist() for n, x in arrays}
     for name, mark in (("vary", "="), ("quantity", ":"), ("noise", "=")):
         if isinstance(body.get(name), Mapping):
             body[name] = [f"{key}{mark}{_rule(value)}" for key, value in body[name].items()]

@@ -9,7 +9,8 @@ from data_gen.datasets.dataset import Dataset, Subset
 from data_gen.datasets.fingerprints import SLACK, Fingerprints, Sketches, first_alike
 from data_gen.numerics.mesh_geometry.description import CELL, CELLS, NODE, has_graph
 from data_gen.numerics.particles.description import PARTICLE
-from data_gen.signature import Array, Signature
+from data_gen.signature import Array, Signature, Variable
+from data_gen.units import conversion
 
 NEAR = 0.1
 """A near copy lies within this share of the samples' spread, and of its own size."""
@@ -100,9 +101,10 @@ def _sharing_parameters(signature: Signature, sketches: Sketches) -> Array:
     """For each sample, the first with the same values of all the inputs that tend to repeat."""
     alone = np.arange(len(sketches.originals))
     distinct = np.unique(sketches.originals)
-    clocks = {v.name for v in signature.inputs if not v.axes and v.name.lower() in CLOCKS}
-    # Meshes of different shapes often share their connectivity, and particles their materials.
-    passed_over = clocks | {v.name for v in signature.inputs if v.indexes or v.axes == (PARTICLE,)}
+    clocks = {v.name for v in signature.inputs if _is_clock(v)}
+    # Meshes of different shapes often share their connectivity, and runs their materials.
+    shared = (v for v in signature.inputs if v.indexes or v.choices or v.axes == (PARTICLE,))
+    passed_over = clocks | {v.name for v in shared}
     # A mark at node 3 is another value in each network.
     hashes = sketches.hashes | {
         v.name: sketches.hashes[v.name] + sketches.hashes[CELLS]
@@ -126,6 +128,12 @@ def _sharing_parameters(signature: Signature, sketches: Sketches) -> Array:
     if count >= MANY_RUNS or clocks or any(_alike(x[distinct], firsts[distinct]) for x in others):
         return firsts
     return alone
+
+
+def _is_clock(variable: Variable) -> bool:
+    """`T` is a temperature unless its units say otherwise, and `t` in millimetres a thickness."""
+    named = variable.name.lower() in CLOCKS and (variable.name != "T" or bool(variable.units))
+    return named and not variable.axes and conversion(variable.units, "s") is not None
 
 
 def _alike(points: Array, labels: Array) -> bool:

@@ -4,18 +4,20 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
 
+from data_gen.choices import MAX_LETTERS, one_of, places_of
 from data_gen.errors import FormatError, InputError, LimitError
+from data_gen.formats.readers.csv_cells import has_unit, number
 from data_gen.formats.readers.csv_files import read_csv
 from data_gen.formats.readers.storage import Opened, reading
-from data_gen.signature import Array, Arrays
+from data_gen.signature import Array, Arrays, Variable
 
 MAX_VARIED = 1_000
 MAX_TEXT = 256
@@ -104,10 +106,12 @@ class Varied:
     law: str | None = None
     """A key of `LAWS`. None for a name alone, which leaves the law to the model."""
     parameters: tuple[float, ...] = ()
+    words: tuple[str, ...] = ()
+    """For a choice of words: those among which the parameters are places."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From NAME, NAME=LOW:HIGH, NAME=LAW(...) or NAME=NUMBER. NAME may be as in `flux[2]`."""
+        """From NAME, NAME=LOW:HIGH, NAME=LAW(...) or NAME=VALUE. NAME may be as in `flux[2]`."""
         if len(text) > MAX_TEXT:
             raise LimitError("--vary", f"{len(text):,} characters", f"at most {MAX_TEXT}")
         target, equals, rule = (part.strip() for part in text.partition("="))
@@ -123,6 +127,9 @@ class Varied:
             law, words = "uniform" if ":" in rule else "choice", rule.split(":")
         if law not in LAWS:
             raise InputError("--vary", repr(text), "one of the laws " + ", ".join(LAWS))
+        if law == "choice" and not index and all(map(_is_word, words)):
+            places = tuple(map(float, range(len(words))))
+            return cls(name, index, law, places, tuple(map(str.strip, words)))
         try:
             parameters = tuple(map(float, words))
         except ValueError:
@@ -133,6 +140,19 @@ class Varied:
             expected = LAWS[law].form if call else "finite numbers, as in LOW:HIGH with LOW < HIGH"
             raise InputError("--vary", repr(text), expected)
         return cls(name, index, law, parameters)
+
+    def among(self, variable: Variable) -> Self:
+        """With its words, if any, at their places among a model's."""
+        if bool(self.words) != bool(variable.choices):
+            expected = one_of(variable) if variable.choices else "numbers, as in NAME=LOW:HIGH"
+            raise InputError(self.label, self.rule, expected)
+        if not self.words:
+            return self
+        places = places_of(variable, np.array(self.words)[list(map(int, self.parameters))])
+        return replace(self, parameters=tuple(map(float, places)), words=variable.choices)
+
+    def shown(self, value: float, digits: int) -> str:
+        return self.words[round(value)] if self.words else f"{value:.{digits}g}"
 
     @property
     def label(self) -> str:
@@ -145,7 +165,7 @@ class Varied:
     @property
     def rule(self) -> str:
         """The law as it could be typed."""
-        numbers = [f"{parameter:.6g}" for parameter in self.parameters]
+        numbers = [self.shown(parameter, 6) for parameter in self.parameters]
         if self.law == "uniform" or self.constant:
             return ":".join(numbers)
         return f"{self.law}({','.join(numbers)})"
@@ -156,6 +176,13 @@ class Varied:
             raise InputError("--vary", repr(self.label), f"a range, as in {self.label}=LOW:HIGH")
         with np.errstate(over="ignore"):
             return LAWS[self.law].quantile(shares.clip(EDGE, 1 - EDGE), *self.parameters)
+
+
+def _is_word(text: str) -> bool:
+    """Rather than a number that is mistyped."""
+    word = text.strip()
+    lettered = any(map(str.isalpha, word)) and len(word) <= MAX_LETTERS
+    return lettered and number(word) is None and not has_unit(word)
 
 
 def parse_vary(texts: Sequence[str]) -> tuple[Varied, ...]:
@@ -185,13 +212,16 @@ class UnitPoints:
 
 
 def design(varied: Sequence[Varied], count: int, seed: int = 0) -> Arrays:
-    """Each input's values in `count` runs, in float64. A longer design begins with a shorter."""
+    """Each input's values in `count` runs, in float64 or as words.
+
+    A longer design begins with a shorter.
+    """
     # In the order of the labels, so that the order of the flags changes nothing.
     columns = sorted(each.label for each in varied if not each.constant)
     shares = dict(zip(columns, UnitPoints(len(columns), seed).take(count).T, strict=True))
-    return _stacked(
-        {(v.name, v.index): v.values(shares.get(v.label, np.zeros(count))) for v in varied}
-    )
+    drawn = {(v.name, v.index): v.values(shares.get(v.label, np.zeros(count))) for v in varied}
+    words = {v.name: np.array(v.words)[drawn[v.name, ()].astype(int)] for v in varied if v.words}
+    return _stacked(drawn) | words
 
 
 def table_text(arrays: Arrays, names: Sequence[str]) -> str:
@@ -203,16 +233,22 @@ def table_text(arrays: Arrays, names: Sequence[str]) -> str:
     }
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    # A spreadsheet would run a title that begins like a formula.
-    writer.writerow(["run", *("'" * (title[:1] in "=+-@") + title for title in columns)])
-    writer.writerows(zip(names, *(map(str, column) for column in columns.values()), strict=True))
+    writer.writerow(["run", *map(_as_text, columns)])
+    cells = (map(_as_text if x.dtype.kind == "U" else str, x) for x in columns.values())
+    writer.writerows(zip(names, *cells, strict=True))
     return text.getvalue()
 
 
-def read_columns(path: Path) -> tuple[Arrays, dict[str, str]]:
-    """A CSV file's columns of numbers by their titles, and their units. An empty cell is NaN.
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return "'" * (cell[:1] in "=+-@") + cell
 
-    Columns headed as in `table_text` come as one array.
+
+def read_columns(path: Path, worded: Collection[str] = ()) -> tuple[Arrays, dict[str, str]]:
+    """A CSV file's columns by their titles, and their units. An empty cell is NaN.
+
+    Columns headed as in `table_text` come as one array. Text is left out, unless it is `worded`
+    or has a few words that recur.
     """
     with Opened(path) as opened, reading(path.name):
         try:
@@ -229,7 +265,12 @@ def read_columns(path: Path) -> tuple[Arrays, dict[str, str]]:
             name = entry[1] if entry else title
             index = tuple(map(int, entry[2][1:].split("."))) if entry else ()
             columns[name, index], units[name] = np.array(stored.whole()), stored.units
-    return _stacked(columns), units
+        words = {
+            name: np.array(found.distinct)[found.places]
+            for name, found in contents.read_words(worded).items()
+            if found.usable and (found.repeat or name in worded)
+        }
+    return _stacked(columns) | words, units
 
 
 def _stacked(columns: dict[tuple[str, tuple[int, ...]], Array]) -> Arrays:

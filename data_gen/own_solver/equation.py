@@ -10,9 +10,10 @@ import torch
 from pydantic import PrivateAttr
 
 from data_gen.arrays import sample_count
+from data_gen.choices import in_words
 from data_gen.equations.base import Equation, Solution
 from data_gen.errors import SolverError
-from data_gen.own_solver.exchange import Exchange
+from data_gen.own_solver.exchange import Exchange, as_argument
 from data_gen.own_solver.processes import Pool, RunFailed, pool_of
 from data_gen.own_solver.solver import OwnSolver
 from data_gen.signature import Arrays, Signature
@@ -78,11 +79,12 @@ class OwnEquation(Equation):
                         outputs[name][index] = values
                 except RunFailed as failure:
                     failures[index] = str(failure)
-                    self._pool.report(described(run(index)), failure)
+                    self._pool.report(described(in_words(self.signature, run(index))), failure)
         return Solution(to_tensors(outputs), torch.full((count,), math.nan), failures)
 
 
 def described(run: Arrays, name: str = "The run") -> str:
-    """By its numbers, with which the operator can try it again."""
-    numbers = [f"{key}={value:.7g}" for key, value in run.items() if not value.ndim]
-    return f"{name} with {', '.join(numbers[:12])}" if numbers else name
+    """By its numbers and words, with which the operator can try it again."""
+    single = {key: as_argument(value) for key, value in run.items() if not value.ndim}
+    given = [f"{key}={x}" if isinstance(x, str) else f"{key}={x:.7g}" for key, x in single.items()]
+    return f"{name} with {', '.join(given[:12])}" if given else name

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from data_gen.choices import in_words
 from data_gen.errors import InputError
 from data_gen.formats.layout.clock import SAME_INTERVAL
 from data_gen.formats.layout.own_solver_habits import Habit
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.readers.contents import TIME, coordinate_label, spacing
 from data_gen.numerics.mesh_geometry.description import POINTS, is_geometry
 from data_gen.own_solver.processes import Answer, Inputs, Parameters, RunFailed
 from data_gen.signature import Array, Arrays, Signature, Variable
+from data_gen.units import conversion
 from data_gen.validation import check_values
 
 STEPS = "steps"
@@ -25,7 +26,9 @@ SAME_NODES = 0.05
 
 
 def as_argument(values: Array) -> Any:
-    """A Python number or, for the solver to keep, an array in double precision."""
+    """A Python number or word or, for the solver to keep, an array in double precision."""
+    if values.dtype.kind == "S":
+        return values.item().decode()
     if values.dtype == np.float32:
         values = (values.astype(str) if values.size <= TYPED_NUMBERS else values).astype(np.float64)
     return np.array(values, order="C") if values.ndim else values.item()
@@ -50,6 +53,7 @@ class Exchange:
     def arguments(self, run: Arrays, steps: int | None) -> Inputs:
         """An optional input is left out if it has its default, and the solver does not take it."""
         given = {STEPS: steps or self.signature.default_steps} if self.takes_steps else {}
+        run = in_words(self.signature, run)
         for variable in self.signature.inputs:
             name, values = self.called[variable.name], run[variable.name]
             if not self.parameters.takes(name) and _may_go(variable, values):

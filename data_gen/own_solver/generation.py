@@ -155,7 +155,7 @@ class _Work:
         for index, key in reversed(list(enumerate(self.keys))):
             free[key].append(index)
         inputs = {name: file.column(name) for name in file.header.inputs}
-        keys = (_key({name: x[row] for name, x in inputs.items()}) for row in range(len(file)))
+        keys = (_key({name: x[row, ...] for name, x in inputs.items()}) for row in range(len(file)))
         return {row: free[key].pop() for row, key in enumerate(keys) if free[key]}
 
 

@@ -57,7 +57,8 @@ class RunFile:
         return self._file[name][: len(self)]
 
     def read(self, name: str, row: int) -> Array:
-        return np.asarray(self._arrays[name][() if name in self.header.coordinates else row])
+        data = self._arrays[name]
+        return np.asarray(data[() if name in self.header.coordinates else row], data.dtype)
 
     def __enter__(self) -> Self:
         return self
@@ -121,6 +122,8 @@ def _stored_type(name: str, values: Array) -> np.dtype:
     """Doubles, as an output that is a whole number in one run need not be in the next."""
     if name in (INDEX, CELLS) and values.dtype.kind in "iu":
         return np.dtype("<i8")
+    if values.dtype.kind == "S":
+        return values.dtype
     return np.dtype("<c16" if values.dtype.kind == "c" else "<f8")
 
 

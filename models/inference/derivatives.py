@@ -58,7 +58,7 @@ def differentiable_inputs(signature: Signature, batch: Batch) -> list[str]:
 def _why_no_derivative(batch: Batch, name: str) -> str:
     """What an input is, that is not among the `differentiable_inputs`."""
     whole = batch.inputs[name].dtype.kind != "f"
-    return "an input of whole numbers" if whole else "a mesh, which has no derivative"
+    return "an input of whole numbers or words" if whole else "a mesh, which has no derivative"
 
 
 def _check(

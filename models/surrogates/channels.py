@@ -14,7 +14,8 @@ class Channels:
     """For single frames of these variables. One that is not a field fills the grid."""
 
     def __init__(self, signature: Signature, variables: Iterable[Variable]) -> None:
-        self.layout = {v.name: (signature.components(v), signature.is_field(v)) for v in variables}
+        self.choices = {v.name for v in signature.inputs if v.choices}
+        self.layout = {v.name: (signature.encoded(v), signature.is_field(v)) for v in variables}
         self.count = sum(math.prod(components) for components, _ in self.layout.values())
 
     def pack(self, values: Tensors, grid: tuple[int, ...]) -> torch.Tensor:
@@ -22,7 +23,8 @@ class Channels:
         parts = []
         for name, (components, is_field) in self.layout.items():
             count = math.prod(components)
-            value = values[name].reshape(-1, count, *(grid if is_field else (1,) * len(grid)))
+            value = one_hot(values[name], count) if name in self.choices else values[name]
+            value = value.reshape(-1, count, *(grid if is_field else (1,) * len(grid)))
             parts.append(value.movedim(1, -1).expand(-1, *grid, count))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
@@ -37,6 +39,11 @@ class Channels:
             values[name] = value.reshape(-1, *components, *value.shape[2:])
             start = stop
         return values
+
+
+def one_hot(places: torch.Tensor, count: int) -> torch.Tensor:
+    """Choices have no order. Unlike torch's own, this reads no value on the host."""
+    return (places[..., None] == torch.arange(count, device=places.device)).float()
 
 
 def finish_scalings(inputs: Fitter, outputs: Fitter) -> None:

@@ -24,6 +24,7 @@ from models.engine import Engine
 from models.surrogates.base import Surrogate
 from models.training.metrics import ErrorMeasure, summarise
 from models.trust import conformal
+from models.trust.choices import Choices, fit_choices
 from models.trust.jumps import Jumps, fit_jumps
 from models.trust.neighbours import fit_neighbours
 from models.trust.observers import observer_of
@@ -94,10 +95,17 @@ def calibrate(
         jumps = fit_jumps(engine, subject, first.known, list(map(int, sweeps)), trained)
     state |= named("sweeps", sweeps) | named("jumps", jumps) | {"ranges": subject.ranges.table}
     bounds = np.concatenate([found.bounds for found in measured.values()])
+    ranges = subject.ranges
+    if jumps or ranges.worded.any():
+        positions = np.concatenate([ranges.of_all(each.unseen) for each in sets])
     tolerance, stated = _tolerance(bundle, tolerance, bounds, usual_allowance(sweeps))
+    if ranges.worded.any():
+        errors = np.concatenate([found.errors for found in measured.values()])
+        runs = np.concatenate([each.unseen.runs for each in sets])
+        state |= {"choices": fit_choices(ranges, positions, errors, bounds, runs)}
+        bounds = Choices(ranges, state["choices"]).raised(positions, bounds[:, None])[:, 0]
     if jumps:
-        positions = np.concatenate([subject.ranges.of_all(each.unseen) for each in sets])
-        bounds = bounds + Jumps(subject.ranges, jumps).allowances(positions)[:, 0]
+        bounds = bounds + Jumps(ranges, jumps).allowances(positions)[:, 0]
     if bundle.architecture.needs_data and (least := _least_tested(subject, bounds)):
         state, bounds = state | {"least": np.array([least])}, np.maximum(bounds, least)
     record = Calibration(

@@ -79,7 +79,7 @@ def upper_level(scores: Array, runs: Array) -> Array:
     return needed
 
 
-def _crossed_level(scores: Array, runs: Array, coverage: float) -> Array:
+def estimated_level(scores: Array, runs: Array, coverage: float) -> Array:
     """The same for scores from cross-validation, which guarantee nothing.
 
     They come from models that are worse than the one that is saved, and that is their margin.
@@ -93,10 +93,10 @@ def levels(scores: Array, runs: Array, crossed: bool, aim: float) -> tuple[float
 
     That is within `MARGINS`, or what covers the share `aim` of scores from cross-validation.
     """
-    needed = _crossed_level(scores, runs, COVERAGE) if crossed else upper_level(scores, runs)
+    needed = estimated_level(scores, runs, COVERAGE) if crossed else upper_level(scores, runs)
     median, rare = np.quantile(scores, [0.5, 0.99], method="higher")
     least, most = math.log(MARGINS[0] + 20 / len(np.unique(runs))), math.log(MARGINS[1])
-    aimed = _crossed_level(scores, runs, aim) if crossed else needed
+    aimed = estimated_level(scores, runs, aim) if crossed else needed
     return float(needed), float(max(aimed, median + min(max(rare - median, least), most)))
 
 

@@ -73,7 +73,7 @@ def fit_jumps(
     """
     ranges, run = subject.ranges, known.sample(0)
     free = ~np.isin(range(ranges.count), swept) & (ranges.table[1] > ranges.table[0])
-    free &= np.logical_not(ranges.scheduled)
+    free &= ~(ranges.worded | np.array(ranges.scheduled, bool))
     if not free.any() or not _differ_only_in_numbers(ranges, known, run):
         return {}
     runs = ranges.of_all(known)[:, 0]

@@ -62,10 +62,10 @@ class Neighbours:
             text = f"{name} takes a course over {steps} that it took in no training run."
             return Reason(Rank.NEIGHBOUR, text)
         own, other = points[sample, 0], known[nearest[sample, 0]]
-        worst = np.abs(own - other).argmax()
+        worst = (np.abs(own - other) * ~ranges.worded[columns]).argmax()
         column = columns[worst]
         value, there = (ranges.value_at(column, point[worst]) for point in (own, other))
-        others = ", ".join(ranges.label(each) for each in columns if each != column)
+        others = ", ".join(dict.fromkeys(ranges.label(each) for each in columns if each != column))
         given = f"with these values of {others}, " if others else ""
         text = f"is {value:.4g}; {given}the nearest training run had {there:.4g}."
         return Reason(Rank.NEIGHBOUR, f"{ranges.label(column)} {text}")

@@ -32,7 +32,7 @@ class Normalisers:
             return
         table = torch.stack([scaling.mean, scaling.spread, scaling.logarithmic]).double().cpu()
         for variable in signature.inputs:
-            count = math.prod(signature.components(variable))
+            count = math.prod(signature.encoded(variable))
             # A surrogate that steps inside has one channel for all of its past frames.
             channels = np.arange(start, start + count) % table.shape[1]
             if signature.is_field(variable):

@@ -27,7 +27,10 @@ def drawn(low: float, high: float, samples: int) -> Range:
 
 
 class Ranges:
-    """Each number has a column: a scalar, a vector's component, or a schedule's value at a step."""
+    """Each number has a column: a scalar, a vector's component, or a schedule's value at a step.
+
+    So has each word of a choice, which is 1 where that word is chosen.
+    """
 
     def __init__(self, signature: Signature, table: Array, strain: float = 0.0) -> None:
         """`table` holds each column's lowest and highest value, margin, and whether in logs."""
@@ -36,6 +39,7 @@ class Ranges:
         self.owners = [(v, index) for v in self.variables for index in _indices(signature, v)]
         self.count = len(self.owners)
         self.scheduled = [variable.name in signature.forcing for variable, _ in self.owners]
+        self.worded = np.array([bool(variable.choices) for variable, _ in self.owners], bool)
         self._logarithmic = table[3] > 0
         low, high = self._stretched(table[:2].astype(np.float32).astype(np.float64))
         self._low = low
@@ -48,7 +52,9 @@ class Ranges:
         """From each input's extremes alone. One that has none is never outside them."""
         unknown = Range(low=0, high=1, margin=1e300)
         known = [
-            ranges.get(v.name, unknown) for v in numbers(signature) for _ in _indices(signature, v)
+            Range(low=0, high=1, margin=0) if v.choices else ranges.get(v.name, unknown)
+            for v in numbers(signature)
+            for _ in _indices(signature, v)
         ]
         rows = [(r.low, r.high, r.margin, r.high > LOGARITHM_RATIO * r.low > 0) for r in known]
         return cls(signature, np.array(rows, float).reshape(-1, 4).T)
@@ -85,6 +91,7 @@ class Ranges:
         for variable in self.variables:
             frames = values.shape[1] if variable.name in self.signature.forcing else 1
             own = inputs[variable.name].reshape(count, frames, -1)
+            own = own == np.arange(len(variable.choices)) if variable.choices else own
             values[..., start : start + own.shape[2]] = own
             start += own.shape[2]
         return values
@@ -110,13 +117,15 @@ class Ranges:
     def assign(self, inputs: Arrays, column: int, positions: Array) -> None:
         """Put each sample's value of a constant at one of these positions."""
         variable, index = self.owners[column]
-        np.moveaxis(inputs[variable.name], 0, -1)[index] = [
-            self.value_at(column, x) for x in positions
-        ]
+        values = np.array([self.value_at(column, x) for x in positions])
+        if variable.choices:
+            inputs[variable.name][values > 0.5] = index[0]
+        else:
+            np.moveaxis(inputs[variable.name], 0, -1)[index] = values
 
     def label(self, column: int) -> str:
         variable, index = self.owners[column]
-        return f"{variable.name}{list(index) or ''}"
+        return variable.name + (str(list(index)) if index and not variable.choices else "")
 
     def alarms(self, inputs: Arrays, positions: Array) -> Iterator[Alarm]:
         if not self.count or (beyond := np.abs(positions - self._middle) - self._middle).max() <= 0:
@@ -134,6 +143,9 @@ class Ranges:
 
     def _reason(self, inputs: Arrays, excess: Array, sample: int, step: int) -> Reason:
         column = int(excess[sample, step].argmax())
+        if (variable := self.owners[column][0]).choices:
+            word = variable.choices[inputs[variable.name][sample]]
+            return Reason(Rank.NUMBER, f"{variable.name} is {word}, as in no training run.")
         low, high = self.table[:2, column]
         seen = f"{low:g} to {high:g}" if high > low else f"{low:g} alone"
         own = self.values({name: x[[sample]] for name, x in inputs.items()}, excess.shape[1])
@@ -152,4 +164,4 @@ def numbers(signature: Signature) -> list[Variable]:
 
 
 def _indices(signature: Signature, variable: Variable) -> list[tuple[int, ...]]:
-    return list(np.ndindex(signature.components(variable)))
+    return list(np.ndindex(signature.encoded(variable)))

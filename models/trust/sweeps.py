@@ -64,7 +64,7 @@ def fit_sweeps(engine: Engine, measure: ErrorMeasure, ranges: Ranges, known: Tri
     if not ranges.count:
         return {}
     positions, state = ranges.of_all(known)[:, 0], {}
-    for column in np.flatnonzero(~np.array(ranges.scheduled)).tolist():
+    for column in np.flatnonzero(~(ranges.worded | ranges.scheduled)).tolist():
         swept = np.unique(positions[:, column])
         if not 2 <= len(swept) <= min(MAX_VALUES, (known.runs.max() + 1) / REPEATS):
             continue

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from data_gen.choices import shown
 from data_gen.errors import InputError
 from data_gen.files import PICTURE_MARK, replacing
 from data_gen.numerics.mesh_geometry.description import (
@@ -177,7 +178,7 @@ def _figure(rows: int, columns: int, signature: Signature, inputs: Arrays) -> tu
     scalars = [v for v in signature.inputs if not v.axes and v.name in inputs]
     if scalars:
         heading = ", ".join(
-            f"{v.name} = {float(inputs[v.name]):.4g} {v.units}".rstrip() for v in scalars
+            f"{v.name} = {shown(v, float(inputs[v.name]), 4)} {v.units}".rstrip() for v in scalars
         )
         figure.suptitle(heading, parse_math=False, wrap=False)
     return figure, figure.subplots(rows, columns, squeeze=False)

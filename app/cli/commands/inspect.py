@@ -65,7 +65,8 @@ def command(
             json.dumps(data.provenance | facts | {"ranges": ranges, "picture": str(picture)})
         )
         return
-    spans = (f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in ranges.items())
+    chosen = {variable.name for variable in data.signature.inputs if variable.choices}
+    spans = (f"{n} {low:.4g} to {high:.4g}" for n, (low, high) in ranges.items() if n not in chosen)
     typer.echo(f"ranges   {'; '.join(spans)}\npicture  {picture}")
 
 

@@ -1,4 +1,4 @@
-"""A variable's values in JSON: numbers, or dates, or an object with a member for each sensor."""
+"""A variable's values in JSON: numbers, dates, words, or a member for each sensor."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from app.http.codecs.json_arrays import GAPS, Words, as_array, describe, words_of
+from data_gen.choices import MAX_LETTERS, one_of
 from data_gen.errors import InputError
 from data_gen.series import DATES
 from data_gen.signature import Array, Signature, Variable
@@ -19,6 +20,8 @@ def read_variable(
     """`name` is for messages. `zoned` says whether the model's own dates had a time zone."""
     if variable is None:
         return as_array(name, value, GAPS)
+    if variable.choices:
+        return _read_words(name, value, variable)
     if type(value) is list and variable.units == DATES:
         return _read_dates(name, value, zoned)
     if type(value) is dict and variable.axes:
@@ -26,6 +29,15 @@ def read_variable(
         if axis.labels:
             return _read_columns(name, value, axis.labels, words_of(variable))
     return as_array(name, value, words_of(variable))
+
+
+def _read_words(name: str, value: Any, variable: Variable) -> Array:
+    """A number is refused, as it would be the caller's own code and not a place in our list."""
+    words = value if type(value) is list else [value]
+    for word in (word for word in words if type(word) is not str):
+        raise InputError(name, describe(word), one_of(variable))
+    texts = np.array([word[: 2 * MAX_LETTERS] for word in words], str)
+    return texts if words is value else texts[0, ...]
 
 
 def _read_dates(name: str, texts: list[Any], zoned: bool | None) -> Array:

@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -46,8 +46,11 @@ class _Archive(io.RawIOBase):
         return bytes(piece)
 
 
-def read_npy(body: Body, name: str, dated: bool = False) -> Array:
-    """If the array may be `dated`, dates become seconds since 1970."""
+def read_npy(body: Body, name: str, kinds: str = "") -> Array:
+    """`kinds` are those of NumPy's types that it may have besides numbers.
+
+    Dates become seconds since 1970.
+    """
     # The header's length follows the version: two bytes in version 1, and four after that.
     start = 10 if body[6:7] == b"\x01" else 12
     start += int.from_bytes(body[8:start], "little")
@@ -57,7 +60,7 @@ def read_npy(body: Body, name: str, dated: bool = False) -> Array:
             f"{name}: not a readable npy array. With curl, send it with --data-binary."
         )
     shape, fortran, dtype = header
-    if dtype.kind not in ("fiubM" if dated else "fiub"):
+    if dtype.kind not in "fiub" + kinds or not dtype.itemsize:
         raise InputError(name, f"values of type {dtype.name}", "real numbers")
     count = math.prod(shape)
     if len(body) - start != count * dtype.itemsize:
@@ -70,10 +73,12 @@ def read_npy(body: Body, name: str, dated: bool = False) -> Array:
     values = np.ndarray(shape, dtype, body, start, None, "F" if fortran else "C")
     if dtype.kind == "M":
         return (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if dtype.kind == "U" and np.frombuffer(body, f"{dtype.str[0]}u4", -1, start).max() > 0x10FFFF:
+        raise FormatError(f"{name}: holds text that is not Unicode.")
     return values if values.flags.aligned else values.copy()
 
 
-def read_npz(body: Body, reserve: Reserve, dated: Collection[str] = ()) -> Arrays:
+def read_npz(body: Body, reserve: Reserve, kinds: Mapping[str, str] = {}) -> Arrays:
     arrays = {}
     try:
         with zipfile.ZipFile(_Archive(body)) as archive:
@@ -91,7 +96,7 @@ def read_npz(body: Body, reserve: Reserve, dated: Collection[str] = ()) -> Array
                 with archive.open(member) as file:
                     while piece := file.read(MAX_READ // 2):
                         content += piece
-                arrays[name] = read_npy(content, name, name.removeprefix("inputs.") in dated)
+                arrays[name] = read_npy(content, name, kinds.get(name.removeprefix("inputs."), ""))
     except (zipfile.BadZipFile, zlib.error, EOFError, OverflowError, RuntimeError, ValueError):
         raise FormatError(
             "body: not a readable npz archive. With curl, send it with --data-binary."

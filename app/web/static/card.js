@@ -2,7 +2,7 @@
 
 import { element, tableParts } from "./dom.js";
 import { NONE, count, duration, moment, number, percent, relative, withUnits } from "./format.js";
-import { axisOf, isPoints, entryOf, spaceOf, trainedRange } from "./signature.js";
+import { axisOf, isChoice, isPoints, entryOf, spaceOf, trainedRange } from "./signature.js";
 
 export const table = (headings, rows) =>
   element("div", { className: "scroll" }, element("table", {}, ...tableParts(headings, rows)));
@@ -22,9 +22,12 @@ export function modelCard(card) {
     element(
       "span",
       { title: each.axes.join(" × ") },
-      each.axes.map((name) => axisOf(signature, name).size).join(" × ") || "number",
+      each.axes.map((name) => axisOf(signature, name).size).join(" × ") ||
+        (isChoice(each) ? "word" : "number"),
     ),
-    [...new Set(trainedRange(card, each)?.map((end) => number(end, 4)))].join(" to ") || NONE,
+    each.choices.join(", ") ||
+      [...new Set(trainedRange(card, each)?.map((end) => number(end, 4)))].join(" to ") ||
+      NONE,
     each.description,
   ];
   const variables = [

@@ -21,6 +21,12 @@ export function nested({ shape, data }) {
   return Array.from({ length: shape[0] }, part);
 }
 
+/** An input as JSON has it. */
+export function plain({ signature }, name, array) {
+  const { choices } = signature.inputs.find((variable) => variable.name === name);
+  return choices.length ? choices[array.data[0]] : nested(array);
+}
+
 /** The query of a prediction, with the server's defaults left out. */
 export function queryOf({ card, steps, tolerance, fallback, quantities }) {
   return {
@@ -87,4 +93,4 @@ export const scalarsOf = ({ card, inputs }) =>
 
 /** For a file: the numbers that it lacks take the values that they have on the page. */
 export const defaultsOf = (question) =>
-  [...scalarsOf(question)].map(([name, value]) => `${name}:${shortest(value)}`);
+  [...scalarsOf(question)].map(([name, x]) => `${name}:${plain(question.card, name, scalar(x))}`);

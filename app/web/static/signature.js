@@ -14,6 +14,9 @@ export const spaceOf = (signature) => signature.axes.filter((axis) => axis.kind 
 
 export const isScalar = (variable) => variable.axes.length === 0;
 
+/** Whether it is one of some words, which the page holds as a place among them. */
+export const isChoice = (variable) => variable.choices.length > 0;
+
 export const isPoints = (variable) => variable.domain.length > 0;
 
 /** Whether a variable says where or when the data lies: points, cells, positions or times. */
@@ -92,12 +95,12 @@ export function fixedInputs(model, rival) {
 /** Whether `other` answers the same question as `model`, from the inputs that `model` takes. */
 export function comparable(model, other) {
   const describe = ({ signature }, variables) =>
-    variables.map(({ name, axes, domain, units }) => {
+    variables.map(({ name, axes, domain, units, choices }) => {
       const layout = axes.map((axis) => {
         const { kind, size, start, stop, convention, positions } = axisOf(signature, axis);
         return kind === "component" ? size : [kind, start, stop, convention, positions];
       });
-      return JSON.stringify([name, units, layout, domain]);
+      return JSON.stringify([name, units, layout, domain, choices]);
     });
   const given = describe(model, model.signature.inputs);
   const needed = other.signature.inputs.filter((variable) => variable.default === null);

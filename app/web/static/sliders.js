@@ -63,7 +63,9 @@ export function numberControls(bench) {
   const { signature } = bench.card;
   const isList = (v) => v.axes.length === 1 && !signatures.isField(signature, v);
   return [
-    ...signature.inputs.filter(signatures.isScalar).map((v) => scalarSlider(bench, v)),
+    ...signature.inputs
+      .filter(signatures.isScalar)
+      .map((v) => (signatures.isChoice(v) ? choiceList : scalarSlider)(bench, v)),
     ...signatures
       .settable(signature)
       .filter(isList)
@@ -86,6 +88,13 @@ function scalarSlider(bench, variable) {
   const { node, show } = slider({ label: withUnits(variable), note, low, high, value, whole }, set);
   const fixed = ({ card, rival }) => signatures.fixedInputs(card, rival).has(variable.name);
   return { node, follow: (question) => show(valueIn(question), fixed(question)) };
+}
+
+function choiceList(bench, { name, choices }) {
+  const list = element("select", { ariaLabel: name }, ...choices.map((word) => new Option(word)));
+  list.onchange = () => bench.edit(new Map([[name, scalar(list.selectedIndex)]]));
+  const follow = ({ inputs }) => (list.selectedIndex = inputs.get(name).data[0]);
+  return { node: element("label", { className: "pair" }, element("span", {}, name), list), follow };
 }
 
 function stepsSlider(bench) {

@@ -3,7 +3,7 @@
 import { address } from "./api.js";
 import { count } from "./format.js";
 import { storedKey } from "./key.js";
-import { edited, nested, queryOf } from "./question.js";
+import { edited, plain, queryOf } from "./question.js";
 
 const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
@@ -11,10 +11,12 @@ const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 const quoted = JSON.stringify;
 
 /** As JSON, in which a gap is null. */
-function literal(array, brief) {
+function literal(card, [name, array], brief) {
   const { length } = array.data;
-  return brief && length > 8 ? `[… ${count(length)} numbers …]` : JSON.stringify(nested(array));
+  return brief && length > 8 ? `[… ${count(length)} numbers …]` : quoted(plain(card, name, array));
 }
+
+const inPython = (text) => (text === "null" ? 'float("nan")' : text);
 
 export function curl(question, brief) {
   const { card, inputs, origin } = question;
@@ -25,7 +27,7 @@ export function curl(question, brief) {
   if (origin.seed !== undefined && edited(question).length === 0) {
     return `${command} ${url("example", { seed: origin.seed, version: card.pinned })} |\n${post}\n`;
   }
-  const members = [...inputs].map(([name, array]) => `${quoted(name)}: ${literal(array, brief)}`);
+  const members = [...inputs].map((input) => `${quoted(input[0])}: ${literal(card, input, brief)}`);
   return `${post} <<'JSON'\n{"inputs": {${members.join(", ")}}}\nJSON\n`;
 }
 
@@ -33,7 +35,7 @@ export function python(question, brief) {
   const { card, inputs, origin } = question;
   const drawn = origin.seed !== undefined;
   const given = [...inputs].filter(([name]) => !drawn || edited(question).includes(name));
-  const values = (array) => literal(array, brief).replaceAll("null", 'float("nan")');
+  const values = (input) => literal(card, input, brief).replace(/^".*|null/g, inPython);
   const { version, ...query } = queryOf(question);
   const keywords = (options) =>
     Object.entries(options)
@@ -47,7 +49,7 @@ export function python(question, brief) {
     `client = Client(${quoted(server)})${storedKey() ? "  # reads FIELDCAST_API_KEY" : ""}`,
     `model = client.model(${quoted(card.name)}${keywords({ version })})`,
     drawn ? `inputs = model.example(seed=${origin.seed})` : "inputs = {}",
-    ...given.map(([name, array]) => `inputs[${quoted(name)}] = ${values(array)}`),
+    ...given.map((input) => `inputs[${quoted(input[0])}] = ${values(input)}`),
     `prediction = model.predict(inputs${keywords(query)})`,
     "print(prediction, prediction.error_bound)\n",
   ].join("\n");

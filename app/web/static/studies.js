@@ -4,8 +4,8 @@ import { address, request } from "./api.js";
 import { $, element } from "./dom.js";
 import { shortest, withUnits } from "./format.js";
 import { act } from "./jobs.js";
-import { nested } from "./question.js";
-import { isField, isGeometry, settable, trainedRange } from "./signature.js";
+import { plain } from "./question.js";
+import { isChoice, isField, isGeometry, settable, trainedRange } from "./signature.js";
 
 /** Set up the form, and give the function that offers a question's quantities as goals. */
 export function studyControls(bench) {
@@ -49,10 +49,11 @@ function varied(card, variable) {
   const box = element("input", { type: "checkbox", checked: drawn ? !numbers : low < high });
   const end = (value, side) =>
     element("input", { type: "number", step: "any", value, ariaLabel: `${side} ${name}` });
-  const ends = drawn ? [] : [end(low, "Lowest"), end(high, "Highest")];
+  const named = drawn || isChoice(variable);
+  const ends = named ? [] : [end(low, "Lowest"), end(high, "Highest")];
   const text = `Vary ${withUnits(variable)}${drawn ? ", as its equation draws it" : ""}`;
   const label = element("label", { className: "tick gap" }, box, text);
-  const rule = () => (drawn ? name : `${name}=${ends[0].value}:${ends[1].value}`);
+  const rule = () => (named ? name : `${name}=${ends[0].value}:${ends[1].value}`);
   return { name, box, rule, node: element("div", { className: "pair" }, label, ...ends) };
 }
 
@@ -76,7 +77,7 @@ function study(question, rows, form) {
     ...{ model: card.name, version: card.pinned, kind, steps, tolerance, fallback },
     n: form.n.valueAsNumber || undefined,
     vary: ticked.map(({ rule }) => rule()),
-    base: Object.fromEntries(held.map(([name, array]) => [name, nested(array)])),
+    base: Object.fromEntries(held.map(([name, array]) => [name, plain(card, name, array)])),
     quantity: quantities,
     ...particular[kind]?.(),
   };

@@ -58,7 +58,10 @@ def space_names(coordinates: Coordinates, grid: Shape, names: Labels = ()) -> La
     """Names for axes of these sizes: in the usual order, unless the coordinates show another."""
     listed = [label for label in COORDINATES if is_space(label) and label in coordinates.nodes]
     others = [label for label in listed if label not in "xyz"]
-    pool = dict.fromkeys([*coordinates.order, *names, *others, "x", "y", "z"])
+    own = sorted(label for label in coordinates.nodes if label not in COORDINATES)
+    # A radius comes before z, and a depth after x.
+    others += [label for label in own if label[0] in "rRx"]
+    pool = dict.fromkeys([*coordinates.order, *names, *others, "x", "y", "z", *own])
 
     def fit(labels: Labels) -> float:
         # Edges are one more than their cells.

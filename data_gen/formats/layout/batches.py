@@ -55,11 +55,11 @@ def sampled_arrays(
         batched = _by_model(arrays, layout, signature) if signature else None
         if batched is None and (certain or _on_coordinates(stored, coordinates)):
             batched = False
+        if batched is None and len(stored.shape) == 1:
+            batched = files < MANY_FILES and any(map(_is_column, arrays.values()))
         if batched is None:
             numbers = any(other.shape == stored.shape[:1] for other in arrays.values())
-            batched = (numbers and len(stored.shape) > 1) or _by_values(
-                lead, stored, files, in_folder
-            )
+            batched = numbers or _by_values(lead, stored, files, in_folder)
         count = stored.shape[0] if batched else None
     return {name for name, stored in arrays.items() if stored.shape[0] == count}
 
@@ -85,10 +85,15 @@ def _on_coordinates(stored: Stored, coordinates: dict[str, int]) -> bool:
     return bool(coordinates) and not unexplained and stored.shape[0] in listed
 
 
+def _is_column(stored: Stored) -> bool:
+    """Whether it has a number for each row of a table of runs, which owes nothing to the last."""
+    if len(stored.shape) > 1:
+        return False
+    return roughness(stored.read((slice(0, min(stored.size, 256)),)).real.astype(float), 0) > SMOOTH
+
+
 def _by_values(name: str, stored: Stored, files: int, in_folder: bool) -> bool:
     """Neighbours in space or time resemble each other, and samples do not."""
-    if len(stored.shape) < 2:
-        return False
     middle = [slice(max(0, size // 2 - 16), min(size, size // 2 + 16)) for size in stored.shape]
     values = stored.read(tuple(middle)).real.astype(np.float64)
     along = roughness(values, 0)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from data_gen.formats.layout.units import conversion, epoch_shift
 from data_gen.formats.readers.contents import COORDINATES, TIME, Contents, coordinate_label, on_mesh
 from data_gen.numerics.mesh_geometry.description import CELLS, POINTS
 from data_gen.signature import Array
+from data_gen.units import conversion, epoch_shift
 
 Lines = dict[str, tuple[Array, str]]
 """The nodes along each axis, with their units."""

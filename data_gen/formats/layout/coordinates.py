@@ -1,6 +1,7 @@
 """Finds the arrays that only say where and when the others' values lie."""
 
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +10,10 @@ import numpy as np
 from data_gen.errors import InputError
 from data_gen.formats.layout.gathering import Gathered
 from data_gen.formats.readers.contents import (
+    AXIS_NAMES,
     COORDINATES,
+    MAX_COMPONENTS,
+    MESH_AXES,
     SAMPLE,
     SINGLE,
     SPACE_NAMES,
@@ -18,6 +22,8 @@ from data_gen.formats.readers.contents import (
     Stored,
     coordinate_label,
     in_memory,
+    is_space,
+    label_of,
 )
 from data_gen.formats.readers.csv_grids import is_monotonic
 from data_gen.signature import Array
@@ -41,10 +47,11 @@ class Coordinates:
 
 
 def find_coordinates(
-    data: Gathered, taken: Collection[str], ignored: Collection[str], more: Collection[str]
+    data: Gathered, taken: Collection[str], ignored: Collection[str], more: Collection[str] | None
 ) -> Coordinates:
-    """`taken` arrays are inputs or outputs. `more` are a model's own names for its axes."""
+    """`taken` arrays are inputs or outputs. `more` are a model's own names for its axes, if any."""
     contents = data.contents
+    more = _other_axes(data, {*taken, *ignored}) if more is None else more
     found = Coordinates(dict(contents.coordinates), dict(contents.units))
     places = {}
     for name, stored in contents.arrays.items():
@@ -77,6 +84,38 @@ def find_coordinates(
     places.pop(TIME, None)
     if len(set(places.values())) == len(places) > 1:
         found.order = tuple(sorted(places, key=places.__getitem__))
+    return found
+
+
+def _other_axes(data: Gathered, taken: Collection[str]) -> list[str]:
+    """Arrays such as `r` or `frequency`, which list the nodes of an axis that x, y and z do not.
+
+    Their values do not tell them from a profile that all runs share, so it takes a name that is
+    usual for an axis, or the first column of each run's CSV file.
+    """
+    contents = data.contents
+    if contents.has_mesh or contents.tracks:
+        return []
+    arrays = {name: contents[name] for name in contents.candidates()}
+    shapes = [stored.shape for stored in arrays.values() if len(stored.shape) > 1]
+    known = (x for name, x in arrays.items() if coordinate_label(name) in COORDINATES)
+    free = Counter(max(shapes, key=len, default=())[1:])
+    free -= Counter({stored.shape[-1] for stored in known if 0 < len(stored.shape) < 3})
+    # A vector as long as the samples may be a parameter that was swept in order.
+    free -= Counter({shape[0]: len(shape) for shape in shapes if not data.runs})
+    first = next(iter(arrays), None) if data.runs and contents.kind == "CSV" else None
+    found = []
+    for name, stored in arrays.items():
+        usual = bool(AXIS_NAMES.fullmatch(name))
+        leads = name == first and is_space(label_of(name)) and name not in MESH_AXES
+        lined = len(stored.shape) == 1 + bool(data.runs) and stored.dtype.kind != "c"
+        if name in taken or not (usual or leads) or not lined:
+            continue
+        size = stored.shape[-1]
+        line = size > MAX_COMPONENTS and free[size] and _line(data, name, name)
+        if line and (usual or (np.diff(line[1]) != 1).any()):  # Or else it only numbers the rows.
+            found.append(name)
+            free[size] -= 1
     return found
 
 

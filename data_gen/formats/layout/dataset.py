@@ -15,10 +15,10 @@ from data_gen.formats.layout.arrangement import FileArrangement
 from data_gen.formats.layout.description import describe, origins
 from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.plan import Plan, UsableRuns
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.readers.storage import reading
 from data_gen.numerics.mesh_geometry.description import CELL, NODE, is_geometry
 from data_gen.signature import Array, Arrays, Signature, Variable
+from data_gen.units import conversion
 from data_gen.validation import check_values
 
 

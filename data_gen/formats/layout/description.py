@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 
+from data_gen.choices import one_of
 from data_gen.formats.file_dataset import FileDataset
 from data_gen.formats.layout.gathering import Gathered
 from data_gen.formats.layout.plan import Plan
@@ -97,8 +98,10 @@ def describe(
     lines += filter(None, (_gaps(signature, variable) for variable in signature.variables))
     constants = provenance.get("constants", {})
     lines += [f"constant {name} = {value:g}" for name, value in constants.items()]
-    unused = [name for name in dataset.unused if name not in constants]
-    if unused := [*unused, *data.contents.unreadable, *data.passed_over]:
+    words = {name: word for name, word in provenance.get("words", {}).items() if word}
+    lines += [f"constant {name} = {word}" for name, word in words.items()]
+    unused = [*dataset.unused, *data.contents.unreadable, *data.passed_over]
+    if unused := [name for name in unused if name not in constants | words]:
         lines.append(f"not used {some(unused, _MAX_RUNS)}")
     left_out = list(dataset.left_out.items())
     lines += [f"left out {name}: {why}" for name, why in left_out[:_MAX_RUNS]]
@@ -108,6 +111,8 @@ def describe(
 
 
 def _variable(signature: Signature, variable: Variable) -> str:
+    if variable.choices:
+        return f"{variable.name} ({one_of(variable)})"
     shape = f"[{', '.join(variable.axes)}]" if variable.axes else "(a number)"
     units = f" in {variable.units}" if variable.units else ""
     optional = variable.default is not None and variable.name in signature.state

@@ -1,6 +1,7 @@
 """From the paths that a user gives to one set of named arrays, whatever holds them."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,7 +28,11 @@ from data_gen.formats.particles.frame_files import with_frames_joined
 from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import Table, read_table
+from data_gen.formats.readers.words import ABSENT, Words, is_remark
 from data_gen.signature import Array
+
+Tables = Sequence[tuple[Table | None, Array]]
+"""Each folder's table, and its runs' rows there."""
 
 
 @dataclass
@@ -47,6 +52,9 @@ class Gathered:
     faults: dict[int, str] = field(default_factory=dict)
     """Why a file of each of these runs could not be read."""
     table: dict[str, Stored] = field(default_factory=dict)
+    words: dict[str, Words] = field(default_factory=dict)
+    """Text that may say something of each sample, from the files or from the table."""
+    table_words: set[str] = field(default_factory=set)
     unlisted: list[int] = field(default_factory=list)
     """The samples that have no row in the table."""
     reported: dict[int, str] = field(default_factory=dict)
@@ -113,7 +121,8 @@ def _one_file(opened: Opened, request: Request) -> Gathered:
         contents = read_file(opened, request.listed)
         if not find_particles(contents, request, one_of_many=False):
             find_mesh(contents, request, one_of_many=False)
-    data = Gathered(contents, _called(opened), opened, sources=[opened.path])
+        words = contents.read_words(request.arrays)
+    data = Gathered(contents, _called(opened), opened, words=words, sources=[opened.path])
     if path := request.layout.table:
         table = read_table(path)
         if not contents.names and table.key in contents.arrays:
@@ -126,8 +135,7 @@ def _one_file(opened: Opened, request: Request) -> Gathered:
             )
         rows = _rows(data, path, table, contents.names)
         data.unlisted = np.flatnonzero(rows < 0).tolist()
-        data.table = _columns([(table, rows)], 1)
-        data.reported = _reported([(table, rows)], 1, request.layout)
+        _add_tables(data, [(table, rows)], 1, request)
     return data
 
 
@@ -171,8 +179,7 @@ def _folders(
         counts = np.diff(data.bounds)
         rows = np.concatenate([rows for _, rows in tables])
         data.unlisted = np.flatnonzero(np.repeat(rows, counts) < 0).tolist()
-        data.table = _columns(tables, counts)
-        data.reported = _reported(tables, counts, request.layout)
+        _add_tables(data, tables, counts, request)
     return data
 
 
@@ -205,9 +212,22 @@ def _rows(data: Gathered, path: Path, table: Table, names: Sequence[str]) -> Arr
     return rows
 
 
-def _reported(
-    tables: Sequence[tuple[Table | None, Array]], counts: Array | int, layout: Layout
-) -> dict[int, str]:
+def _add_tables(data: Gathered, tables: Tables, counts: Array | int, request: Request) -> None:
+    """`counts` are the samples of each run."""
+    data.table = _columns(tables, counts)
+    data.reported = _reported(tables, counts, request.layout)
+    for name in dict.fromkeys(name for table, _ in tables if table for name in table.text):
+        if name in request.arrays or not is_remark(name):
+            by_run, data.words[name] = Words(), Words()
+            for table, rows in tables:
+                cells = table.text.get(name) or table.numbers.get(name, ()) if table else ()
+                by_run.extend(Words.of(cells), rows if len(cells) else np.full_like(rows, ABSENT))
+            data.words[name].extend(by_run, np.arange(*by_run.shape).repeat(counts))
+            data.table_words.add(name)
+            data.table.pop(name, None)
+
+
+def _reported(tables: Tables, counts: Array | int, layout: Layout) -> dict[int, str]:
     causes: list[str | None] = []
     for table, rows in tables:
         failed = reported_failures(table, {*layout.ignore, *layout.named}) if table else {}
@@ -215,9 +235,7 @@ def _reported(
     return {n: why for n, why in enumerate(np.repeat(np.array(causes, object), counts)) if why}
 
 
-def _columns(
-    tables: Sequence[tuple[Table | None, Array]], counts: Array | int
-) -> dict[str, Stored]:
+def _columns(tables: Tables, counts: Array | int) -> dict[str, Stored]:
     units = {name: unit for table, _ in tables if table for name, unit in table.units.items()}
     columns = {}
     for name, unit in units.items():
@@ -250,12 +268,15 @@ def _stack(
     first: Contents | None = None
     tags: dict[str, None] = {}
     mesh = set[str]()
+    words = defaultdict[str, dict[int, Words]](dict)
     for index, run in enumerate(runs):
         with ExitStack() as files:
             try:
                 with reading(run.entry):
                     contents, fault = reader.read(run, files)
                     stack.add(index, entries(contents))
+                    for name, own in contents.read_words(request.arrays).items():
+                        words[name][index] = own
             except FormatError as error:
                 contents, fault = Contents("no data"), str(error).rstrip(".")
         if fault:
@@ -277,6 +298,8 @@ def _stack(
         example = reader.read(runs[typical], files)[0]
         sampled = sampled_arrays(example, request.layout, request.signature, len(runs), *known)
     data.bounds = _bounds(stack, sampled, len(runs))
+    data.words = {name: _joined(each, np.diff(data.bounds)) for name, each in words.items()}
+    data.shared_by_file.update(words)
     unreadable = example.unreadable | data.contents.unreadable
     contents = replace(example, arrays={}, coordinates={}, attributes={}, unreadable=unreadable)
     data.contents, contents.names, contents.tags = contents, (), tuple(tags)
@@ -293,6 +316,17 @@ def _stack(
             data.joined[name], contents.arrays[name] = joined, joined.stored
             if joined.usual.sample_axis is None:
                 data.shared_by_file.add(name)
+
+
+def _joined(by_run: Mapping[int, Words], counts: Array) -> Words:
+    """A run's file may have one word for all of its samples, or one for each."""
+    words = Words()
+    for run, count in enumerate(counts.tolist()):
+        own = by_run.get(run) or Words()
+        words.usable &= len(own.distinct) < 2 or own.shape == (count,)
+        alike = np.full(count, 0 if own.distinct else ABSENT)
+        words.extend(own, np.arange(count) if own.distinct[1:] else alike)
+    return words
 
 
 def _bounds(stack: Stack, sampled: set[str], parts: int) -> Array:

@@ -8,10 +8,10 @@ import numpy as np
 from data_gen.errors import InputError
 from data_gen.formats.layout.arrangement import StoredAxis
 from data_gen.formats.layout.evidence import wraps
-from data_gen.formats.layout.units import conversion, step_units
 from data_gen.formats.layout.views import View, Viewer
 from data_gen.formats.readers.csv_grids import is_monotonic
 from data_gen.signature import Array, Axis, Convention
+from data_gen.units import conversion, step_units
 
 EVEN = 0.02
 """The share of a cell by which rounding may move a node."""

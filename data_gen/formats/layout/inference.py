@@ -21,10 +21,11 @@ from data_gen.formats.layout.plan import Course, Plan, UsableRuns
 from data_gen.formats.layout.published import starts
 from data_gen.formats.layout.roles import is_initial, label_arrays
 from data_gen.formats.layout.run_tables import some
-from data_gen.formats.layout.units import MAX_LENGTH, step_units
 from data_gen.formats.layout.views import Timeline, View, Viewer, shared
+from data_gen.formats.layout.words import among_kept, unused_words
 from data_gen.formats.readers.contents import (
     COMPONENT,
+    COORDINATES,
     MAX_COMPONENTS,
     SAMPLE,
     TIME,
@@ -34,6 +35,7 @@ from data_gen.formats.readers.contents import (
 from data_gen.masks import encode_mask
 from data_gen.numerics.mesh_geometry.description import CELL
 from data_gen.signature import Axis, Rollout, Signature, Variable
+from data_gen.units import MAX_LENGTH, step_units
 from data_gen.validation import MAX_STEPS, MIN_AXIS
 
 FEW_TRAJECTORIES = 16
@@ -45,6 +47,8 @@ _RESERVED = ("source", "error_bound", "reason")
 
 def infer(viewer: Viewer) -> PlannedDataset:
     inputs, outputs = chosen_arrays(viewer)
+    for name in (name for name in outputs.values() if viewer.contents[name].choices):
+        raise FormatError(f"{name}: holds text; expected numbers, as it is an output.")
     views = label_arrays(viewer, [*inputs.values()], [*outputs.values()])
     views = _timed(_histories(viewer, views, {*outputs.values()}), inputs, outputs)
     views = _on_grid_or_listed(viewer, views, {*outputs.values()})
@@ -52,6 +56,9 @@ def infer(viewer: Viewer) -> PlannedDataset:
     given = {name: shared(views[a]) for name, a in inputs.items() if a not in outputs.values()}
     plan = _plan(viewer, given, {name: views[array] for name, array in outputs.items()})
     usable = UsableRuns(plan)
+    for name, view in plan.steady.items():
+        if view.stored.choices:
+            plan.steady[name] = among_kept(view, usable.kept, viewer.data)
     meshes = Meshes(usable) if viewer.contents.has_mesh else None
     fields = _grid_fields(views)
     sizes = zip(fields[0].space, fields[0].grid, strict=True) if fields else ()
@@ -61,6 +68,8 @@ def infer(viewer: Viewer) -> PlannedDataset:
     signature = builder.signature([*given], [*outputs])
     arrangement = FileArrangement(stored, plan.clock.units if plan.clock else "")
     unused = [name for name in viewer.contents.candidates() if name not in views]
+    spare = viewer.coordinates.nodes.keys() - {*COORDINATES, *(axis.name for axis in space)}
+    unused += sorted(spare & viewer.contents.arrays.keys())
     if meshes and meshes.shared and len(usable.kept) > 1 and not plan.courses:
         _check_driven(viewer, given, unused)
     dataset = PlannedDataset(usable, signature, arrangement, unused, meshes)
@@ -68,6 +77,7 @@ def infer(viewer: Viewer) -> PlannedDataset:
     dataset.provenance |= {
         "constants": constants(viewer.contents, unused, usable.kept),
         "constant_units": constant_units(viewer.contents, unused),
+        "words": unused_words(viewer.data, views, usable.kept),
         "named_axes": any(viewer.given(view.name) for view in fields),
         "habits": habits_of(plan),
         **fixed_times(usable),
@@ -303,6 +313,8 @@ class _Builder:
 
     def _variable(self, name: str, view: View, timed: bool = False, like: str = "") -> Variable:
         """`like` names the trajectory whose component axes an initial state shares."""
+        if view.stored.choices:
+            return Variable(name=name, dtype="int64", choices=view.stored.choices)
         names = [f"{like or name}_component{i or ''}" for i in range(len(view.components))]
         for axis, size in zip(names, view.components, strict=True):
             if all(axis != known.name for known in self.axes):

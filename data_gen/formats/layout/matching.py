@@ -24,7 +24,6 @@ from data_gen.formats.layout.meaning import (
 from data_gen.formats.layout.meshes import Meshes
 from data_gen.formats.layout.pairing import paired_arrays
 from data_gen.formats.layout.plan import Course, Plan, UsableRuns
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.layout.views import Timeline, View, Viewer, shared
 from data_gen.formats.readers.contents import COMPONENT, SAMPLE, TIME, Labels, in_memory, is_space
 from data_gen.numerics.mesh_geometry.description import (
@@ -36,6 +35,7 @@ from data_gen.numerics.mesh_geometry.description import (
     has_nodes,
 )
 from data_gen.signature import Axis, Signature, Variable
+from data_gen.units import conversion
 from data_gen.validation import MAX_CELLS, MAX_STEPS, MIN_AXIS
 
 _SHORT_NAMES = {"latitude": "lat", "longitude": "lon"}
@@ -310,7 +310,8 @@ class _Matcher:
         flag = "--inputs" if variable in self.signature.inputs else "--outputs"
         remedy = f"Name it with {flag} {variable.name}=ARRAY."
         if not variable.axes and flag == "--inputs":
-            remedy = f"Name it with --inputs, or give --value {variable.name}=NUMBER."
+            value = variable.choices[0] if variable.choices else "NUMBER"
+            remedy = f"Name it with --inputs, or give --value {variable.name}={value}."
         got = f"a file with {self.contents.listing()}"
         return InputError(variable.name, got, "an array of that name", remedy)
 

@@ -16,11 +16,12 @@ from data_gen.formats.layout.clock import SAME_INTERVAL, Clock, Spacing, same_ti
 from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.plan import UsableRuns
 from data_gen.formats.layout.published import physical_settings, usual_name
-from data_gen.formats.layout.units import conversion, step_units
 from data_gen.formats.layout.views import Viewer
+from data_gen.formats.layout.words import check_words
 from data_gen.formats.readers.contents import MAX_COMPONENTS, TIME, Contents, Stored, on_mesh
 from data_gen.formats.readers.storage import PIECE_BYTES
 from data_gen.signature import Array, Signature
+from data_gen.units import conversion, step_units
 
 UNITS = "units"
 """What `--ignore` calls the units of the inputs and outputs."""
@@ -79,7 +80,7 @@ def constants(contents: Contents, unused: Sequence[str], kept: Array) -> dict[st
     values = dict(contents.attributes)
     for name, stored in ((name, contents[name]) for name in unused[:_MAX_CONSTANTS]):
         vector = stored.size == max(stored.shape, default=1) <= PIECE_BYTES // 8
-        if stored.dtype.kind != "c" and vector and not on_mesh(stored.labels):
+        if stored.dtype.kind != "c" and vector and not (on_mesh(stored.labels) or stored.choices):
             distinct = np.unique(_per_run(stored, kept))
             values |= {name: float(distinct[0])} if len(distinct) == 1 else {}
     physical = [
@@ -111,6 +112,8 @@ def unused_arrays(
         got, expected = f"a dataset of {contents.equation.name}", f"one of {model.equation.name}"
         raise InputError("equation", got, expected)
     fixed = model.fixed()
+    if "words" in model.trained_on:
+        check_words(viewer, model.trained_on["words"], used, kept, count)
 
     def known_as(name: str) -> str | None:
         return next(

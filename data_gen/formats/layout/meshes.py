@@ -10,7 +10,6 @@ import numpy as np
 from data_gen.datasets.generated import SIZE
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.plan import UsableRuns
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.layout.views import View
 from data_gen.formats.readers.contents import GEOMETRY, PIECE, SAMPLE
 from data_gen.mesh_files.kinds import PIECES, TYPES
@@ -28,6 +27,7 @@ from data_gen.numerics.mesh_geometry.description import (
     mesh_parts,
 )
 from data_gen.signature import Array, Arrays, Signature
+from data_gen.units import conversion
 
 T = TypeVar("T")
 

@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from data_gen.errors import InputError
 from data_gen.formats.readers.contents import (
+    AXIS_NAMES,
     COORDINATES,
     SAMPLE,
     SINGLE,
@@ -33,9 +34,9 @@ class Layout(Settings):
     """The periodic space axes. None leaves that to the file and the data."""
     ignore: tuple[str, ...] = ()
     """Arrays and attributes to pass over."""
-    values: tuple[tuple[str, float], ...] = ()
+    values: tuple[tuple[str, float | str], ...] = ()
     """Inputs that every sample shares and the file does not hold."""
-    defaults: tuple[tuple[str, float], ...] = ()
+    defaults: tuple[tuple[str, float | str], ...] = ()
     """Values for the scalar inputs that the data turns out not to hold. No flag gives these."""
     start: NonNegativeInt | None = None
     steps: PositiveInt | None = None
@@ -135,9 +136,10 @@ def renames(entries: Sequence[str]) -> dict[str, str]:
 def _labels(text: str) -> Labels:
     labels = tuple(label_of(word.strip()) for word in text.split(","))
     unique = [label for label in labels if label in (SAMPLE, TIME) or is_space(label)]
-    known = all(not is_space(label) or label in (*COORDINATES, NODE, CELL) for label in labels)
+    own = (label for label in labels if is_space(label) and not AXIS_NAMES.fullmatch(label))
+    known = all(label in (*COORDINATES, NODE, CELL) for label in own)
     if not known or len(set(unique)) < len(unique):
-        expected = f"names from sample, time, component, x, y, z, node, cell and {SINGLE}"
+        expected = f"names from sample, time, component, x, y, z, r, node, cell and {SINGLE}"
         expected += ", as in sample,x,y"
         raise InputError("--axes", repr(text), expected)
     return labels

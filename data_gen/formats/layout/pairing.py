@@ -1,12 +1,15 @@
 """Pairs a trained model's variables with the data's arrays, by name."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from data_gen.choices import typed_value
 from data_gen.errors import InputError
 from data_gen.formats.layout.options import renames
 from data_gen.formats.layout.points import gather_points
 from data_gen.formats.layout.published import usual_name
 from data_gen.formats.layout.views import Viewer
+from data_gen.formats.layout.words import as_choices
 from data_gen.formats.readers.contents import Contents, in_memory
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.signature import Signature, Variable
@@ -20,20 +23,28 @@ def paired_arrays(viewer: Viewer, signature: Signature) -> dict[str, str]:
         gather_points(contents, signature)
     arrays = _requested(signature.inputs, layout.inputs, contents, "--inputs")
     arrays |= _requested(signature.outputs, layout.outputs, contents, "--outputs")
-    inputs = {usual_name(variable.name): variable.name for variable in signature.inputs}
+    inputs = {usual_name(variable.name): variable for variable in signature.inputs}
+
+    def supply(name: str, value: float | str) -> None:
+        variable = inputs[usual_name(name)]
+        arrays[variable.name] = f"--value {name}"
+        stored = in_memory(typed_value(variable, value))
+        contents.supplied[f"--value {name}"] = replace(stored, choices=variable.choices)
+
     for name, value in layout.values:
         if usual_name(name) not in inputs:
-            expected = ", ".join(inputs.values())
+            expected = ", ".join(variable.name for variable in signature.inputs)
             raise InputError(name, "an input that this model does not take", expected)
-        arrays[inputs[usual_name(name)]] = f"--value {name}"
-        contents.supplied[f"--value {name}"] = in_memory(value)
+        supply(name, value)
         contents.auxiliary.add(name)
+        viewer.data.words.pop(name, None)
     held = {usual_name(name): name for name in (*contents.attributes, *contents.arrays)}
     for variable in signature.variables:
         name = variable.name
         if name in contents.auxiliary and signature.rollout and name == signature.rollout.durations:
             continue  # The file's times say the same, for every step.
-        if name in contents.arrays or name in contents.unreadable:
+        worded = variable.choices and name in viewer.data.words
+        if name in contents.arrays or name in contents.unreadable or worded:
             arrays.setdefault(name, name)
         elif not variable.axes and usual_name(name) in held and name not in arrays:
             arrays[name] = held[usual_name(name)]
@@ -55,9 +66,11 @@ def paired_arrays(viewer: Viewer, signature: Signature) -> dict[str, str]:
         if len(missing) == len(spare) == 1 and not cut:
             arrays[missing[0]] = spare[0]
     for name, value in layout.defaults if arrays else ():
-        if name in inputs.values() and name not in arrays:
-            arrays[name] = f"--value {name}"
-            contents.supplied[arrays[name]] = in_memory(value)
+        if any(name == variable.name for variable in signature.inputs) and name not in arrays:
+            supply(name, value)
+    for variable in signature.inputs:
+        if variable.choices and variable.name in arrays:
+            as_choices(viewer.data, arrays[variable.name], variable)
     return arrays
 
 

@@ -9,6 +9,7 @@ from data_gen.formats.layout.meaning import UNITS
 from data_gen.formats.layout.options import NamedAxes, Request
 from data_gen.formats.layout.published import recognise_pairs
 from data_gen.formats.layout.views import Viewer
+from data_gen.formats.layout.words import offer
 from data_gen.formats.readers.contents import TIME, Contents, coordinate_label, in_memory
 
 
@@ -23,6 +24,8 @@ def prepare(data: Gathered, request: Request) -> Viewer:
         *contents.arrays,
         *contents.attributes,
         *contents.unreadable,
+        *contents.words,
+        *data.words,
         *data.table,
         *axes,
         UNITS,
@@ -32,7 +35,7 @@ def prepare(data: Gathered, request: Request) -> Viewer:
         if name not in known and coordinate_label(name) not in labels:
             raise InputError("--ignore", repr(name), f"one of {contents.listing()}")
     taken = {*request.arrays, *contents.inputs, *contents.outputs}
-    coordinates = find_coordinates(data, taken, ignored, axes)
+    coordinates = find_coordinates(data, taken, ignored, axes if signature else None)
     _add_table(data)
     for name in layout.ignore:
         if name in layout.named:
@@ -40,10 +43,14 @@ def prepare(data: Gathered, request: Request) -> Viewer:
         contents.arrays.pop(name, None)
         contents.attributes.pop(name, None)
         contents.unreadable.pop(name, None)
+        data.words.pop(name, None)
+    if signature is None:
+        offer(data, taken)
     for name in (*layout.named, *layout.gaps, *NamedAxes(layout).by_array):
         if name in contents.attributes and name not in contents.arrays:
             contents.arrays[name] = in_memory(contents.attributes.pop(name))
-        contents[name]  # Refuses a name that the data does not have.
+        if name not in data.words:
+            contents[name]  # Refuses a name that the data does not have.
     recognise_pairs(contents)
     if not data.runs:
         _label_one_run(contents, coordinates)

@@ -46,7 +46,7 @@ _FRACTION = re.compile(r"(?<=\d)\.\d+(?=\D*$)")
 def read_file(opened: Opened, listed: bool = False) -> Contents:
     contents = read_contents(opened, listed)
     recognise(contents)
-    opened.check_unpacked(sum(stored.nbytes for stored in contents.arrays.values()))
+    opened.check_unpacked(sum(x.nbytes for x in (contents.arrays | contents.others).values()))
     return contents
 
 
@@ -164,7 +164,7 @@ class RunReader:
                 stack.add(index, entries(contents))
         fields = contents.candidates() if contents.has_mesh else contents.arrays
         largest = max(fields, key=lambda name: contents.arrays[name].size, default="")
-        frames = replace(contents, arrays={}, coordinates={}, attributes={})
+        frames = replace(contents, arrays={}, coordinates={}, attributes={}, words={})
         loose = contents.has_mesh and CELLS not in contents.arrays
         if loose and len({form.shape for form in stack.columns[POINTS].forms}) > 1:
             raise FormatError(f"the number of its points changes. {SAME_PARTICLES}")
@@ -258,6 +258,7 @@ def _merged(files: Mapping[str, Contents]) -> Contents:
             holders[name].append((title, stored))
         merged.attributes = contents.attributes | merged.attributes
         merged.unreadable = contents.unreadable | merged.unreadable
+        merged.words = contents.words | merged.words
         merged.coordinates = contents.coordinates | merged.coordinates
         merged.units = contents.units | merged.units
         merged.tags = tuple(dict.fromkeys(merged.tags + contents.tags))

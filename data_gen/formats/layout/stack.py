@@ -19,7 +19,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_gen.formats.layout.units import conversion, epoch_shift
 from data_gen.formats.readers.contents import (
     COMPONENT,
     MESH_AXES,
@@ -31,6 +30,7 @@ from data_gen.formats.readers.contents import (
 )
 from data_gen.formats.readers.storage import Bytes, check_count, dense_strides, strided
 from data_gen.signature import Array
+from data_gen.units import conversion, epoch_shift
 
 SPOOLED_BYTES = 2**20
 OPEN_PARTS = 4

@@ -151,7 +151,8 @@ class Viewer:
                 self._rearranged[key] = by_sample(stored, key[1], self.data.opened)
             stored = self._rearranged[key]
         space = tuple(space or filter(is_space, labels))
-        return View(name, stored, labels, space, self.turned & {*space, TIME}, self.fill)
+        fill = () if stored.choices else self.fill
+        return View(name, stored, labels, space, self.turned & {*space, TIME}, fill)
 
     def is_ragged(self, view: View) -> bool:
         """Whether the runs differ in length along the axis that a view takes for time."""

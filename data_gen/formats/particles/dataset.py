@@ -13,7 +13,6 @@ from data_gen.formats.file_dataset import MAX_LISTED, FileDataset
 from data_gen.formats.layout.arrangement import FileArrangement
 from data_gen.formats.layout.clock import Clock
 from data_gen.formats.layout.description import describe
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.particles.finding import IDS, first_named
 from data_gen.formats.particles.tracks import Tracks
 from data_gen.formats.readers.storage import reading
@@ -27,6 +26,7 @@ from data_gen.numerics.particles.description import (
     STEP,
 )
 from data_gen.signature import Array, Arrays, Signature, Variable
+from data_gen.units import conversion
 from data_gen.validation import check_values
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from data_gen.choices import typed_value
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.clock import Clock
 from data_gen.formats.layout.grids import pass_over
@@ -19,8 +20,8 @@ from data_gen.formats.layout.meaning import (
 )
 from data_gen.formats.layout.options import renames
 from data_gen.formats.layout.published import usual_name
-from data_gen.formats.layout.units import conversion, step_units
 from data_gen.formats.layout.views import Viewer
+from data_gen.formats.layout.words import unused_words
 from data_gen.formats.particles.dataset import Cuts, ParticleFiles, Source
 from data_gen.formats.particles.finding import IDS, MATERIALS, NUMBERED, PROPERTIES, first_named
 from data_gen.formats.particles.tracks import Tracks
@@ -38,6 +39,7 @@ from data_gen.numerics.particles.description import (
     particle_signature,
 )
 from data_gen.signature import Variable
+from data_gen.units import conversion, step_units
 from data_gen.validation import MAX_CELLS, MAX_STEPS
 
 WINDOW = 200
@@ -116,6 +118,7 @@ def infer_particles(viewer: Viewer) -> ParticleFiles:
     dataset.provenance |= {
         "constants": constants(contents, unused, cuts.kept) | alike,
         "constant_units": constant_units(contents, unused),
+        "words": unused_words(viewer.data, used, cuts.kept),
         "tracks": list(contents.tracks),
         "arrays": {variable.name: array for variable, array in others.items()},
     }
@@ -187,6 +190,9 @@ def _others(viewer: Viewer, tracks: Tracks, cuts: Cuts) -> Iterator[tuple[Variab
     material = MATERIAL if MATERIAL in named else first_named(MATERIALS, named)
     for name, array in named.items():
         stored = _usable(tracks, array)
+        if stored.choices:
+            remedy = f"Give each word a number. {pass_over(array)}"
+            raise InputError(array, "words", "numbers, for a model of particles", remedy)
         axes = (PARTICLE,) if _each_particle(stored) else ()
         plain_number = Variable(name=name, axes=axes, units=stored.units)
         yield material_variable() if name == material else plain_number, array
@@ -208,7 +214,7 @@ def _source(viewer: Viewer, model: ModelNeeds, variable: Variable) -> Source:
     if array is None:
         raise InputError(name, f"a file with {contents.listing()}", "this input too")
     if array not in contents.arrays or array in dict(layout.values):
-        contents.supplied[array] = in_memory(numbers[array])
+        contents.supplied[array] = in_memory(typed_value(variable, numbers[array]))
     return _converted(viewer, array, variable)
 
 

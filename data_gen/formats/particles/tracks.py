@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from data_gen.errors import InputError
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.readers.contents import SAMPLE, Stored
 from data_gen.numerics.mesh_geometry.description import NODE
 from data_gen.numerics.particles.neighbours import nearest_neighbours
 from data_gen.signature import Array
+from data_gen.units import conversion
 
 LEAST_CROWD, LEAST_WIDTH = 8, 4
 """A jump shows only among this many particles, in a box this many of them wide."""

@@ -1,14 +1,17 @@
 """What a file holds, before anything is decided about what it means."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from data_gen.equations.base import Equation
 from data_gen.errors import FormatError
+from data_gen.formats.readers.words import Words, is_remark
 from data_gen.mesh_files.kinds import PIECES, TYPES
 from data_gen.numerics.mesh_geometry.description import CELL, CELLS, CORNER, NODE, POINTS
 from data_gen.signature import Array, Convention, Signature
@@ -33,6 +36,12 @@ COORDINATES = {
     **{name: (name,) for name in ("lat", "latitude", "lon", "longitude")},
 }
 """The names of the arrays that list each axis's nodes."""
+AXIS_NAMES = re.compile(
+    r"r|radius|s|arc_?length|distance|pos(ition)?|station|chainage|depth|altitude|level|theta|phi"
+    r"|angle|freq(uency)?|omega|wavelength|wavenumber|[rxyz]_?(coords?|grid|pos|[kcmu]?m)|[xyz][sc]",
+    re.IGNORECASE,
+)
+"""Others that an axis may have, which are as often a parameter's or a profile's."""
 MAX_COMPONENTS = 4
 """An axis this short holds components, unless something says otherwise."""
 PIECE = "piece"
@@ -76,6 +85,8 @@ class Stored:
     """The axes from slowest to fastest on disk, where that is not C order."""
     labels: Labels | None = None
     units: str = ""
+    choices: tuple[str, ...] = ()
+    """The words among which its numbers are places, if the file held words."""
 
     @property
     def size(self) -> int:
@@ -103,6 +114,18 @@ def in_memory(value: Any, labels: Labels | None = None, units: str = "") -> Stor
     return Stored(array.shape, array.dtype, lambda at: np.asarray(array[at]), None, labels, units)
 
 
+def joined_letters(stored: Stored) -> Stored:
+    """Classic NetCDF holds each text as a row of single letters."""
+    if stored.dtype != "S1" or len(stored.shape) != 2:
+        return stored
+    dtype = np.dtype(f"S{stored.shape[1]}")
+
+    def read(index: Index) -> Array:
+        return np.ascontiguousarray(stored.read((*index, stored.everything[1]))).view(dtype)[:, 0]
+
+    return Stored(stored.shape[:1], dtype, read)
+
+
 @dataclass
 class Contents:
     """The arrays of one file, and whatever its layout says about them."""
@@ -113,6 +136,8 @@ class Contents:
     """What each of the other entries holds."""
     others: dict[str, Stored] = field(default_factory=dict)
     """Those of them that hold text or dates, which may name sensors or give times."""
+    words: dict[str, Callable[[], Words]] = field(default_factory=dict)
+    """What reads each column, array or attribute of text that may hold a word for each sample."""
     supplied: dict[str, Stored] = field(default_factory=dict)
     """Values that are read like arrays, but come from a flag, an attribute or a default."""
     inputs: tuple[str, ...] = ()
@@ -156,10 +181,26 @@ class Contents:
             self.unreadable[name] = "objects" if stored.dtype.hasobject else "text or records"
             if stored.dtype.kind in "USM" and stored.nbytes:
                 self.others[name] = stored
+            if stored.dtype.kind in "US" and stored.nbytes:
+                self.add_words(name, stored)
         elif stored.size == 0:
             self.unreadable[name] = "an empty array"
         else:
             self.arrays[name] = stored
+
+    def add_words(self, name: str, stored: Stored) -> None:
+        stored = joined_letters(stored)
+        if len(stored.shape) < 2 and name.isprintable():
+            self.words[name] = partial(Words.read, stored.shape, stored.read)
+
+    def read_words(self, named: Collection[str]) -> dict[str, Words]:
+        """Those that are named, and those that may matter."""
+        return {
+            name: read()
+            for name, read in self.words.items()
+            if name not in self.arrays
+            and (name in (*named, *self.inputs) or not (is_remark(name) or name in self.auxiliary))
+        }
 
     def __getitem__(self, name: str) -> Stored:
         if name in self.supplied:

@@ -3,18 +3,20 @@
 import itertools
 import re
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.readers import csv_grids
-from data_gen.formats.readers.contents import TIME, Contents
+from data_gen.formats.readers.contents import TIME, Contents, Stored
 from data_gen.formats.readers.csv_cells import number
 from data_gen.formats.readers.csv_header import Header
 from data_gen.formats.readers.csv_rows import Block, Rows
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.storage import Bytes, Opened, check_count, strided
+from data_gen.formats.readers.words import Words
 from data_gen.series import DATES
 from data_gen.signature import Array
 
@@ -56,7 +58,11 @@ def _add_columns(contents: Contents, rows: Rows, scratch: IO[bytes]) -> None:
     header, columns = rows.header, named_columns(rows.header)
     times = [i for i, (name, _) in columns.items() if csv_grids.axis_of(name) == TIME]
     count, dated, names = 0, set[int](), list[str]()
+    worded: list[tuple[slice, dict[int, Words]]] = []
     for block in rows.blocks():
+        with_words = (i for i in block.cells if np.isnan(block.values[:, i]).any())
+        part = slice(count, count + len(block.lines))
+        worded.append((part, {i: Words.of(block.cells[i]) for i in with_words}))
         count += len(block.lines)
         names += block.cells.get(0, ()) if count <= _MAX_NAMES else ()
         dated.update(column for column in times if _fill_dates(block, column))
@@ -65,14 +71,26 @@ def _add_columns(contents: Contents, rows: Rows, scratch: IO[bytes]) -> None:
     unnamed = set(range(header.width)) - set(columns)
     text, source = rows.text_columns(unnamed | dated) - dated, Bytes(scratch)
     for column, (name, units) in columns.items():
+        stored = strided(lambda: source, column * _FLOAT.itemsize, _FLOAT, [count], [header.width])
         if column in text:
             contents.unreadable[name] = "text"
-            continue
-        stored = strided(lambda: source, column * _FLOAT.itemsize, _FLOAT, [count], [header.width])
-        contents.add(name, replace(stored, units=DATES if column in dated else units))
+            contents.words[name] = partial(_words, worded, column, stored)
+        else:
+            contents.add(name, replace(stored, units=DATES if column in dated else units))
     contents.auxiliary.update(columns[column][0] for column in dated)
     if 0 in text and len(set(names)) == count:
         contents.names = tuple(names)
+
+
+def _words(blocks: list[tuple[slice, dict[int, Words]]], column: int, numbers: Stored) -> Words:
+    """A block in which each cell is a number or empty has kept no text."""
+    words = Words()
+    for part, columns in blocks:
+        if column in columns:
+            words.extend(columns[column], np.arange(part.stop - part.start))
+        elif part.stop > part.start:
+            words.add(map("{:.15g}".format, numbers.read((part,))))
+    return words
 
 
 def named_columns(header: Header) -> dict[int, tuple[str, str]]:

@@ -12,10 +12,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from data_gen.choices import MAX_LETTERS
 from data_gen.errors import FormatError, LimitError
 from data_gen.formats.readers import cf, matlab
-from data_gen.formats.readers.contents import Contents, Index, Stored
+from data_gen.formats.readers.contents import Contents, Index, Stored, in_memory
 from data_gen.formats.readers.storage import Opened, check_count
+from data_gen.formats.readers.words import is_remark
 from data_gen.signature import Array
 
 MAX_DEPTH = 16
@@ -42,6 +44,8 @@ def is_flat_netcdf(file: h5py.File) -> bool:
 
 def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Contents:
     contents = Contents("HDF5", attributes=numbers_of(file))
+    for name, word in _words_of(file).items():
+        contents.add_words(name, in_memory(word))
     groups = _sample_groups(file, opened.untrusted)
     found = dict(_datasets(file[groups[0]] if groups else file, opened.untrusted))
     leaves = [path.rpartition("/")[2] for path in found]
@@ -52,19 +56,21 @@ def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Con
         stored, held = stored_array(dataset, opened.untrusted), _attribute_names(dataset)
         netcdf = netcdf or "_Netcdf4Dimid" in held
         if groups and not path.startswith("grid/"):
-            contents.add(name, _stacked(file, groups, path, opened.untrusted))
+            contents.add(name, stored := _stacked(file, groups, path, opened.untrusted))
         elif from_matlab or "MATLAB_class" in held:
             contents.kind = "MATLAB v7.3"
             _add_matlab(contents, name, dataset, stored)
         elif "NAME" not in held or "not a netCDF variable" not in cf.text(dataset.attrs["NAME"]):
             attributes = {key: dataset.attrs[key] for key in held & cf.ATTRIBUTES}
             variables[name] = cf.Variable(stored, attributes, _dimensions(dataset, held))
+        if h5py.check_string_dtype(dataset.dtype) and stored.size:
+            contents.add_words(name, stored)
     # Coordinates are read at once.
     opened.check_unpacked(sum(variable.stored.nbytes for variable in variables.values()))
     cf.add_variables(contents, variables, netcdf)
     if groups:
         contents.kind, contents.names = "HDF5 with one group per sample", tuple(groups)
-        _add_group_numbers(contents, file, groups, opened.untrusted)
+        _add_group_attributes(contents, file, groups, opened.untrusted)
     elif netcdf:
         contents.kind = "NetCDF-4"
     return contents
@@ -88,6 +94,16 @@ def numbers_of(node: h5py.HLObject) -> dict[str, float]:
         if attribute.dtype.kind in "fiu" and attribute.shape in ((), (1,)):
             numbers[name] = float(np.ravel(attributes[name])[0])
     return numbers
+
+
+def _words_of(node: h5py.HLObject) -> dict[str, str]:
+    """The attributes that hold one text, and may matter."""
+    words, attributes = {}, node.attrs
+    for name in itertools.filterfalse(is_remark, attributes if len(attributes) else ()):
+        attribute = attributes.get_id(name)
+        if h5py.check_string_dtype(attribute.dtype) and attribute.shape in ((), (1,)):
+            words[name] = cf.text(attributes[name])[: MAX_LETTERS + 1]
+    return words
 
 
 def child(group: h5py.Group, path: str, untrusted: bool) -> Any:
@@ -221,20 +237,24 @@ def _stacked(file: h5py.File, groups: list[str], path: str, untrusted: bool) -> 
     return Stored((len(groups), *first.shape), first.dtype, read, units=first.units)
 
 
-def _add_group_numbers(
+def _add_group_attributes(
     contents: Contents, file: h5py.File, groups: list[str], untrusted: bool
 ) -> None:
     """A run's attributes can be named as inputs. They are as likely to be a seed or a date."""
 
-    def read(name: str, index: Index) -> Array:
+    def read(name: str, of: Callable[[Any], dict[str, Any]], absent: object, index: Index) -> Array:
         members = (child(file, group, untrusted) for group in groups[index[0]])
-        return np.array([numbers_of(member).get(name, np.nan) for member in members])
+        return np.array([of(member).get(name, absent) for member in members])
 
     names = [name for name in numbers_of(file[groups[0]]) if name not in contents.arrays]
     check_count(len(names))
     for name in names:
-        stored = Stored((len(groups),), np.dtype(np.float64), functools.partial(read, name))
-        contents.add(name, stored)
+        read_numbers = functools.partial(read, name, numbers_of, np.nan)
+        contents.add(name, Stored((len(groups),), np.dtype(np.float64), read_numbers))
+        contents.auxiliary.add(name)
+    for name in _words_of(file[groups[0]]).keys() - contents.arrays.keys():
+        read_words = functools.partial(read, name, _words_of, "")
+        contents.add_words(name, Stored((len(groups),), np.dtype(object), read_words))
         contents.auxiliary.add(name)
 
 

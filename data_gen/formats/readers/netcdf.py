@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from data_gen.formats.readers import cf
-from data_gen.formats.readers.contents import Contents, Index, Stored
+from data_gen.formats.readers.contents import Contents, Index, Stored, in_memory
 from data_gen.formats.readers.storage import Opened, check_count
 from data_gen.signature import Array
 
@@ -49,6 +49,8 @@ def read_netcdf(opened: Opened, classic: bool) -> Contents:
     for name, value in attributes.items():
         if np.size(value) == 1 and np.asarray(value).dtype.kind in "fiu":
             contents.attributes[name] = float(np.ravel(value)[0])
+        elif isinstance(value, str):
+            contents.add_words(name, in_memory(value))
     variables = {
         name: cf.Variable(stored(v), v.attrs, tuple(map(str, v.dims))) for name, v in found.items()
     }

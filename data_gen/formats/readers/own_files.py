@@ -29,6 +29,8 @@ _RESULT, _RUNS = "fieldcast-result", "fieldcast-runs"
 def recognise(contents: Contents, attributes: Mapping[str, Any]) -> None:
     """Take what a file's root `attributes` say of it, if it is one of ours."""
     written_as = text(attributes["format"])
+    if written_as in (FORMAT, _RESULT, _RUNS):
+        contents.words = {n: x for n, x in contents.words.items() if n in contents.unreadable}
     if written_as == FORMAT:
         _dataset(contents, attributes)
     elif written_as == _RESULT:
@@ -50,7 +52,7 @@ def _runs(contents: Contents, attributes: Mapping[str, Any]) -> None:
     contents.inputs, contents.outputs = tuple(header["inputs"]), tuple(header["outputs"])
     contents.names = tuple(header["names"])
     for name in (*contents.inputs, *contents.outputs):
-        if len(contents[name].shape) == 1:
+        if name not in contents.words and len(contents[name].shape) == 1:
             contents.label(name, (SAMPLE,))
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from data_gen.errors import FormatError
-from data_gen.formats.layout.units import conversion, epoch_shift
 from data_gen.formats.readers.csv_files import DATE, epoch_seconds
 from data_gen.formats.series.sheets import Sheet
 from data_gen.series import DATES
 from data_gen.signature import Array
+from data_gen.units import conversion, epoch_shift
 
 DAY = 86400.0
 _NAMES = [

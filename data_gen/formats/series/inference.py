@@ -7,9 +7,10 @@ import numpy as np
 from data_gen.datasets.splits import EARLIER
 from data_gen.datasets.windows import links_of
 from data_gen.errors import FormatError, InputError
+from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.options import Layout, renames
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.readers.numpy_files import LONE
+from data_gen.formats.readers.words import Words, is_remark
 from data_gen.formats.series import graphs, logs, networks
 from data_gen.formats.series.dataset import Reading, SeriesFiles
 from data_gen.formats.series.marks import marks_of
@@ -25,6 +26,7 @@ from data_gen.series import (
     usual_interval,
 )
 from data_gen.signature import Array, Axis
+from data_gen.units import conversion
 from data_gen.validation import MAX_STEPS
 
 LOG_HISTORY, SENSOR_HISTORY, SENSOR_HORIZON = 10, 12, 12
@@ -132,7 +134,13 @@ def _log(
 
 def _settings(source: Source) -> Iterator[str]:
     """The columns that could be a log's controls: neither a constant nor a count of the rows."""
-    for name in source.parts[0].readings():
+    first = source.parts[0]
+    for name in first.sheet.cells:
+        worded = first.sheet.is_text(name) and name != first.key and not is_remark(name)
+        if worded and Words.of(first.sheet.cells[name].ravel().tolist()).repeat:
+            remedy = f"Give each word a number. {pass_over(name)}"
+            raise InputError(name, "words that change", "numbers, for a log's control", remedy)
+    for name in first.readings():
         if all(name in part.sheet for part in source.parts):
             columns = [part.sheet.numbers[name] for part in source.parts]
             every = np.concatenate([column.ravel() for column in columns])

@@ -8,7 +8,6 @@ import numpy as np
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.options import Layout, renames
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.series import logs, networks
 from data_gen.formats.series.dataset import Reading
 from data_gen.formats.series.graphs import is_coordinate
@@ -24,6 +23,7 @@ from data_gen.series import (
     sensor_names,
 )
 from data_gen.signature import Signature
+from data_gen.units import conversion
 
 INTERVAL_SLACK = 1.25
 

@@ -6,12 +6,12 @@ import numpy as np
 import scipy
 
 from data_gen.errors import InputError, LimitError
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.series.clocks import DAY, Clock
 from data_gen.formats.series.graphs import names_in
 from data_gen.formats.series.parts import Part, Source, Wanted, in_order, sensor_key, time_text
 from data_gen.series import Record
 from data_gen.signature import Array
+from data_gen.units import conversion
 
 MAX_SENSORS = 4096
 MAX_READINGS = 2**28

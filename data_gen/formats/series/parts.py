@@ -12,11 +12,11 @@ import numpy as np
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.options import Layout
-from data_gen.formats.layout.units import conversion
 from data_gen.formats.series.clocks import Clock, read_clock
 from data_gen.formats.series.sheets import Sheet
 from data_gen.series import DATES, Record
 from data_gen.signature import Array, Arrays
+from data_gen.units import conversion
 
 SENSOR_KEY = re.compile(
     r"(sensor|station|site|gauge|node|location|device|detector|meter|probe|tag)s?"

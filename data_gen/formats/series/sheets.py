@@ -9,7 +9,7 @@ import numpy as np
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.survey import check_sentinel
-from data_gen.formats.readers.contents import Contents
+from data_gen.formats.readers.contents import Contents, joined_letters
 from data_gen.formats.readers.csv_cells import number
 from data_gen.formats.readers.csv_files import named_columns
 from data_gen.formats.readers.csv_rows import Block, Rows
@@ -128,9 +128,7 @@ def _of_arrays(opened: Opened, contents: Contents, sheet: Sheet) -> Sheet:
             raise FormatError(f"{name[:80]}: holds complex numbers; expected real ones.")
         sheet.numbers[name], sheet.units[name] = stored.whole(), stored.units
     for name, stored in contents.others.items():
-        values = stored.whole()
-        if values.dtype == "S1" and values.ndim == 2:  # How classic NetCDF holds names.
-            values = np.ascontiguousarray(values).view(f"S{values.shape[1]}")[:, 0]
+        values = joined_letters(stored).whole()
         texts = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
         sheet.numbers[name], sheet.cells[name] = np.full(values.shape, np.nan), texts.astype(str)
         sheet.units[name] = ""

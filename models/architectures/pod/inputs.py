@@ -10,6 +10,7 @@ from data_gen.signature import Signature, Variable
 from data_gen.tensors import Tensors
 from models.architectures.pod.basis import Basis
 from models.architectures.pod.fitted import Fitted, unfitted
+from models.surrogates.channels import one_hot
 from models.surrogates.scaling import Scaling
 
 MAX_MODES = 12
@@ -66,7 +67,7 @@ class Inputs(Fitted):
 
     def __init__(self, signature: Signature) -> None:
         super().__init__()
-        self.numbers = [v.name for v in signature.inputs if not signature.is_field(v)]
+        self.numbers = [v for v in signature.inputs if not signature.is_field(v)]
         fields = (MeshInput(signature, v) for v in signature.inputs if signature.is_field(v))
         self.fields = nn.ModuleList(fields)
         self.varying = nn.Buffer(torch.zeros(0, dtype=torch.int64))
@@ -104,5 +105,6 @@ class Inputs(Fitted):
         return [field for field in self.fields if isinstance(field, MeshInput)]
 
     def _columns(self, inputs: Tensors) -> list[torch.Tensor]:
-        numbers = [inputs[name][..., None].flatten(1).double() for name in self.numbers]
+        given = ((inputs[v.name], len(v.choices)) for v in self.numbers)
+        numbers = [(one_hot(x, n) if n else x[..., None].flatten(1)).double() for x, n in given]
         return numbers + [field.basis.project(field.flat(inputs)) for field in self._fields]

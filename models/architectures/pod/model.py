@@ -87,7 +87,7 @@ class POD(Architecture):
             if variable.gaps and not signature.is_field(variable):
                 raise refuse(f"runs with no {variable.name}", "a number in every run")
         numbers = (v for v in signature.inputs if not signature.is_field(v))
-        if (count := sum(math.prod(signature.frame_shape(v)) for v in numbers)) > MAX_NUMBERS:
+        if (count := sum(math.prod(signature.encoded(v)) for v in numbers)) > MAX_NUMBERS:
             raise refuse(f"{count:,} numbers as inputs", f"at most {MAX_NUMBERS}")
 
     def build(self, signature: Signature, equation: Equation | None) -> PODSurrogate:

@@ -137,7 +137,12 @@ class Recorder:
         # NetCDF has no booleans.
         dtype = "i1" if variable.dtype == "bool" else np.dtype(variable.dtype).str
         entry = self._entry(variable).replace(name=self._name(variable.name, "input"), dtype=dtype)
-        self._add(entry, lambda _, batch: batch.inputs[variable.name])
+        if variable.choices:
+            words = np.char.encode(variable.choices)
+            entry = entry.replace(dtype=f"S{words.itemsize}")
+            self._add(entry, lambda _, batch: words[batch.inputs[variable.name]])
+        else:
+            self._add(entry, lambda _, batch: batch.inputs[variable.name])
 
     def _add_mesh(self, name: str) -> None:
         mesh = self._mesh

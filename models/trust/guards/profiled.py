@@ -13,6 +13,7 @@ from models.engine import Engine
 from models.engine.pieces import Function
 from models.trust import other_grids
 from models.trust.alarms import UNBOUNDED, sounded, strained
+from models.trust.choices import BLAMED, Choices
 from models.trust.estimate import KNOWN_ERROR
 from models.trust.guards.base import Guard, Verdict
 from models.trust.jumps import Jumps
@@ -50,6 +51,7 @@ class ProfiledGuard(Guard):
         self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
         jumps = under(state, "jumps")
         self._jumps = Jumps(self.ranges, jumps) if jumps else None
+        self._choices = Choices(self.ranges, state["choices"]) if "choices" in state else None
         self._least = state.get("least")
         grids = [entry.grid for entry in calibration.grids] or [()]
         self.profiles = {g: Profile(self._observer, g, under(state, grid_text(g))) for g in grids}
@@ -117,6 +119,10 @@ class ProfiledGuard(Guard):
         added, nearest = self._sweeps.allowances(positions)
         alarms += self._neighbours.alarms(nearest) if observer.detects else ()
         bounds = estimate.afforded(strained(bounds, alarms))
+        if self._choices:
+            plain, bounds = bounds, self._choices.raised(positions, bounds)
+            blamed = (bounds > self.tolerance) & (bounds > BLAMED * plain)
+            alarms += self._choices.alarms(positions, blamed)
         if added is not None:
             allowance = strained(added.sum(1, keepdims=True), alarms)
             bounds = bounds + allowance

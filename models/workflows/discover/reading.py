@@ -18,13 +18,13 @@ from data_gen.formats.layout.grids import new_axis, stored_axis
 from data_gen.formats.layout.meaning import is_bookkeeping
 from data_gen.formats.layout.options import Request, renames
 from data_gen.formats.layout.preparing import prepare
-from data_gen.formats.layout.units import step_units
 from data_gen.formats.layout.views import View, Viewer
 from data_gen.formats.readers.contents import COMPONENT, SAMPLE, SINGLE, SPACE_NAMES, is_space
 from data_gen.formats.readers.contents import TIME as TIME_LABEL
 from data_gen.formats.readers.csv_grids import axis_of
 from data_gen.formats.readers.storage import reading
 from data_gen.signature import Array, Axis
+from data_gen.units import step_units
 from models.workflows.discover.assembling import MIN_NODES, Table, assembled
 from models.workflows.discover.boundaries import wrapping
 from models.workflows.discover.records import TIME, Records, Scattered

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from data_gen.choices import typed_value
 from data_gen.datasets.dataset import Dataset, MemoryDataset
 from data_gen.datasets.regridding import Regridding
 from data_gen.datasets.study_designs import read_columns
@@ -14,7 +15,7 @@ from data_gen.formats import FileDataset, Layout, open_dataset
 from data_gen.formats.layout.gathering import gather
 from data_gen.formats.layout.options import Request, renames
 from data_gen.formats.layout.published import usual_name
-from data_gen.signature import Arrays, Signature
+from data_gen.signature import Array, Arrays, Signature, Variable
 from data_gen.validation import check_batch
 from models.bundles.bundle import Bundle
 from models.workflows.studies.request import Given
@@ -29,17 +30,24 @@ def read_given(
     observed: Path | None = None,
 ) -> Given:
     """The layout's table goes with the runs in `fields`. Without them it is a pool of its own."""
+    signature = bundle.signature
     reading, pools = layout.replace(values=(), table=None, steps=None), list[Dataset]()
     if fields:
         data = _open(bundle, fields, reading.replace(table=layout.table))
         pools.append(resources.enter_context(data))
     elif layout.table:
-        columns, units = read_columns(layout.table)
-        _check_units(bundle.signature, units)
-        pools.append(pool_of(bundle.signature, _inputs_among(bundle.signature, columns)))
+        columns, units = read_columns(layout.table, [v.name for v in signature.inputs if v.choices])
+        _check_units(signature, units)
+        pools.append(pool_of(signature, _inputs_among(signature, columns)))
     fixed = _read_base(bundle, base, reading) if base else {}
-    fixed |= {name: np.asarray(value) for name, value in layout.values}
+    fixed |= {name: _typed(signature, name, value) for name, value in layout.values}
     return Given(fixed, pools, *(read_columns(observed) if observed else ()))
+
+
+def _typed(signature: Signature, name: str, value: float | str) -> Array:
+    """The study itself refuses a name that the model lacks."""
+    variable = next((each for each in signature.inputs if each.name == name), Variable(name=name))
+    return typed_value(variable, value)
 
 
 def pool_of(signature: Signature, arrays: Arrays) -> Dataset:
@@ -76,7 +84,9 @@ def _read_base(bundle: Bundle, path: Path, layout: Layout) -> Arrays:
     if path.suffix.lower() == ".json":
         try:
             document = json.loads(path.read_bytes())
-            return {k: np.asarray(v, float) for k, v in document.get("inputs", document).items()}
+            worded = {v.name for v in bundle.signature.inputs if v.choices}
+            given = document.get("inputs", document).items()
+            return {name: np.asarray(x, str if name in worded else float) for name, x in given}
         except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
             raise FormatError(
                 f"{path.name}: expected JSON that gives each input's numbers."
@@ -96,7 +106,13 @@ def _open(bundle: Bundle, path: Path, layout: Layout) -> FileDataset:
     with ExitStack() as resources:
         found = gather([path], Request(layout, signature, False), resources)
         arrays = {name: stored.size for name, stored in found.contents.arrays.items()}
-        names = {*arrays, *found.table, *found.contents.attributes, *renames(layout.inputs)}
+        names = {
+            *arrays,
+            *found.table,
+            *found.words,
+            *found.contents.attributes,
+            *renames(layout.inputs),
+        }
         spare = {name for name, size in arrays.items() if size > 1}
     held = {v.name for v in signature.inputs if usual_name(v.name) in map(usual_name, names)}
     # A field may be a file's one nameless array, or the first frame of a trajectory.

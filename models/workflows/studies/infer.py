@@ -57,6 +57,9 @@ class Infer:
     def __init__(self, session: Session) -> None:
         self.session = session
         session.space.require_numbers("infer", MAX_UNKNOWNS)
+        for each in (each for each in session.space.numbers if each.words):
+            remedy = f"Fix it, as in --value {each.name}={each.words[0]}."
+            raise InputError(each.name, "a choice of words", "numbers alone to infer", remedy)
         session.require_bounds("so that intervals can allow for its error")
         self.readings = Readings.placed(session)
         self.noise = self._stated_noise()

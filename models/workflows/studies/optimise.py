@@ -186,8 +186,8 @@ class Optimise:
             for each, shortfall in zip(self.constraints, self._shortfalls(found)[0], strict=True)
             if shortfall > -ROOM * self.spreads[1:].max()
         ]
-        inputs = self.session.targets.inputs.items()
-        place = ", ".join(f"{label} = {found.values[0, at]:.4g}" for label, at in inputs)
+        inputs = zip(self.session.space.numbers, found.values[0], strict=False)
+        place = ", ".join(f"{each.label} = {each.shown(value, 4)}" for each, value in inputs)
         return (
             "No inputs within the ranges meet the constraints once their bounds are added."
             f" The nearest, {place}, misses {' and '.join(broken)}."
@@ -205,7 +205,7 @@ class Optimise:
             answers[target.label] = {"value": target.of(values), "bound": bound}
             if solved is not None:
                 answers[target.label]["solver"] = target.of(solved)
-        chosen = session.space.inputs(session.draw(self.best[None]))
+        chosen = session.space.described(session.draw(self.best[None]))
         names = dict.fromkeys(each.name for each in session.space.numbers)
         results = {
             "inputs": {name: chosen[name][0].tolist() for name in names},
@@ -213,7 +213,7 @@ class Optimise:
             "verified": solved is not None,
         }
         input_rows = [
-            [with_units(target.label, target.units), f"{values[at]:.6g}", varied.rule]
+            [with_units(target.label, target.units), varied.shown(values[at], 6), varied.rule]
             for at, (target, varied) in enumerate(zip(inputs, session.space.numbers, strict=True))
         ]
         rows = [
@@ -231,8 +231,15 @@ class Optimise:
             Table("Quantities there", header, rows),
         ]
         feasible = self._shortfalls(scan)[~scan.unknown].max(1, initial=0) <= 0
+        words = [each.words for each in session.space.numbers]
         draw = functools.partial(
-            plots.search, inputs, self.objective, scan.values[~scan.unknown], feasible, values
+            plots.search,
+            inputs,
+            self.objective,
+            scan.values[~scan.unknown],
+            feasible,
+            values,
+            words,
         )
         plot = Plot("The objective over the ranges, and the optimum.", draw)
         return Findings(results, tables, [plot], {}, warnings)

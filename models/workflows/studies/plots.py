@@ -108,11 +108,13 @@ def search(
     scan: Array,
     feasible: Array,
     best: Array,
+    words: Sequence[Sequence[str]],
 ) -> "Figure":
+    """`words` has those of each input that is a choice."""
     scan, feasible = scan[:MOST_DOTS], feasible[:MOST_DOTS]
     figure, panels = _panels(len(inputs))
     values = objective(scan)[:, 0]
-    for panel, target in zip(panels, inputs, strict=False):
+    for panel, target, own in zip(panels, inputs, words, strict=False):
         for kept, colour, name in ((~feasible, FAINT, "ruled out"), (feasible, MAIN, "allowed")):
             if kept.any():
                 x = scan[kept, target.start]
@@ -120,6 +122,8 @@ def search(
         panel.plot(best[target.start], objective(best[None]), "*", color=MARK, ms=14, label="best")
         panel.set(xlabel=with_units(target.label, target.units))
         panel.locator_params("x", nbins=5)
+        if own:
+            panel.set_xticks(range(len(own)), own, rotation=30, ha="right")
     panels[0].set(ylabel=with_units(objective.text, objective.units))
     panels[0].legend()
     return figure

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_gen.choices import in_words
 from data_gen.datasets.dataset import Dataset, MemoryDataset, Subset
 from data_gen.datasets.study_designs import MAX_VARIED, Varied, parse_vary
 from data_gen.errors import InputError, LimitError
@@ -49,6 +50,8 @@ class Space:
         self.variables = {variable.name: variable for variable in signature.inputs}
         self.pooled = [[v.name for v in pool.signature.inputs] for pool in given.pools]
         self.base = _own_mesh(predictor.bundle) | given.base
+        for variable in (v for v in signature.inputs if v.choices and v.name in self.base):
+            self.base[variable.name] = check_values(variable, self.base[variable.name])
         self.numbers: list[Varied] = []
         self.drawn: list[str] = []
         """The fields that the equation draws."""
@@ -115,6 +118,10 @@ class Space:
             made |= {name: fields[name][order] for name in self.drawn}
         return self.base | made
 
+    def described(self, draw: Draw) -> Arrays:
+        """The `inputs` as a user gives them."""
+        return in_words(self.signature, self.inputs(draw))
+
     def batch(self, draw: Draw) -> Batch:
         return check_batch(self.signature, self.inputs(draw), self.steps)
 
@@ -175,7 +182,7 @@ class Space:
         for index in np.ndindex(shape):
             if each := by_index.get(index, rest):
                 each = replace(each, index=index)
-                each = each if each.law else self._trained(variable, each)
+                each = each.among(variable) if each.law else self._trained(variable, each)
                 self._check_ends(variable, each)
                 self.base[name][index] = each.values(np.array([0.5]))[0]
                 self.numbers += [] if each.constant else [each]
@@ -189,6 +196,9 @@ class Space:
         return np.broadcast_to(values, shape).copy()
 
     def _trained(self, variable: Variable, varied: Varied) -> Varied:
+        if words := variable.choices:
+            places = tuple(map(float, range(len(words))))
+            return replace(varied, law="choice", parameters=places, words=words)
         component = varied.index[variable.name in self.signature.forcing :]
         column = self._ranges.owners.index((variable, component))
         low, high, margin, in_logs = self._ranges.table[:4, column].tolist()

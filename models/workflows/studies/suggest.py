@@ -80,14 +80,19 @@ class Suggest:
         grid, inside = np.linspace(0, 1, 1025), np.ones(len(positions), bool)
         held = ranges.positions(session.middle.inputs, session.middle.steps)[0, 0]
         varied = {(each.name, each.index): each for each in session.space.numbers}
-        shares = {}
+        shares: Arrays = {}
         for column, (variable, index) in enumerate(ranges.owners):
-            each = varied.get((variable.name, index))
+            each = varied.get((variable.name, () if variable.choices else index))
             if each is None:
                 inside &= np.abs(positions[:, column] - held[column]) < 0.25
                 continue
             values = np.array([ranges.value_at(column, x) for x in positions[:, column]])
             quantiles = each.values(grid)
+            if variable.choices:
+                own, having = grid[quantiles == index[0]], values > 0.5
+                inside &= ~having | bool(len(own))
+                shares.setdefault(each.label, np.zeros(len(values)))[having] = own[:1].sum()
+                continue
             slack = 0.02 * (quantiles[-1] - quantiles[0])
             inside &= (quantiles[0] - slack <= values) & (values <= quantiles[-1] + slack)
             shares[each.label] = np.interp(values, quantiles, grid)
@@ -97,7 +102,7 @@ class Suggest:
     def _findings(self, unit: Array, bounds: Array, known: int, chosen: list[int]) -> Findings:
         session, space = self.session, self.session.space
         draw = session.draw(unit[chosen])
-        batch, inputs = space.batch(draw), space.inputs(draw)
+        batch, inputs = space.batch(draw), space.described(draw)
         arrays: Arrays = {
             v.name: np.broadcast_to(inputs[v.name], batch.inputs[v.name].shape)
             for v in session.signature.inputs
@@ -111,7 +116,11 @@ class Suggest:
         ]
         values = space.values(unit)
         rows = [
-            [name, *(f"{x:.5g}" for x in values[at]), f"{bounds[at]:.2g}"]
+            [
+                name,
+                *(each.shown(x, 5) for each, x in zip(space.numbers, values[at], strict=True)),
+                f"{bounds[at]:.2g}",
+            ]
             for name, at in zip(names, chosen, strict=True)
         ]
         table = Table("The next runs", ["run", *space.labels, "error bound"], rows)

@@ -181,3 +181,15 @@ def test_other_windows_of_a_trained_run_are_noticed_but_not_what_follows_it():
     trained = dataset(frames[1:30:2], before=frames[:30:2])
     assert matches(trained, dataset(frames[2:29:2], before=frames[1:28:2])).all()
     assert not matches(trained, dataset(frames[30:], before=frames[29:-1])).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "count"), [("T", "", 80), ("T", "K", 80), ("t", "mm", 80), ("T", "s", 8)]
+)
+def test_a_temperature_or_a_thickness_is_no_clock(name, units, count):
+    values = np.random.default_rng(0).uniform(1, 2, 80)
+    data = dataset(fields(80), size=np.arange(80.0) % 8, **{name: values})
+    size, other = data.signature.inputs
+    data.signature = data.signature.replace(inputs=(size, other.replace(units=units)))
+    # A few pairs of runs are near copies by chance.
+    assert runs_of(data).count == pytest.approx(count, 0.1)

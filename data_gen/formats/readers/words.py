@@ -1,0 +1,105 @@
+"""Text that has few different words, as a column of materials does and one of names does not."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Self
+
+import numpy as np
+
+from data_gen.choices import MAX_LETTERS, meaning
+from data_gen.formats.readers.csv_cells import MISSING
+from data_gen.signature import Array
+
+MAX_WORDS = 1024
+MAX_ENTRIES = 2**24
+PIECE = 256
+"""Text of no fixed length is read this many entries at a time, as each may be of any size."""
+NONE = "none"
+"""What an empty cell says, as for a part with no coating."""
+ABSENT = -1
+_REMARK = re.compile(
+    r"(.*[_ .-])?(notes?|comments?|remarks?|description|summary|title|history|reason|status|units?"
+    r"|author|user|owner|operator|creator|institution|contact|email|host|cluster|queue|converged"
+    r"|folder|dir|directory|url|log|commit|hash|uuid|version|date|time|timestamp|created|modified"
+    r"|software|solver|generator|format|encoding|project|study|campaign|batch|split|fold|by)"
+    r"|(user|host|file|run|case|job|project|creator|publisher)?[_ .-]?(name|id)|label|tags?|run"
+    r"|source|machine|set|subset|result|conventions|references|license|keywords|coordinates"
+    r"|(date|time_coverage|geospatial)[_ .-].*|_.*",
+    re.IGNORECASE,
+)
+
+
+def is_remark(name: str) -> bool:
+    """Whether text of this name describes a run, and is no part of its physics."""
+    return bool(_REMARK.fullmatch(name))
+
+
+class Words:
+    """Gathered a piece at a time. It gives up on too many words, or on one that is too long."""
+
+    def __init__(self) -> None:
+        self.distinct: list[str] = []
+        """Each as it was first spelled."""
+        self.usable = True
+        self.shape: tuple[int, ...] = (0,)
+        self._places: dict[str, int] = {}
+        self._pieces = [np.empty(0, np.int16)]
+
+    @classmethod
+    def of(cls, cells: Iterable[object]) -> Self:
+        words = cls()
+        words.add(cells)
+        return words
+
+    @classmethod
+    def read(cls, shape: tuple[int, ...], read: Callable[[tuple[slice, ...]], Array]) -> Self:
+        """From a stored word, or a line of them."""
+        words, size = cls(), math.prod(shape)
+        words.usable = size <= MAX_ENTRIES and len(shape) < 2
+        for start in range(0, size, PIECE):
+            if not words.usable:
+                break
+            index = (slice(start, min(start + PIECE, size)),) if shape else ()
+            words.add(read(index).ravel().tolist())
+        words.shape = shape
+        return words
+
+    @property
+    def places(self) -> Array:
+        """Each entry's among `distinct`, or `ABSENT`."""
+        self._pieces = [np.concatenate(self._pieces)]
+        return self._pieces[0].reshape(self.shape)
+
+    @property
+    def repeat(self) -> bool:
+        """Whether they sort their entries into a few kinds."""
+        return 1 < len(self.distinct) <= sum(self.shape) / 2
+
+    def add(self, cells: Iterable[object]) -> None:
+        if self.usable:
+            cells = list(cells)
+            places = {cell: self._place(cell) for cell in dict.fromkeys(cells)}
+            self._append(np.array([places[cell] for cell in cells]))
+
+    def extend(self, other: "Words", entries: Array) -> None:
+        """By these of another's entries, among which `ABSENT` stays so."""
+        self.usable &= other.usable
+        if self.usable:
+            ours = np.array([*map(self._place, other.distinct), ABSENT])
+            self._append(ours[np.append(other.places, ABSENT)[entries]])
+
+    def _append(self, places: Array) -> None:
+        self._pieces.append(places.astype(np.int16))
+        self.shape = (self.shape[0] + len(places),)
+
+    def _place(self, cell: object) -> int:
+        word = (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+        self.usable &= len(word) <= MAX_LETTERS and len(self.distinct) < MAX_WORDS
+        if not self.usable:
+            return ABSENT
+        word = "".join(letter if letter.isprintable() else " " for letter in word)
+        word = word if word and word not in MISSING else NONE
+        place = self._places.setdefault(meaning(word), len(self.distinct))
+        self.distinct += [word] * (place == len(self.distinct))
+        return place
