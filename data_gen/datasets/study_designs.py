@@ -16,6 +16,7 @@ from data_gen.choices import MAX_LETTERS, one_of, places_of
 from data_gen.errors import FormatError, InputError, LimitError
 from data_gen.formats.readers.csv_cells import has_unit, number
 from data_gen.formats.readers.csv_files import read_csv
+from data_gen.formats.readers.csv_grids import Wanted
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.signature import Array, Arrays, Variable
 
@@ -252,7 +253,7 @@ def read_columns(path: Path, worded: Collection[str] = ()) -> tuple[Arrays, dict
     """
     with Opened(path) as opened, reading(path.name):
         try:
-            contents = read_csv(opened, listed=True)
+            contents = read_csv(opened, Wanted(listed=True, named=None))
         except FormatError as error:
             raise FormatError(f"{path.name}: {error}") from None
         if any(len(stored.shape) != 1 for stored in contents.arrays.values()):

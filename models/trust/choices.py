@@ -55,7 +55,11 @@ def fit_choices(
         own = positions[:, 0, column] > 0.5
         if count := len(np.unique(runs[own])):
             level = conformal.estimated_level(scores[own], runs[own], COVERAGE)
-            table[:, column] = np.exp(np.maximum(level, 0)), errors[own].max() * (count < FEW_RUNS), count
+            table[:, column] = (
+                np.exp(np.maximum(level, 0)),
+                errors[own].max() * (count < FEW_RUNS),
+                count,
+            )
         else:
             table[1, column] = 1.0
     return table

@@ -16,10 +16,12 @@ from data_gen.formats.readers.contents import (
     COORDINATES,
     SAMPLE,
     SINGLE,
+    SPACE_NAMES,
     TIME,
     Labels,
     is_space,
 )
+from data_gen.formats.readers.csv_grids import in_order
 
 Shape = tuple[int, ...]
 Test = Callable[[View], bool]
@@ -58,10 +60,8 @@ def space_names(coordinates: Coordinates, grid: Shape, names: Labels = ()) -> La
     """Names for axes of these sizes: in the usual order, unless the coordinates show another."""
     listed = [label for label in COORDINATES if is_space(label) and label in coordinates.nodes]
     others = [label for label in listed if label not in "xyz"]
-    own = sorted(label for label in coordinates.nodes if label not in COORDINATES)
-    # A radius comes before z, and a depth after x.
-    others += [label for label in own if label[0] in "rRx"]
-    pool = dict.fromkeys([*coordinates.order, *names, *others, "x", "y", "z", *own])
+    usual = in_order({*SPACE_NAMES, *(coordinates.nodes.keys() - COORDINATES.keys())})
+    pool = dict.fromkeys([*coordinates.order, *names, *others, *usual])
 
     def fit(labels: Labels) -> float:
         # Edges are one more than their cells.

@@ -149,6 +149,7 @@ def _line(data: Gathered, name: str, label: str) -> tuple[int, Array, bool] | No
             return axis, nodes, False
         # A bare pair of arrays x and y is a model's input and output.
         placing = name in SPACE_NAMES and (data.runs or len(data.contents.arrays) > 2)
+        placing = placing or (data.runs and label not in COORDINATES)
         if by_sample and (declared or (placing and _rows_are_monotonic(stored))):
             got = f"other nodes in {data.name(odd) or f'sample {odd}'}"
             remedy = f"To take the values node by node wherever they lie, give --ignore {name}."

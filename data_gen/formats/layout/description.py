@@ -91,8 +91,11 @@ def describe(
             detail += ", on one mesh" if dataset.meshes.shared else ", on each run's own mesh"
         elif axis.kind == "set":
             detail = f"up to {axis.size:,}"
+        elif axis.kind == "space":
+            timed = signature.grid == (len(provenance.get("times", ())),)
+            detail = _nodes(axis, axis.name in turned, timed)
         else:
-            detail = _nodes(axis, axis.name in turned) if axis.kind == "space" else str(axis.size)
+            detail = str(axis.size)
         lines.append(f"axis     {axis.name}: {detail}")
     lines += _assumed_order(plan) if plan else []
     lines += filter(None, (_gaps(signature, variable) for variable in signature.variables))
@@ -130,10 +133,12 @@ def _interval(signature: Signature) -> str:
     return f", {rollout.interval:.9g} {rollout.units}".rstrip() + " apart"
 
 
-def _nodes(axis: Axis, turned: bool) -> str:
+def _nodes(axis: Axis, turned: bool, timed: bool) -> str:
     domain = f"[{axis.start:.9g}, {axis.stop:.9g}] {axis.units}".rstrip()
     notes: list[str] = ["uneven" if axis.positions else axis.convention]
-    notes += ["turned to ascend"] * turned + ["as the file has no coordinates"] * (not axis.located)
+    notes += ["turned to ascend"] * turned
+    if not axis.located:
+        notes.append("which are the times" if timed else "as the file has no coordinates")
     return f"{axis.size} nodes on {domain}, {', '.join(notes)}"
 
 

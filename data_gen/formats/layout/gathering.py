@@ -118,7 +118,7 @@ def _called(opened: Opened) -> str:
 
 def _one_file(opened: Opened, request: Request) -> Gathered:
     with reading(_called(opened)):
-        contents = read_file(opened, request.listed)
+        contents = read_file(opened, request.of_tables(one_of_many=False))
         if not find_particles(contents, request, one_of_many=False):
             find_mesh(contents, request, one_of_many=False)
         words = contents.read_words(request.arrays)

@@ -64,7 +64,8 @@ def infer(viewer: Viewer) -> PlannedDataset:
     sizes = zip(fields[0].space, fields[0].grid, strict=True) if fields else ()
     stored = tuple(stored_axis(viewer, label, label, size) for label, size in sizes)
     space = [new_axis(viewer, axis, fields, index) for index, axis in enumerate(stored)]
-    builder = _Builder(usable, space, meshes)
+    times = fixed_times(usable)
+    builder = _Builder(usable, _on_times(viewer, space, fields, times), meshes)
     signature = builder.signature([*given], [*outputs])
     arrangement = FileArrangement(stored, plan.clock.units if plan.clock else "")
     unused = [name for name in viewer.contents.candidates() if name not in views]
@@ -80,7 +81,7 @@ def infer(viewer: Viewer) -> PlannedDataset:
         "words": unused_words(viewer.data, views, usable.kept),
         "named_axes": any(viewer.given(view.name) for view in fields),
         "habits": habits_of(plan),
-        **fixed_times(usable),
+        **times,
         **_conventions(plan, stored, builder.spacing),
     }
     return dataset
@@ -88,6 +89,20 @@ def infer(viewer: Viewer) -> PlannedDataset:
 
 def _grid_fields(views: dict[str, View]) -> list[View]:
     return [view for view in views.values() if view.space and not on_mesh(view.labels)]
+
+
+def _on_times(
+    viewer: Viewer, space: list[Axis], fields: list[View], fixed: dict[str, Any]
+) -> list[Axis]:
+    """A history's line has its times for nodes, so that a mean or an integral is over time.
+
+    It stays unlocated, as later files are held to those times and not to any x.
+    """
+    times = np.array(fixed.get("times", ())) + fixed.get("first_time", 0.0)
+    if [(a.size, a.located) for a in space] != [(len(times), False)] or times[0] > times[-1]:
+        return space
+    line = StoredAxis(space[0].name, TIME, times, fixed["time_units"])
+    return [new_axis(viewer, line, fields, 0).replace(located=False)]
 
 
 def _check_driven(viewer: Viewer, given: dict[str, View], unused: list[str]) -> None:
@@ -168,7 +183,8 @@ def _on_grid_or_listed(
     if any(viewer.layout.axes and viewer.given(view.name) for view in fields):
         return views
     others = (name for name in viewer.contents.candidates() if name not in views)
-    places = [n for n in others if coordinate_label(n) in ("x", "y", "points", "nodes", "coords")]
+    usual = ("x", "y", "points", "nodes", "coords")
+    places = [n for n in others if coordinate_label(n) in usual or (viewer.data.runs and n == "r")]
     placed = any(grid[0] in viewer.contents[name].shape for name in places)
     for view in fields:
         if not placed and not evidence.scattered(view):

@@ -17,6 +17,7 @@ from data_gen.formats.readers.contents import (
     is_space,
     label_of,
 )
+from data_gen.formats.readers.csv_grids import Wanted
 from data_gen.numerics.mesh_geometry.description import CELL, CELLS, NODE, POINTS, has_mesh
 from data_gen.settings import Settings
 from data_gen.signature import Arrays, Geometry, Signature
@@ -88,12 +89,13 @@ class Request:
     tracks: tuple[str, ...] = ()
     """The arrays that held the particles on which a model was trained."""
 
-    @property
-    def listed(self) -> bool:
-        """Whether a table's rows are points, even if they happen to lie on a grid."""
-        if self.signature is None:
-            return bool(self.layout.points)
-        return has_mesh(self.signature) or any(v.domain for v in self.signature.inputs)
+    def of_tables(self, one_of_many: bool) -> Wanted:
+        signature, named = self.signature, {*self.arrays, *self.layout.ignore}
+        if signature is None:
+            return Wanted(bool(self.layout.points), named, one_of_many)
+        listed = has_mesh(signature) or any(v.domain for v in signature.inputs)
+        further = any(axis.name not in COORDINATES for axis in signature.space)
+        return Wanted(listed, named, further)
 
     @property
     def arrays(self) -> set[str]:

@@ -31,6 +31,7 @@ from data_gen.formats.readers.contents import (
     is_space,
     on_mesh,
 )
+from data_gen.formats.readers.csv_grids import Wanted
 from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.opening import read_contents
 from data_gen.formats.readers.storage import Opened, by_sample, check_count, reading
@@ -43,8 +44,8 @@ MAX_OTHER_FILES = 200
 _FRACTION = re.compile(r"(?<=\d)\.\d+(?=\D*$)")
 
 
-def read_file(opened: Opened, listed: bool = False) -> Contents:
-    contents = read_contents(opened, listed)
+def read_file(opened: Opened, wanted: Wanted) -> Contents:
+    contents = read_contents(opened, wanted)
     recognise(contents)
     opened.check_unpacked(sum(x.nbytes for x in (contents.arrays | contents.others).values()))
     return contents
@@ -65,6 +66,7 @@ class RunReader:
     def __init__(self, request: Request, upload: Opened | None) -> None:
         self.request, self.layout, self.upload = request, request.layout, upload
         self.axes = NamedAxes(self.layout)
+        self._wanted = request.of_tables(one_of_many=True)
         self._shared: dict[str, Contents] = {}
         self._falling: dict[str, bool] = {}
         self._charged: dict[int, int] = {}
@@ -147,7 +149,7 @@ class RunReader:
     def _file(self, path: Path, files: ExitStack) -> Contents:
         with reading(path.name):
             opened = files.enter_context(self.open(path))
-            contents = read_file(opened, self.request.listed)
+            contents = read_file(opened, self._wanted)
             for name, stored in contents.arrays.items():
                 if contents.kind.startswith("MATLAB") and _is_matlab_vector(stored):
                     contents.arrays[name] = in_memory(stored.whole().squeeze(), units=stored.units)

@@ -10,8 +10,9 @@ import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.readers import csv_grids
-from data_gen.formats.readers.contents import TIME, Contents, Stored
+from data_gen.formats.readers.contents import TIME, Contents, Stored, in_memory
 from data_gen.formats.readers.csv_cells import number
+from data_gen.formats.readers.csv_grids import Wanted
 from data_gen.formats.readers.csv_header import Header
 from data_gen.formats.readers.csv_rows import Block, Rows
 from data_gen.formats.readers.numpy_files import LONE
@@ -25,18 +26,21 @@ _MAX_NAMES = 2**17
 DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?,? \d{4}")
 
 
-def read_csv(opened: Opened, listed: bool = False) -> Contents:
-    """Rows that lie on a grid become fields, unless they are wanted as `listed` points."""
+def read_csv(opened: Opened, wanted: Wanted = csv_grids.ANY) -> Contents:
     rows, scratch = Rows(opened), opened.scratch()
     titles, labels = rows.header.titles, _labels(rows.header)
     contents = Contents("CSV", attributes=rows.settings)
+    for name, word in rows.stated_words.items():
+        contents.add_words(name, in_memory(word))
     if titles and not _is_series(titles[labels:]):
         _add_columns(contents, rows, scratch)
-        if not listed:
-            csv_grids.pivot(contents)
+        if wanted.named is not None:
+            csv_grids.name_coordinates(contents, wanted.named)
+        if not wanted.listed:
+            csv_grids.pivot(contents, wanted)
     else:
         _add_grid(contents, rows, scratch, labels)
-        if not titles and not listed:
+        if not titles and not wanted.listed:
             csv_grids.find_unnamed_coordinates(contents)
     return contents
 

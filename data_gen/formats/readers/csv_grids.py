@@ -1,15 +1,20 @@
 """Finds the grid on which a table's rows lie."""
 
 import math
+import re
+from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from data_gen.errors import FormatError
 from data_gen.formats.readers.contents import (
+    AXIS_NAMES,
     SPACE_NAMES,
     TIME,
     Contents,
+    Stored,
     coordinate_label,
     in_memory,
     spacing,
@@ -26,6 +31,49 @@ _MIN_REPEATS = 1.5
 """The rows that share a position along an axis, on average."""
 _MIN_ROWS = 6
 """Fewer rows than this ascend, or cover a grid, by chance."""
+_PLACE = r"(?:location|position|pos|coord(?:inate)?s?)"
+_TITLES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?P<axis>[xyz])[ _.-]?{_PLACE}",
+        rf"{_PLACE}[ _.:-]?(?P<axis>[xyz])",
+        rf"(?:points|{_PLACE})[:_](?P<place>[012])",
+        r"(?P<axis>[xyz])_(?P<units>[kcmu]?m)",
+        r"(?P<axis>time|(?-i:t))_(?P<units>m?s|min|h)",
+        r"(?:flow|physical|solution)?[ _-]?(?P<axis>time)",
+    )
+]
+"""How solvers' exports and people title a coordinate: `X Location`, `Points:0`, `x_mm`, `Time`."""
+
+
+class Wanted(NamedTuple):
+    """What is known of a table before it is read."""
+
+    listed: bool = False
+    """Its rows are points, even if they happen to lie on a grid."""
+    named: Collection[str] | None = ()
+    """The columns that the user or a model names, which are no coordinates. None is all."""
+    further: bool = False
+    """It holds one run, so a column such as `r` may be an axis and is no parameter."""
+
+
+ANY = Wanted()
+
+
+def name_coordinates(contents: Contents, kept: Collection[str]) -> None:
+    """Call each column that gives a coordinate x, y, z or t, unless another is called so."""
+    arrays: dict[str, Stored] = {}
+    for title, stored in contents.arrays.items():
+        matches = (pattern.fullmatch(title[:40]) for pattern in _TITLES if title not in kept)
+        if (match := next(filter(None, matches), None)) and coordinate_label(title) not in _AXES:
+            parts = match.groupdict()
+            axis = axis_of(parts.get("axis") or SPACE_NAMES[int(parts["place"])])
+            others = (name for name in (*contents.arrays, *arrays) if name != title)
+            if axis not in map(axis_of, others):
+                contents.auxiliary |= {axis} if title in contents.auxiliary else set()
+                title, stored = axis, replace(stored, units=stored.units or parts.get("units", ""))
+        arrays[title] = stored
+    contents.arrays = arrays
 
 
 def axis_of(name: str) -> str:
@@ -33,20 +81,36 @@ def axis_of(name: str) -> str:
     return coordinate_label(name if name == "T" else name.lower())
 
 
-def pivot(contents: Contents) -> None:
+def pivot(contents: Contents, wanted: Wanted = ANY) -> None:
     """Turn rows of coordinates and values into fields, with NaN at the nodes that have no row."""
     by_axis = {axis_of(name): name for name in sorted(contents.arrays)}
     names = {axis: by_axis[axis] for axis in _AXES if axis in by_axis}
+    if not _pivoted(contents, names) and wanted.further:
+        free = (name for name in contents.arrays if name not in (wanted.named or ()))
+        further = list(filter(AXIS_NAMES.fullmatch, free))
+        every = [*names, *further]
+        order = [axis for axis in every if axis == TIME] + in_order({*every} - {TIME})
+        if further:
+            _pivoted(contents, {axis: names.get(axis, axis) for axis in order})
+
+
+def in_order(axes: Collection[str]) -> list[str]:
+    """Space axes as they usually come: a radius before x, y and z, and a depth after them."""
+    return sorted(axes, key=lambda axis: (axis[0] not in "rR", axis[0] not in "xyz", axis))
+
+
+def _pivoted(contents: Contents, names: dict[str, str]) -> bool:
+    """`names` has each axis's column."""
     size = sum(stored.nbytes for stored in contents.arrays.values())
     if not 1 < len(names) < len(contents.arrays) <= 64 or size > _MAX_BYTES:
-        return
+        return False
     columns = {axis: contents[name].whole() for axis, name in names.items()}
     placed = np.isfinite(list(columns.values())).all(axis=0)
     # A slice of a larger domain repeats one z or t in every row.
     varying = {a: c[placed] for a, c in columns.items() if placed.any() and np.ptp(c[placed])}
     grid = _grid(list(varying.values())) if len(varying) > 1 else None
     if grid is None:
-        return
+        return False
     if not placed.all():
         wanted = " and ".join(names.values())
         raise FormatError(f"row {placed.argmin() + 1} of the data: needs a number for {wanted}.")
@@ -64,6 +128,7 @@ def pivot(contents: Contents) -> None:
         contents.auxiliary.add(name)
         if axis in lines:
             contents.coordinates[axis], contents.units[axis] = lines[axis], units
+    return True
 
 
 def _grid(columns: list[Array]) -> tuple[list[Array], Array] | None:

@@ -15,7 +15,7 @@ _DELIMITERS = "\t;|, "
 _DAMAGED = re.compile(r"^(n/?a|null|none|[-?]+)$|^#|^\W*\d|\d[.,]\d+$", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"[+−-]?\d+(,\d+([eE][+-]?\d+)?)?")
 _QUOTED = re.compile(r'"[^"]*"')
-_SETTING = re.compile(r"[#%\s]+(\w+)\s*=\s*(\S+)\s*")
+_SETTING = re.compile(r"[#%\s]+(\w+)\s*=\s*(\S.*?)\s*")
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,12 @@ def trimmed(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def settings(above: list[Line]) -> dict[str, float]:
-    """The numbers that comments state, as in `# nu = 0.01`."""
+def settings(above: list[Line]) -> tuple[dict[str, float], dict[str, str]]:
+    """The numbers and the words that comments state, as in `# nu = 0.01` and `# fluid = oil`."""
     matches = (_SETTING.fullmatch(text[:200]) for _, text in above if COMMENT.match(text))
-    values = {match[1]: number(match[2]) for match in matches if match and "," not in match[2]}
-    return {name: value for name, value in values.items() if value is not None}
+    texts = {match[1]: match[2] for match in matches if match and "," not in match[2]}
+    numbers = {name: x for name, text in texts.items() if (x := number(text)) is not None}
+    return numbers, {n: x for n, x in texts.items() if n not in numbers and x[0].isalpha()}
 
 
 def find_header(head: list[Line]) -> Header:

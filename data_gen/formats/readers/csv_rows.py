@@ -53,7 +53,7 @@ class Rows:
         self.header = find_header(first[:_HEAD_LINES])
         above = list(itertools.takewhile(lambda line: line[0] < self.header.start, first))
         data = first[len(above) :]
-        self.settings = settings(above)
+        self.settings, self.stated_words = settings(above)
         self._blocks: Iterator[list[Line]] = filter(None, itertools.chain([data], blocks))
         if self.header.width == 1:
             self._blocks = _gapless(self._blocks, above[-1][0] if self.header.titles else 0)

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from data_gen.formats.readers.contents import Contents, Index, Stored
+from data_gen.choices import MAX_LETTERS
+from data_gen.formats.readers.contents import Contents, Index, Stored, in_memory
 from data_gen.formats.readers.storage import Bytes, Opened, check_count, dense_strides, strided
 from data_gen.signature import Array
 
@@ -19,6 +20,8 @@ _CLASSES = dict(enumerate(("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8",
 _COMPLEX = 0x800
 _TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}
 _TYPES |= {12: "i8", 13: "u8"}
+_CHAR, _BYTES = 4, (1, 2, 16)
+"""The class of text, and the types that hold it in single bytes."""
 _V4_TYPES = ("f8", "f4", "i4", "i2", "u2", "u1")
 _V4_HEADER = 20
 OTHER = "no dense array"
@@ -79,10 +82,16 @@ def _add_matrix(
     name = parts[2].decode("latin-1")
     if not name:  # MATLAB's own workspace for objects.
         return
+    shape = [int(size) for size in np.frombuffer(parts[1], endian + "u4")]
+    if flags & 0xFF == _CHAR and shape[0] == 1 and math.prod(shape) <= MAX_LETTERS:
+        kind, first, length, _ = _element(head, position, endian)
+        encoding = "utf-8" if kind in _BYTES else "utf-16-le" if endian == "<" else "utf-16-be"
+        contents.add_words(
+            name, in_memory(head[first : first + length].decode(encoding, "replace"))
+        )
     if flags & 0xFF not in _CLASSES:
         contents.unreadable[name] = OTHER
         return
-    shape = [int(size) for size in np.frombuffer(parts[1], endian + "u4")]
 
     def numbers(kind: int, first: int, length: int) -> Stored:
         dtype = np.dtype(endian + _TYPES[kind])

@@ -18,6 +18,7 @@ from data_gen.formats.readers import (
     well,
 )
 from data_gen.formats.readers.contents import Contents
+from data_gen.formats.readers.csv_grids import ANY, Wanted
 from data_gen.formats.readers.storage import Opened
 from data_gen.mesh_files import kinds
 
@@ -37,9 +38,8 @@ _NOT_READ = {
 }
 
 
-def read_contents(opened: Opened, listed: bool = False) -> Contents:
-    """`listed` keeps a table's rows as they are, for a model that takes a list of points."""
-    return read_arrays(opened) or csv_files.read_csv(opened, listed)
+def read_contents(opened: Opened, wanted: Wanted = ANY) -> Contents:
+    return read_arrays(opened) or csv_files.read_csv(opened, wanted)
 
 
 def read_arrays(opened: Opened) -> Contents | None:

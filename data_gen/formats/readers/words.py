@@ -20,7 +20,8 @@ NONE = "none"
 ABSENT = -1
 _REMARK = re.compile(
     r"(.*[_ .-])?(notes?|comments?|remarks?|description|summary|title|history|reason|status|units?"
-    r"|author|user|owner|operator|creator|institution|contact|email|host|cluster|queue|converged"
+    r"|author|user|owner|operator|creator|engineer|analyst|reviewer|institution|contact|email|host"
+    r"|cluster|queue|converged|customer|client|revision"
     r"|folder|dir|directory|url|log|commit|hash|uuid|version|date|time|timestamp|created|modified"
     r"|software|solver|generator|format|encoding|project|study|campaign|batch|split|fold|by)"
     r"|(user|host|file|run|case|job|project|creator|publisher)?[_ .-]?(name|id)|label|tags?|run"

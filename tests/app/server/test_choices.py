@@ -133,7 +133,8 @@ def test_the_client_predicts_differentiates_and_submits(client, folder):
     differentiable(model)(h=h, length=0.05, metal="brass")["T"][-1].backward()
     assert_allclose(h.grad, (exact("brass", 50.5) - exact("brass", 49.5))[-1], 0.02)
     client.submit("fin", GIVEN | {"metal": METALS}).wait().download(folder / "job.npz")
-    assert_allclose(np.load("job.npz")["T"], exact(METALS), atol=0.05)
+    with np.load("job.npz") as result:
+        assert_allclose(result["T"], exact(METALS), atol=0.05)
     base = {"metal": "brass", "length": 0.05}
     found = client.study("uncertainty", "fin", vary={"h": (49, 51)}, base=base, n=64).result()
     assert found["results"]["mean(T)"]["mean"] == pytest.approx(exact("brass").mean(), abs=0.2)

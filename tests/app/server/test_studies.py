@@ -55,7 +55,7 @@ def test_the_solver_checks_an_optimum(api):
         ({"base": "a.npz"}, 422, "an object"),
         ({"table": {"a": [1, 2]}}, 422, "shape"),
         ({"table": {"b": [1, 2]}}, 422, "does not take"),
-        ({"vary": ["a=fields.npz"]}, 422, "LOW:HIGH"),
+        ({"vary": ["a=fields.npz"]}, 422, "expected a field"),
         ({"kind": "optimise", "minimise": "peak"}, 422, "numbers alone"),
     ],
 )

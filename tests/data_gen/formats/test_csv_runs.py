@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from data_gen.errors import FormatError, LimitError
+from data_gen.formats.readers.csv_grids import Wanted
 from data_gen.formats.readers.opening import read_contents
 from data_gen.formats.readers.storage import Opened
 
@@ -28,7 +29,7 @@ def read(tmp_path):
         else:
             np.savetxt(path, data, delimiter=",", **options)
         with Opened(path) as opened:
-            contents = read_contents(opened, listed)
+            contents = read_contents(opened, Wanted(listed))
             return contents, {name: stored.whole() for name, stored in contents.arrays.items()}
 
     return load

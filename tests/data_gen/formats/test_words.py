@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,8 +90,22 @@ def own_attributes(folder, words):
     return folder
 
 
+def own_matlab_files(folder, words):
+    for run, word in enumerate(words):
+        arrays = {"u": LOADS[run] * X, "x": X, "load": LOADS[run], "wall": word}
+        scipy.io.savemat(folder / f"run{run}.mat", arrays, do_compression=run % 2)
+    return folder
+
+
+def own_comments(folder, words):
+    for run, word in enumerate(words):
+        rows = pd.DataFrame({"x": X, "u": LOADS[run] * X}).to_csv(index=False)
+        (folder / f"run{run}.csv").write_text(f"# load = {LOADS[run]}\n# wall = {word}\n{rows}")
+    return folder
+
+
 FILES = [csv, two_tables, npz, hdf5, groups, netcdf]
-FOLDERS = [listed_runs, own_arrays, own_attributes]
+FOLDERS = [listed_runs, own_arrays, own_attributes, own_matlab_files, own_comments]
 
 
 def for_model(trained, path, layout=Layout()):  # noqa: B008

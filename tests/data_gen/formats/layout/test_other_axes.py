@@ -24,6 +24,11 @@ def saved(path, T=None, **arrays):
     return path / "runs.npz"
 
 
+def answered():
+    with np.load("answer.npz") as answer:
+        return dict(answer)
+
+
 def profiles(folder, title, nodes=R):
     folder.mkdir(exist_ok=True)
     for index, heat in enumerate(HEAT):
@@ -78,9 +83,69 @@ def test_quantities_use_the_true_nodes_and_another_domain_is_refused(tmp_path, m
     (tmp_path / "new.csv").write_text("heat\n1.5\n")
     quantities = ["--quantity=mean:mean(T)", "--quantity=probe:at(T,r=0.05)"]
     run("predict", "wall", "new.csv", "-o", "answer.npz", *quantities)
-    answer = np.load("answer.npz")
+    answer = answered()
     # The integral of 1.5 ln(0.2 / r) from 0.01 to 0.2, over that length.
     assert_allclose(answer["mean"], 1.5 * (0.19 - 0.01 * np.log(20)) / 0.19, 0.02)
     assert_allclose(answer["probe"], 1.5 * np.log(4), 0.02)
     with pytest.raises(InputError, match=r"r: got nodes from 0\.02 to 0\.4 m"):
         run("evaluate", "wall", profiles(tmp_path / "wider", "r [m]", 2 * R))
+
+
+def exported(folder, columns):
+    """`columns` gives a run's from its heat."""
+    profiles(folder, "r")
+    for index, heat in enumerate(HEAT):
+        pd.DataFrame(columns(heat)).to_csv(folder / f"run{index}.csv", index=False)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("titles", "axes"),
+    [
+        (("r [m]", "z [m]"), "rz"),
+        (("X Location (m)", "Y Location (m)"), "xy"),
+        (("Points:0", "Points:2"), "xz"),
+        (("CoordinateX", "coord_y"), "xy"),
+        (("x_mm", "depth"), ("x", "depth")),
+    ],
+)
+def test_exported_rows_in_any_order_lie_on_their_grid(titles, axes, tmp_path):
+    rng, places = np.random.default_rng(0), np.reshape(np.meshgrid(R, Z), (2, -1))
+
+    def columns(heat):
+        r, z = rng.permutation(places, axis=1)
+        return {"T": heat * (r + 10 * z), titles[1]: z, titles[0]: r}
+
+    with open_dataset(exported(tmp_path, columns), NAMED) as data:
+        assert [axis.name for axis in data.signature.space] == list(axes)
+        assert_allclose(data.read(0, 1)["T"][0], HEAT[0] * np.add.outer(R, 10 * Z), 1e-6)
+    with open_dataset(tmp_path / "run3.csv", Layout(values=[("heat", 1)]), data.signature) as one:
+        assert_allclose(one.read(0, 1)["T"][0], HEAT[3] * np.add.outer(R, 10 * Z), 1e-6)
+
+
+def test_a_parameter_keeps_a_title_that_could_be_a_coordinates(tmp_path):
+    x, y = np.reshape(np.meshgrid(R, Z), (2, -1))
+    pd.DataFrame({"x_mm": x, "y_mm": y, "T": x * y}).to_csv(tmp_path / "a.csv", index=False)
+    with open_dataset(tmp_path / "a.csv", NAMED.replace(inputs=("x_mm", "y_mm"))) as data:
+        assert_allclose(data.read(0, len(data))["y_mm"], y)
+
+
+@pytest.mark.parametrize("title", ["strain", "r", "Time (s)"])
+def test_nodes_that_differ_between_runs_are_not_matched_row_by_row(title, tmp_path):
+    with pytest.raises(InputError, match="expected the same in every run"):
+        axes_of(exported(tmp_path, lambda heat: {title: heat * R, "T": heat * R**2}))
+    assert axes_of(tmp_path, NAMED.replace(ignore=(title.split()[0],))) == {"x": None}
+
+
+def test_a_historys_quantities_are_over_its_times(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    times = np.r_[0, np.geomspace(0.1, 60, 40)]
+    exported(tmp_path / "runs", lambda heat: {"Time (s)": times, "T": heat * np.exp(-times / 10)})
+    run("train", "runs", "--outputs=T", "--arch=pod", "-o", "probe")
+    (tmp_path / "new.csv").write_text("heat\n1.5\n")
+    quantities = ["--quantity=dose:integral(T)", "--quantity=late:at(T,x=20)", "--fields"]
+    run("predict", "probe", "new.csv", "-o", "answer.npz", *quantities)
+    answer = answered()
+    assert_allclose(answer["dose"], 15 * (1 - np.exp(-6)), 0.01)
+    assert_allclose(answer["late"], 1.5 * np.exp(-2), 0.02)
+    assert_allclose(answer["time"], times)
