@@ -37,7 +37,9 @@ class Choices:
         return (positions[:, 0] > 0.5) & self.ranges.worded
 
     def _reason(self, chosen: Array, sample: int, step: int) -> Reason:
-        column = int(np.where(chosen[sample], self.runs, np.inf).argmin())
+        column = max(
+            np.flatnonzero(chosen[sample]), key=lambda i: (self.floors[i], self.factors[i])
+        )
         variable, (place,) = self.ranges.owners[column]
         runs = int(self.runs[column])
         tested = f"was less accurate in its {runs} held-out runs" if runs else "was never tested"

@@ -43,9 +43,12 @@ def is_flat_netcdf(file: h5py.File) -> bool:
 
 
 def read_hdf5(opened: Opened, file: h5py.File, from_matlab: bool = False) -> Contents:
-    contents = Contents("HDF5", attributes=numbers_of(file))
-    for name, word in _words_of(file).items():
-        contents.add_words(name, in_memory(word))
+    contents = Contents("HDF5")
+    for name, value in _stated(file).items():
+        if isinstance(value, str):
+            contents.add_words(name, in_memory(value))
+        else:
+            contents.attributes[name] = value
     groups = _sample_groups(file, opened.untrusted)
     found = dict(_datasets(file[groups[0]] if groups else file, opened.untrusted))
     leaves = [path.rpartition("/")[2] for path in found]
@@ -86,24 +89,18 @@ def _attribute_names(node: h5py.HLObject) -> set[str]:
     return set(node.attrs) if h5py.h5a.get_num_attrs(node.id) else set()
 
 
-def numbers_of(node: h5py.HLObject) -> dict[str, float]:
-    """The attributes that hold one real number."""
-    numbers, attributes = {}, node.attrs
+def _stated(node: h5py.HLObject) -> dict[str, float | str]:
+    """The attributes that hold one real number, or one text that may matter."""
+    stated: dict[str, float | str] = {}
+    attributes = node.attrs
     for name in attributes if len(attributes) else ():
         attribute = attributes.get_id(name)
-        if attribute.dtype.kind in "fiu" and attribute.shape in ((), (1,)):
-            numbers[name] = float(np.ravel(attributes[name])[0])
-    return numbers
-
-
-def _words_of(node: h5py.HLObject) -> dict[str, str]:
-    """The attributes that hold one text, and may matter."""
-    words, attributes = {}, node.attrs
-    for name in itertools.filterfalse(is_remark, attributes if len(attributes) else ()):
-        attribute = attributes.get_id(name)
-        if h5py.check_string_dtype(attribute.dtype) and attribute.shape in ((), (1,)):
-            words[name] = cf.text(attributes[name])[: MAX_LETTERS + 1]
-    return words
+        dtype, shape = attribute.dtype, attribute.shape
+        text = h5py.check_string_dtype(dtype) and not is_remark(name)
+        if shape in ((), (1,)) and (text or dtype.kind in "fiu"):
+            attribute.read(value := np.empty(shape, dtype))
+            stated[name] = cf.text(value)[: MAX_LETTERS + 1] if text else float(value.item())
+    return stated
 
 
 def child(group: h5py.Group, path: str, untrusted: bool) -> Any:
@@ -242,19 +239,16 @@ def _add_group_attributes(
 ) -> None:
     """A run's attributes can be named as inputs. They are as likely to be a seed or a date."""
 
-    def read(name: str, of: Callable[[Any], dict[str, Any]], absent: object, index: Index) -> Array:
-        members = (child(file, group, untrusted) for group in groups[index[0]])
-        return np.array([of(member).get(name, absent) for member in members])
+    def read(name: str, absent: float | str, index: Index) -> Array:
+        values = (_stated(child(file, group, untrusted)).get(name) for group in groups[index[0]])
+        return np.array([x if type(x) is type(absent) else absent for x in values])
 
-    names = [name for name in numbers_of(file[groups[0]]) if name not in contents.arrays]
-    check_count(len(names))
-    for name in names:
-        read_numbers = functools.partial(read, name, numbers_of, np.nan)
-        contents.add(name, Stored((len(groups),), np.dtype(np.float64), read_numbers))
-        contents.auxiliary.add(name)
-    for name in _words_of(file[groups[0]]).keys() - contents.arrays.keys():
-        read_words = functools.partial(read, name, _words_of, "")
-        contents.add_words(name, Stored((len(groups),), np.dtype(object), read_words))
+    first = {name: x for name, x in _stated(file[groups[0]]).items() if name not in contents.arrays}
+    check_count(len(first))
+    for name, value in first.items():
+        absent, add = ("", contents.add_words) if isinstance(value, str) else (np.nan, contents.add)
+        dtype = np.asarray(absent).dtype
+        add(name, Stored((len(groups),), dtype, functools.partial(read, name, absent)))
         contents.auxiliary.add(name)
 
 

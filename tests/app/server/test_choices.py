@@ -9,6 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+import umbridge
 import xarray as xr
 from fieldcast_client import Client, InputError
 from fieldcast_client.autograd import differentiable
@@ -120,6 +121,20 @@ def test_npz_takes_a_word_or_its_place(server, metal, status):
     assert answer.status_code == status
     if status == 200:
         assert_allclose(np.load(io.BytesIO(answer.content))["T"], exact("steel"), atol=0.05)
+
+
+def test_the_standard_protocols_take_a_place(server):
+    values = GIVEN | {"metal": 2}
+    names = [each["name"] for each in httpx.get(f"{server}/v2/models/fin").json()["inputs"]]
+    types = {"metal": "INT64"}
+    tensors = [
+        {"name": n, "shape": [1], "datatype": types.get(n, "FP32"), "data": [values[n]]}
+        for n in names
+    ]
+    answer = httpx.post(f"{server}/v2/models/fin/infer", json={"inputs": tensors}).json()
+    assert_allclose(answer["outputs"][0]["data"], exact("steel"), atol=0.05)
+    [found, *_] = umbridge.HTTPModel(server, "fin")([[values[n]] for n in names])
+    assert_allclose(found, exact("steel"), atol=0.05)
 
 
 def test_the_client_predicts_differentiates_and_submits(client, folder):

@@ -58,6 +58,14 @@ def coolers():
     return archive(arrays), *roles("k,h", "T")
 
 
+def metals():
+    conductivities = {"aluminium": 200, "copper": 390, "silicon": 150}
+    metal, h = list(conductivities) * 10, np.random.default_rng(0).uniform(4e3, 2e4, 30)
+    power = chip.floorplan(np.random.default_rng(0), 16)
+    T = [chip.solve(power, conductivities[name], each) for name, each in zip(metal, h, strict=True)]
+    return archive({"metal": metal, "h": h, "T": T}), *roles("metal,h", "T")
+
+
 def rods():
     return archive(rod.runs(40)), *roles("flux", "T")
 
@@ -89,6 +97,7 @@ ARCHITECTURES = {
     chips: ("auto", "fno", "cnn", "xd"),
     chips_with_a_hole: ("fno",),
     coolers: ("pod",),
+    metals: ("pod", "fno"),
     rods: ("auto", "fno"),
     washers: ("mesh-fno",),
     networks: ("gcde", "gread", "panda", "attention"),
