@@ -70,6 +70,8 @@ def test_runs_of_two_directions_are_not_told_to_ignore_their_coordinates(tmp_pat
         ("converged", 1, 0),
         ("converged", True, False),
         ("exit_code", 0, 9),
+        ("Solver status", "Converged", "Max iterations"),
+        ("success", "yes", "no"),
     ],
 )
 def test_a_run_that_the_table_calls_failed_is_left_out(title, good, bad, tmp_path):
@@ -77,6 +79,33 @@ def test_a_run_that_the_table_calls_failed_is_left_out(title, good, bad, tmp_pat
     with open_dataset(tmp_path, T) as data:
         assert data.left_out == {"run3": f"its {title} in the table is {bad}"}
         assert 4 not in data.read(0, len(data))["a"]
+
+
+@pytest.mark.parametrize(
+    ("title", "good", "bad"), [("status", "ok", "diverged " * 20), ("converged", 1, 0)]
+)
+def test_so_is_a_row_of_a_plain_table(title, good, bad, tmp_path):
+    rows = (f"{n},{n * n + 0.5},{bad if n == 3 else good}" for n in range(8))
+    (path := tmp_path / "runs.csv").write_text("\n".join([f"a,T,{title}", *rows]))
+    with open_dataset(path, T.replace(inputs=("a",))) as data:
+        assert list(data.left_out) == ["sample 3"] and 3 not in data.read(0, 7)["a"]
+    with open_dataset(path, T.replace(inputs=("a",), ignore=(title,))) as data:
+        assert len(data) == 8
+
+
+def test_a_tables_marker_for_no_result_is_not_learned(tmp_path):
+    rows = (f"{n},{-9999 if n == 3 else n + 0.5}" for n in range(8))
+    (path := tmp_path / "runs.csv").write_text("\n".join(["a,T", *rows]))
+    with pytest.raises(InputError, match="--fill -9999"):
+        open_dataset(path, T.replace(inputs=("a",)))
+    with open_dataset(path, T.replace(inputs=("a",), fill=(-9999,))) as data:
+        assert list(data.left_out) == ["sample 3"]
+
+
+def test_titles_with_spaces_are_bookkeeping_too(tmp_path):
+    study(tmp_path, "run,a,CPU time [s],No.", lambda n: f"run{n},{n + 1},{9 - n},{n}")
+    with open_dataset(tmp_path, T) as data:
+        assert [variable.name for variable in data.signature.inputs] == ["a"]
 
 
 def test_an_inner_diameter_is_an_input(tmp_path):

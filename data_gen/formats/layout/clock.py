@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_gen.errors import InputError
+from data_gen.formats.layout.coordinates import OWN_NODES
 from data_gen.formats.layout.grids import EVEN, pass_over, rounding, tidy
 from data_gen.formats.layout.views import View, Viewer
 from data_gen.formats.readers.contents import SAMPLE, SINGLE, TIME, Index, Stored
@@ -117,7 +118,7 @@ class Clock:
                 first = row - row[0] if first is None else first
                 if not same_times(row - row[0], first, float(rounding(row))):
                     got, expected = "other times in some runs", "the same in every run"
-                    remedy = f"Their values are matched one by one. {pass_over(TIME)}"
+                    remedy = f"Their values are matched one by one. {pass_over(TIME)} {OWN_NODES}"
                     raise InputError(TIME, got, expected, remedy)
         assert first is not None
         return first

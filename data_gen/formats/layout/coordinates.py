@@ -30,6 +30,7 @@ from data_gen.signature import Array
 
 MAX_NODES = 2**20
 _CHUNK = 2**15
+OWN_NODES = "If each run has nodes or times of its own, name their arrays with --points."
 
 
 @dataclass
@@ -153,6 +154,7 @@ def _line(data: Gathered, name: str, label: str) -> tuple[int, Array, bool] | No
         if by_sample and (declared or (placing and _rows_are_monotonic(stored))):
             got = f"other nodes in {data.name(odd) or f'sample {odd}'}"
             remedy = f"To take the values node by node wherever they lie, give --ignore {name}."
+            remedy += f" {OWN_NODES}"
             row = stored.read((slice(odd, odd + 1), *stored.everything[1:])).ravel()
             if np.allclose(row[::-1], nodes):
                 got = f"nodes that run the other way in {data.name(odd) or f'sample {odd}'}"

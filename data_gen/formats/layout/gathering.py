@@ -13,12 +13,11 @@ from data_gen.formats.layout import folders
 from data_gen.formats.layout.bare_meshes import find_mesh
 from data_gen.formats.layout.batches import sampled_arrays
 from data_gen.formats.layout.folders import Folder, Run
-from data_gen.formats.layout.options import Layout, Request
+from data_gen.formats.layout.options import Request
 from data_gen.formats.layout.run_files import RunReader, entries, read_file
 from data_gen.formats.layout.run_tables import (
     check_unique,
     find_table,
-    reported_failures,
     rows_of,
     unmatched,
 )
@@ -57,8 +56,8 @@ class Gathered:
     table_words: set[str] = field(default_factory=set)
     unlisted: list[int] = field(default_factory=list)
     """The samples that have no row in the table."""
-    reported: dict[int, str] = field(default_factory=dict)
-    """What the table says of each sample that it marks as failed."""
+    verdicts: dict[str, Words] = field(default_factory=dict)
+    """Text that says whether each sample succeeded, once it is sorted out of `words`."""
     spare_rows: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     sources: list[Path] = field(default_factory=list)
@@ -215,24 +214,17 @@ def _rows(data: Gathered, path: Path, table: Table, names: Sequence[str]) -> Arr
 def _add_tables(data: Gathered, tables: Tables, counts: Array | int, request: Request) -> None:
     """`counts` are the samples of each run."""
     data.table = _columns(tables, counts)
-    data.reported = _reported(tables, counts, request.layout)
     for name in dict.fromkeys(name for table, _ in tables if table for name in table.text):
         if name in request.arrays or not is_remark(name):
             by_run, data.words[name] = Words(), Words()
             for table, rows in tables:
                 cells = table.text.get(name) or table.numbers.get(name, ()) if table else ()
-                by_run.extend(Words.of(cells), rows if len(cells) else np.full_like(rows, ABSENT))
+                by_run.extend(
+                    Words.of(cells, name), rows if len(cells) else np.full_like(rows, ABSENT)
+                )
             data.words[name].extend(by_run, np.arange(*by_run.shape).repeat(counts))
             data.table_words.add(name)
             data.table.pop(name, None)
-
-
-def _reported(tables: Tables, counts: Array | int, layout: Layout) -> dict[int, str]:
-    causes: list[str | None] = []
-    for table, rows in tables:
-        failed = reported_failures(table, {*layout.ignore, *layout.named}) if table else {}
-        causes += map(failed.get, rows.tolist())
-    return {n: why for n, why in enumerate(np.repeat(np.array(causes, object), counts)) if why}
 
 
 def _columns(tables: Tables, counts: Array | int) -> dict[str, Stored]:

@@ -20,6 +20,7 @@ from data_gen.formats.layout.views import Viewer
 from data_gen.formats.layout.words import check_words
 from data_gen.formats.readers.contents import MAX_COMPONENTS, TIME, Contents, Stored, on_mesh
 from data_gen.formats.readers.storage import PIECE_BYTES
+from data_gen.formats.readers.words import VERDICT
 from data_gen.signature import Array, Signature
 from data_gen.units import conversion, step_units
 
@@ -32,7 +33,8 @@ _MAX_CONSTANTS = 100
 _BOOKKEEPING = re.compile(
     r"(.*[_ .-])?(ids?|seeds?|version|date|timestamp|status|converged|iterations|residual)"
     r"|(latest|(run|case|sample|sim)_?)?(index|idx|number)|samples?|run|case|error_bound|created"
-    r"|exit_?code|(run|wall|cpu|solve|elapsed)_?(time|seconds|clock)|elapsed|(geospatial|_nc).*",
+    r"|(run|wall|cpu|solve|elapsed)[_ .-]?(time|seconds|clock)|elapsed|(geospatial|_nc).*"
+    r"|(run|case)[_ .-]?(no\.?|number)|no\.|#",
     re.IGNORECASE,
 )
 _COUNTS = re.compile(r"(?-i:N)|n[xyzt]|n(um)?_.*|n(um)?(samples|runs|steps|frames)|count", re.I)
@@ -60,7 +62,10 @@ class ModelNeeds:
 
 def is_bookkeeping(name: str, units: str = "") -> bool:
     """Nothing is that has units other than a time's: `ID [mm]` is an inner diameter."""
-    return bool(_BOOKKEEPING.fullmatch(name)) and conversion(units, "s") is not None
+    return (
+        bool(_BOOKKEEPING.fullmatch(name) or VERDICT.fullmatch(name))
+        and conversion(units, "s") is not None
+    )
 
 
 def is_count(name: str, value: float) -> bool:

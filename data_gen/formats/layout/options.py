@@ -90,12 +90,12 @@ class Request:
     """The arrays that held the particles on which a model was trained."""
 
     def of_tables(self, one_of_many: bool) -> Wanted:
-        signature, named = self.signature, {*self.arrays, *self.layout.ignore}
+        signature, layout = self.signature, self.layout
         if signature is None:
-            return Wanted(bool(self.layout.points), named, one_of_many)
+            return Wanted(bool(layout.points), self.arrays, one_of_many, layout.ignore)
         listed = has_mesh(signature) or any(v.domain for v in signature.inputs)
         further = any(axis.name not in COORDINATES for axis in signature.space)
-        return Wanted(listed, named, further)
+        return Wanted(listed, self.arrays, further, layout.ignore)
 
     @property
     def arrays(self) -> set[str]:

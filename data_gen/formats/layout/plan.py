@@ -7,8 +7,10 @@ import numpy as np
 
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.clock import Clock
+from data_gen.formats.layout.coordinates import OWN_NODES
 from data_gen.formats.layout.run_tables import some
 from data_gen.formats.layout.survey import Gaps, Survey
+from data_gen.formats.layout.verdicts import reported_failures
 from data_gen.formats.layout.views import Timeline, View, Viewer, sample_count
 from data_gen.numerics.mesh_geometry.description import POINTS
 from data_gen.signature import Array
@@ -81,7 +83,7 @@ class UsableRuns:
         self.levels: dict[str, float] = {}
         """The one value from which a state starts, at every node of every run."""
         if plan.with_outputs:
-            self._failed |= self.data.reported
+            self._failed |= reported_failures(self.viewer, self.count)
         self._find_holes()
         self.steps = self._steps()
         """Each run's."""
@@ -126,6 +128,7 @@ class UsableRuns:
                     part, why = next(iter(misfits.items()))
                     raise FormatError(
                         f"{data.runs[part].name}: {why} as in most runs. Runs must share one grid."
+                        f" {OWN_NODES}"
                     )
                 for part in joined.missing():
                     misfits[part] = data.faults.get(part, f"has no {view.name}")
@@ -210,7 +213,8 @@ class UsableRuns:
         for survey in surveys:
             for run in sorted(survey.faults.keys() - self._failed.keys())[:1]:
                 raise FormatError(f"{self.called(run)}: {survey.faults[run]}; expected numbers.")
-            if self.viewer.layout.fill is None and survey.view.space:
+            # An input's number may well be -999 or 1e30, as its owner chose it.
+            if self.viewer.layout.fill is None and (survey.view.space or name in self.plan.outputs):
                 survey.check_sentinels(self.kept)
             declared = name in self.plan.with_gaps or survey.view.name in self.viewer.layout.gaps
             found += filter(None, [survey.gaps(self.kept, declared, self.called)])

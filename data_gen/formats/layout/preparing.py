@@ -11,6 +11,7 @@ from data_gen.formats.layout.published import recognise_pairs
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.layout.words import offer
 from data_gen.formats.readers.contents import TIME, Contents, coordinate_label, in_memory
+from data_gen.formats.readers.words import VERDICT
 
 
 def prepare(data: Gathered, request: Request) -> Viewer:
@@ -44,6 +45,8 @@ def prepare(data: Gathered, request: Request) -> Viewer:
         contents.attributes.pop(name, None)
         contents.unreadable.pop(name, None)
         data.words.pop(name, None)
+    for name in [name for name in data.words if VERDICT.fullmatch(name) and name not in taken]:
+        data.verdicts[name] = data.words.pop(name)
     if signature is None:
         offer(data, taken)
     for name in (*layout.named, *layout.gaps, *NamedAxes(layout).by_array):

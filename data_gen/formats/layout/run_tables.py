@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,6 @@ from data_gen.formats.readers.tables import Table, read_table
 from data_gen.signature import Array
 
 _NUMBER = re.compile(r"\D*(\d{1,18})\D*")
-_FAILED = {
-    "status": re.compile(
-        r"fail|error|diverge|abort|crash|kill|cancel|timed?.?out|(not?n?|un).?converged", re.I
-    ),
-    "converged": re.compile(r"(no?|false)$", re.I),
-}
 
 
 def find_table(folder: Folder, untrusted: bool) -> tuple[Path, Table] | None:
@@ -74,21 +68,6 @@ def rows_of(table: Table, names: Sequence[str]) -> Array:
         listed = len({*numbers} & numbered.keys()) == len(names) > 0
         if listed and (min(numbers), max(numbers)) == (min(numbered), max(numbered)):
             return np.array([numbered[number] for number in numbers], np.int64)
-    return found
-
-
-def reported_failures(table: Table, ignored: Collection[str]) -> dict[int, str]:
-    """The rows whose own status says that their run went wrong, and what each says."""
-    found: dict[int, str] = {}
-    for name, cells in table.text.items():
-        if name not in ignored and (words := _FAILED.get(name.lower())):
-            rows = [row for row, cell in enumerate(cells) if words.match(cell)]
-            found |= {row: f"its {name} in the table is {cells[row][:40]}" for row in rows}
-    for name, values in table.numbers.items():
-        if name not in ignored and name.lower() in ("converged", "exit_code", "exitcode"):
-            failed = values == 0 if name.lower() == "converged" else np.abs(values) > 0
-            rows = np.flatnonzero(failed).tolist()
-            found |= {row: f"its {name} in the table is {values[row]:g}" for row in rows}
     return found
 
 

@@ -20,6 +20,7 @@ from data_gen.formats.layout.meaning import (
 )
 from data_gen.formats.layout.options import renames
 from data_gen.formats.layout.published import usual_name
+from data_gen.formats.layout.verdicts import reported_failures
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.layout.words import unused_words
 from data_gen.formats.particles.dataset import Cuts, ParticleFiles, Source
@@ -134,7 +135,7 @@ def _cuts(viewer: Viewer, tracks: Tracks, with_outputs: bool) -> Cuts:
         for run in np.flatnonzero(lengths < needed).tolist()
     }
     faults |= dict.fromkeys(data.unlisted, "it has no row in the table")
-    faults |= data.reported if with_outputs else {}
+    faults |= reported_failures(viewer, tracks.runs) if with_outputs else {}
     by_file = [j.misfits(True) for name, j in data.joined.items() if name in data.contents.tracks]
     for found in (*by_file, data.faults):
         faults |= {run: why for part, why in found.items() for run in data.samples(part)}

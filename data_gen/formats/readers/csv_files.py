@@ -35,7 +35,7 @@ def read_csv(opened: Opened, wanted: Wanted = csv_grids.ANY) -> Contents:
     if titles and not _is_series(titles[labels:]):
         _add_columns(contents, rows, scratch)
         if wanted.named is not None:
-            csv_grids.name_coordinates(contents, wanted.named)
+            csv_grids.name_coordinates(contents, {*wanted.named, *wanted.ignored})
         if not wanted.listed:
             csv_grids.pivot(contents, wanted)
     else:
@@ -64,9 +64,9 @@ def _add_columns(contents: Contents, rows: Rows, scratch: IO[bytes]) -> None:
     count, dated, names = 0, set[int](), list[str]()
     worded: list[tuple[slice, dict[int, Words]]] = []
     for block in rows.blocks():
-        with_words = (i for i in block.cells if np.isnan(block.values[:, i]).any())
+        with_words = (i for i in block.cells.keys() & columns if np.isnan(block.values[:, i]).any())
         part = slice(count, count + len(block.lines))
-        worded.append((part, {i: Words.of(block.cells[i]) for i in with_words}))
+        worded.append((part, {i: Words.of(block.cells[i], columns[i][0]) for i in with_words}))
         count += len(block.lines)
         names += block.cells.get(0, ()) if count <= _MAX_NAMES else ()
         dated.update(column for column in times if _fill_dates(block, column))

@@ -52,9 +52,10 @@ class Wanted(NamedTuple):
     listed: bool = False
     """Its rows are points, even if they happen to lie on a grid."""
     named: Collection[str] | None = ()
-    """The columns that the user or a model names, which are no coordinates. None is all."""
+    """The columns that are inputs or outputs, and so are no coordinates. None is all."""
     further: bool = False
     """It holds one run, so a column such as `r` may be an axis and is no parameter."""
+    ignored: Collection[str] = ()
 
 
 ANY = Wanted()
@@ -83,10 +84,10 @@ def axis_of(name: str) -> str:
 
 def pivot(contents: Contents, wanted: Wanted = ANY) -> None:
     """Turn rows of coordinates and values into fields, with NaN at the nodes that have no row."""
-    by_axis = {axis_of(name): name for name in sorted(contents.arrays)}
+    free = [name for name in sorted(contents.arrays) if name not in (wanted.named or ())]
+    by_axis = {axis_of(name): name for name in free}
     names = {axis: by_axis[axis] for axis in _AXES if axis in by_axis}
     if not _pivoted(contents, names) and wanted.further:
-        free = (name for name in contents.arrays if name not in (wanted.named or ()))
         further = list(filter(AXIS_NAMES.fullmatch, free))
         every = [*names, *further]
         order = [axis for axis in every if axis == TIME] + in_order({*every} - {TIME})

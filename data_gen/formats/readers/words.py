@@ -13,15 +13,16 @@ from data_gen.signature import Array
 
 MAX_WORDS = 1024
 MAX_ENTRIES = 2**24
+VERDICT_LETTERS = 40
 PIECE = 256
 """Text of no fixed length is read this many entries at a time, as each may be of any size."""
 NONE = "none"
 """What an empty cell says, as for a part with no coating."""
 ABSENT = -1
 _REMARK = re.compile(
-    r"(.*[_ .-])?(notes?|comments?|remarks?|description|summary|title|history|reason|status|units?"
+    r"(.*[_ .-])?(notes?|comments?|remarks?|description|summary|title|history|reason|units?"
     r"|author|user|owner|operator|creator|engineer|analyst|reviewer|institution|contact|email|host"
-    r"|cluster|queue|converged|customer|client|revision"
+    r"|cluster|queue|customer|client|revision"
     r"|folder|dir|directory|url|log|commit|hash|uuid|version|date|time|timestamp|created|modified"
     r"|software|solver|generator|format|encoding|project|study|campaign|batch|split|fold|by)"
     r"|(user|host|file|run|case|job|project|creator|publisher)?[_ .-]?(name|id)|label|tags?|run"
@@ -29,6 +30,12 @@ _REMARK = re.compile(
     r"|(date|time_coverage|geospatial)[_ .-].*|_.*",
     re.IGNORECASE,
 )
+VERDICT = re.compile(
+    r"(?:(?:run|job|case|solver|sim|simulation|exit|convergence)[_ .-]?)?(?:(?P<status>status)"
+    r"|(?P<good>converged|success|succeeded)|(?P<bad>failed|diverged|(?:exit|return)[_ -]?code))",
+    re.IGNORECASE,
+)
+"""The names of what says whether a run succeeded: in its own words, by a yes, or by a no."""
 
 
 def is_remark(name: str) -> bool:
@@ -48,9 +55,10 @@ class Words:
         self._pieces = [np.empty(0, np.int16)]
 
     @classmethod
-    def of(cls, cells: Iterable[object]) -> Self:
+    def of(cls, cells: Iterable[object], name: str = "") -> Self:
+        """Only the beginning of a verdict matters, which may go on to a long message."""
         words = cls()
-        words.add(cells)
+        words.add((str(x)[:VERDICT_LETTERS] for x in cells) if VERDICT.fullmatch(name) else cells)
         return words
 
     @classmethod

@@ -10,7 +10,7 @@ from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.options import Layout, renames
 from data_gen.formats.readers.numpy_files import LONE
-from data_gen.formats.readers.words import Words, is_remark
+from data_gen.formats.readers.words import VERDICT, Words, is_remark
 from data_gen.formats.series import graphs, logs, networks
 from data_gen.formats.series.dataset import Reading, SeriesFiles
 from data_gen.formats.series.marks import marks_of
@@ -136,7 +136,8 @@ def _settings(source: Source) -> Iterator[str]:
     """The columns that could be a log's controls: neither a constant nor a count of the rows."""
     first = source.parts[0]
     for name in first.sheet.cells:
-        worded = first.sheet.is_text(name) and name != first.key and not is_remark(name)
+        worded = first.sheet.is_text(name) and name != first.key
+        worded &= not (is_remark(name) or VERDICT.fullmatch(name))
         if worded and Words.of(first.sheet.cells[name].ravel().tolist()).repeat:
             remedy = f"Give each word a number. {pass_over(name)}"
             raise InputError(name, "words that change", "numbers, for a log's control", remedy)

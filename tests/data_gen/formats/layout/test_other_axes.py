@@ -123,11 +123,14 @@ def test_exported_rows_in_any_order_lie_on_their_grid(titles, axes, tmp_path):
         assert_allclose(one.read(0, 1)["T"][0], HEAT[3] * np.add.outer(R, 10 * Z), 1e-6)
 
 
-def test_a_parameter_keeps_a_title_that_could_be_a_coordinates(tmp_path):
-    x, y = np.reshape(np.meshgrid(R, Z), (2, -1))
-    pd.DataFrame({"x_mm": x, "y_mm": y, "T": x * y}).to_csv(tmp_path / "a.csv", index=False)
-    with open_dataset(tmp_path / "a.csv", NAMED.replace(inputs=("x_mm", "y_mm"))) as data:
-        assert_allclose(data.read(0, len(data))["y_mm"], y)
+@pytest.mark.parametrize("names", [("x_mm", "y_mm"), ("x", "y"), ("t", "z")])
+def test_a_full_sweep_of_parameters_named_like_coordinates_stays_a_table(names, tmp_path):
+    swept = dict(zip(names, np.reshape(np.meshgrid(R, Z), (2, -1)), strict=True))
+    pd.DataFrame(swept | {"T": sum(swept.values())}).to_csv(path := tmp_path / "a.csv", index=False)
+    with open_dataset(path, NAMED.replace(inputs=names)) as data:
+        assert data.signature.geometry == "table"
+    with open_dataset(path, Layout(), data.signature, trained_on=data.provenance) as again:
+        assert_allclose(again.read(0, len(again))[names[1]], swept[names[1]])
 
 
 @pytest.mark.parametrize("title", ["strain", "r", "Time (s)"])
