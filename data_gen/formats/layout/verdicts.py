@@ -23,7 +23,7 @@ _WORDS = {
 
 def reported_failures(viewer: Viewer, count: int) -> dict[int, str]:
     """What is said of each of the `count` samples that went wrong."""
-    data, found = viewer.data, {}
+    data, found = viewer.data, dict[int, str]()
     for name, failed, values in _verdicts(viewer):
         if failed.shape == (count,):
             where = " in the table" * (name in data.table or name in data.table_words)
