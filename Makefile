@@ -34,6 +34,7 @@ $(VENV)/.serve: pyproject.toml client/pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install "$(TORCH)" -e ".[mesh]" -e ./client
 	touch $@
 
+# The tests import a small part of these packages, so compiling all of them would waste a minute.
 $(VENV)/.dev: pyproject.toml client/pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install "$(TORCH)" -e ".[dev]" -e ./client
+	$(BIN)/pip install --no-compile "$(TORCH)" -e ".[dev]" -e ./client
 	touch $@ $(VENV)/.serve

@@ -13,7 +13,7 @@ FILES = (
     "tests/app/server/test_gpu.py",
     "tests/models/workflows/test_on_a_gpu.py",
 )
-SLOW = "cnn xd hybrid chips-fno hole rods gread panda attention"
+SLOW = "cnn xd hybrid chips rods coolers washers gread panda attention ncde and_answers[particles"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU itself runs them")
