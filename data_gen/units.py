@@ -31,6 +31,10 @@ _KNOWN = {
         "° deg degree degrees degree_east degrees_east degree_north degrees_north": 1.0,
         "rad radian radians": 180 / np.pi,
     },
+    "N": {"mN": 1e-3, "N": 1.0, "kN": 1e3, "MN": 1e6},
+    "W": {"mW": 1e-3, "W": 1.0, "kW": 1e3, "MW": 1e6},
+    "J": {"J": 1.0, "kJ": 1e3, "MJ": 1e6},
+    "Hz": {"Hz": 1.0, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9},
     "K": {"K kelvin": 1.0},
     "degC": {"degC °C celsius degree_Celsius degrees_Celsius": 1.0},
 }
@@ -41,7 +45,10 @@ _NAMES = {
     for name in names.split()
 }
 _TERM = re.compile(r"\s*([/*.·]?)\s*([^\W\d]+|°C?)(?:\*\*|\^)?(-?\d)?")
+_DIVISORS = re.compile(r"/\s*\(([^()/]*)\)$")
+_TIMES = re.compile(r"\s*(?<!\*)[*.·](?!\*)\s*|\s+")
 _NO_UNITS = ("", "1", "-")
+_SHARES = {"1": 1.0, "-": 1.0, "%": 0.01}
 MAX_LENGTH = 40
 
 
@@ -53,6 +60,8 @@ def step_units(units: str) -> str:
 def conversion(given: str, wanted: str) -> float | None:
     """The factor from one unit to the other. It is 1 if either is not stated."""
     given, wanted = step_units(given), step_units(wanted)
+    if given in _SHARES and wanted in _SHARES:
+        return _SHARES[given] / _SHARES[wanted]
     if given == wanted or given in _NO_UNITS or wanted in _NO_UNITS:
         return 1.0
     (ours, factor), (theirs, other) = _parsed(given), _parsed(wanted)
@@ -73,6 +82,7 @@ def epoch_shift(given: str, wanted: str) -> float:
 def _parsed(units: str) -> tuple[dict[str, int], float]:
     """The power of each base unit, and the factor to them. An unknown name is its own base."""
     text = units.translate(str.maketrans("²³", "23"))
+    text = _DIVISORS.sub(lambda inner: "/" + _TIMES.sub("/", inner[1].strip()), text)
     terms = list(_TERM.finditer(text))
     if sum(len(term[0]) for term in terms) < len(text):
         return {text.replace(" ", ""): 1}, 1.0

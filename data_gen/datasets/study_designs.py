@@ -269,7 +269,7 @@ def read_columns(path: Path, worded: Collection[str] = ()) -> tuple[Arrays, dict
         words = {
             name: np.array(found.distinct)[found.places]
             for name, found in contents.read_words(worded).items()
-            if found.usable and (found.repeat or name in worded)
+            if found.repeat or (found.usable and name in worded)
         }
     return _stacked(columns) | words, units
 

@@ -25,9 +25,10 @@ from data_gen.formats.layout.stack import Joined, Stack
 from data_gen.formats.particles.finding import find_particles
 from data_gen.formats.particles.frame_files import with_frames_joined
 from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
+from data_gen.formats.readers.remarks import is_remark
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import Table, read_table
-from data_gen.formats.readers.words import ABSENT, Words, is_remark
+from data_gen.formats.readers.words import ABSENT, Words
 from data_gen.signature import Array
 
 Tables = Sequence[tuple[Table | None, Array]]

@@ -19,8 +19,8 @@ from data_gen.formats.layout.published import physical_settings, usual_name
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.layout.words import check_words
 from data_gen.formats.readers.contents import MAX_COMPONENTS, TIME, Contents, Stored, on_mesh
+from data_gen.formats.readers.remarks import VERDICT
 from data_gen.formats.readers.storage import PIECE_BYTES
-from data_gen.formats.readers.words import VERDICT
 from data_gen.signature import Array, Signature
 from data_gen.units import conversion, step_units
 

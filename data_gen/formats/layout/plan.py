@@ -127,8 +127,8 @@ class UsableRuns:
                 if len(misfits) > max(1, len(data.runs) // 10) or larger:
                     part, why = next(iter(misfits.items()))
                     raise FormatError(
-                        f"{data.runs[part].name}: {why} as in most runs. Runs must share one grid."
-                        f" {OWN_NODES}"
+                        f"{data.runs[part].name}: {why} as in most runs. Runs must share one grid"
+                        f" and one kind of units. {OWN_NODES}"
                     )
                 for part in joined.missing():
                     misfits[part] = data.faults.get(part, f"has no {view.name}")

@@ -11,7 +11,7 @@ from data_gen.formats.layout.published import recognise_pairs
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.layout.words import offer
 from data_gen.formats.readers.contents import TIME, Contents, coordinate_label, in_memory
-from data_gen.formats.readers.words import VERDICT
+from data_gen.formats.readers.remarks import VERDICT
 
 
 def prepare(data: Gathered, request: Request) -> Viewer:
@@ -48,7 +48,7 @@ def prepare(data: Gathered, request: Request) -> Viewer:
     for name in [name for name in data.words if VERDICT.fullmatch(name) and name not in taken]:
         data.verdicts[name] = data.words.pop(name)
     if signature is None:
-        offer(data, taken)
+        offer(data, taken, choosing=not layout.inputs)
     for name in (*layout.named, *layout.gaps, *NamedAxes(layout).by_array):
         if name in contents.attributes and name not in contents.arrays:
             contents.arrays[name] = in_memory(contents.attributes.pop(name))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from data_gen.formats.layout.views import Viewer
-from data_gen.formats.readers.words import VERDICT
+from data_gen.formats.readers.remarks import VERDICT
 from data_gen.signature import Array
 
 _WRONG = (

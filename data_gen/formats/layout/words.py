@@ -19,14 +19,21 @@ LEAST_RUNS = 3
 """Of each choice, to both learn and test it. A rarer word is often a slip in typing."""
 
 
-def offer(data: Gathered, named: Collection[str]) -> None:
-    """For a new model: make an array of each set of words that is named, or may be an input."""
+def offer(data: Gathered, named: Collection[str], choosing: bool) -> None:
+    """For a new model: make an array of each set of words that is named, or may be an input.
+
+    Unless the user has named the inputs, we are `choosing` them.
+    """
     sizes = {stored.shape[:1] for stored in data.contents.arrays.values()}
     for name, words in data.words.items():
+        wanted = name in named or (choosing and words.shape in sizes)
+        if wanted and words.are_amounts and not words.repeat:
+            remedy = f"Give each number a column, with its units in the header. {pass_over(name)}"
+            raise InputError(name, repr(words.distinct[0]), "a number", remedy)
         if name in named and not words.usable:
             expected = f"at most {MAX_CHOICES} different words of up to {MAX_LETTERS} letters"
             raise LimitError(name, "more text", expected)
-        if words.usable and (name in named or (words.repeat and words.shape in sizes)):
+        if name in named or (words.repeat and words.shape in sizes):
             _put(data, name, _coded(words.places, words.distinct))
 
 
@@ -96,13 +103,13 @@ def check_words(
     """Refuse words that a model would answer without. `known` is from `unused_words`."""
     data = viewer.data
     for name, words in data.words.items():
-        if name in used or not words.usable:
+        if name in used:
             continue
-        if name not in known and words.repeat and words.shape == (count,):
+        if name not in known and (words.repeat or words.are_amounts) and words.shape == (count,):
             got, expected = "words that differ between runs", "none, as the model does not take it"
             raise InputError(name, got, expected, pass_over(name))
         only = known.get(name) or ""
-        for place in _spoken(words, kept) if only else ():
+        for place in _spoken(words, kept) if only and words.usable else ():
             if meaning(word := words.distinct[place]) != meaning(only):
                 got = repr(word) + _where(data, words, place)
                 expected = f"{only}, the only one this model knows"

@@ -11,7 +11,8 @@ import numpy as np
 
 from data_gen.equations.base import Equation
 from data_gen.errors import FormatError
-from data_gen.formats.readers.words import Words, is_remark
+from data_gen.formats.readers.remarks import is_remark
+from data_gen.formats.readers.words import Words
 from data_gen.mesh_files.kinds import PIECES, TYPES
 from data_gen.numerics.mesh_geometry.description import CELL, CELLS, CORNER, NODE, POINTS
 from data_gen.signature import Array, Convention, Signature

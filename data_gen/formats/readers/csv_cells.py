@@ -13,7 +13,8 @@ _SPELLING = str.maketrans({"−": "-", "D": "e", "d": "e", "_": "?", ",": "."})
 _GROUPED = {mark: re.compile(rf"[+−-]?[1-9]\d{{0,2}}\{mark}\d{{3}}") for mark in ".,"}
 _THOUSANDS = re.compile(r"[+−-]?\d{1,3}([ \xa0\u202f'’,.])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 _WHOLE_THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2}(?:([ \xa0\u202f'’])|([,.])\d{3}\2)\d{3}")
-_TITLE = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
+# Units may have brackets of their own, as in W/(m K).
+_TITLE = re.compile(r"(.+?)\s*[(\[]((?:[^()\[\]]|\([^()\[\]]*\))*+)[)\]]")
 _SYMBOL = r"(?:[kMcmµμun]?(?:m|s|g|Pa|W|J|N|Hz|mol|bar|L)|K|°C|degC|°|deg|rad|min|h|days?|%)"
 _UNIT = rf"(?:1/)?{_SYMBOL}(?:\^?-?[\d²³])?(?:[/*·. ]{_SYMBOL}(?:\^?-?[\d²³])?)*"
 _UNIT_CELL = re.compile(rf"[(\[].*[)\]]|-*|{_UNIT}")

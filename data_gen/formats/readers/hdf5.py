@@ -16,8 +16,8 @@ from data_gen.choices import MAX_LETTERS
 from data_gen.errors import FormatError, LimitError
 from data_gen.formats.readers import cf, matlab
 from data_gen.formats.readers.contents import Contents, Index, Stored, in_memory
+from data_gen.formats.readers.remarks import is_remark
 from data_gen.formats.readers.storage import Opened, check_count
-from data_gen.formats.readers.words import is_remark
 from data_gen.signature import Array
 
 MAX_DEPTH = 16

@@ -9,6 +9,7 @@ import numpy as np
 
 from data_gen.choices import MAX_LETTERS, meaning
 from data_gen.formats.readers.csv_cells import MISSING
+from data_gen.formats.readers.remarks import VERDICT
 from data_gen.signature import Array
 
 MAX_WORDS = 1024
@@ -19,28 +20,8 @@ PIECE = 256
 NONE = "none"
 """What an empty cell says, as for a part with no coating."""
 ABSENT = -1
-_REMARK = re.compile(
-    r"(.*[_ .-])?(notes?|comments?|remarks?|description|summary|title|history|reason|units?"
-    r"|author|user|owner|operator|creator|engineer|analyst|reviewer|institution|contact|email|host"
-    r"|cluster|queue|customer|client|revision"
-    r"|folder|dir|directory|url|log|commit|hash|uuid|version|date|time|timestamp|created|modified"
-    r"|software|solver|generator|format|encoding|project|study|campaign|batch|split|fold|by)"
-    r"|(user|host|file|run|case|job|project|creator|publisher)?[_ .-]?(name|id)|label|tags?|run"
-    r"|source|machine|set|subset|result|conventions|references|license|keywords|coordinates"
-    r"|(date|time_coverage|geospatial)[_ .-].*|_.*",
-    re.IGNORECASE,
-)
-VERDICT = re.compile(
-    r"(?:(?:run|job|case|solver|sim|simulation|exit|convergence)[_ .-]?)?(?:(?P<status>status)"
-    r"|(?P<good>converged|success|succeeded)|(?P<bad>failed|diverged|(?:exit|return)[_ -]?code))",
-    re.IGNORECASE,
-)
-"""The names of what says whether a run succeeded: in its own words, by a yes, or by a no."""
-
-
-def is_remark(name: str) -> bool:
-    """Whether text of this name describes a run, and is no part of its physics."""
-    return bool(_REMARK.fullmatch(name))
+_AMOUNT = re.compile(r"(?!\d+[-/.:]\w+[-/.:]\d|\d+:\d\d)[(\[<>~ ]*[-+−]?\.?\d(?!\w*[_.][a-z])")
+"""Dates, times of day and files' names begin with a number too."""
 
 
 class Words:
@@ -83,26 +64,31 @@ class Words:
     @property
     def repeat(self) -> bool:
         """Whether they sort their entries into a few kinds."""
-        return 1 < len(self.distinct) <= sum(self.shape) / 2
+        return self.usable and 1 < len(self.distinct) <= 0.75 * sum(self.shape)
+
+    @property
+    def are_amounts(self) -> bool:
+        """Whether they differ, and are numbers in some form that is not read, such as `30 psi`."""
+        return len(self.distinct) > 1 and all(map(_AMOUNT.match, self.distinct))
 
     def add(self, cells: Iterable[object]) -> None:
-        if self.usable:
-            cells = list(cells)
-            places = {cell: self._place(cell) for cell in dict.fromkeys(cells)}
-            self._append(np.array([places[cell] for cell in cells]))
+        cells = list(cells)
+        places = {cell: self._place(cell) for cell in dict.fromkeys(cells if self.usable else ())}
+        self._append(np.array([places.get(cell, ABSENT) for cell in cells]))
 
     def extend(self, other: "Words", entries: Array) -> None:
         """By these of another's entries, among which `ABSENT` stays so."""
+        ours = np.array([*map(self._place, other.distinct), ABSENT])
         self.usable &= other.usable
-        if self.usable:
-            ours = np.array([*map(self._place, other.distinct), ABSENT])
-            self._append(ours[np.append(other.places, ABSENT)[entries]])
+        self._append(ours[np.append(other.places, ABSENT)[entries]] if self.usable else 0 * entries)
 
     def _append(self, places: Array) -> None:
         self._pieces.append(places.astype(np.int16))
         self.shape = (self.shape[0] + len(places),)
 
     def _place(self, cell: object) -> int:
+        if not self.usable:
+            return ABSENT
         word = (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
         self.usable &= len(word) <= MAX_LETTERS and len(self.distinct) < MAX_WORDS
         if not self.usable:

@@ -10,7 +10,8 @@ from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.grids import pass_over
 from data_gen.formats.layout.options import Layout, renames
 from data_gen.formats.readers.numpy_files import LONE
-from data_gen.formats.readers.words import VERDICT, Words, is_remark
+from data_gen.formats.readers.remarks import VERDICT, is_remark
+from data_gen.formats.readers.words import Words
 from data_gen.formats.series import graphs, logs, networks
 from data_gen.formats.series.dataset import Reading, SeriesFiles
 from data_gen.formats.series.marks import marks_of

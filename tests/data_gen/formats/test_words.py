@@ -189,6 +189,27 @@ def test_doubtful_words_are_named(words, message, tmp_path):
         open_dataset(csv(tmp_path, words), NAMED)
 
 
+@pytest.mark.parametrize("form", ["{} psi", "1/{}", "({} 0 0)"])
+@pytest.mark.parametrize("count", [12, 2000])
+def test_amounts_that_are_written_as_text_are_not_passed_over(form, count, tmp_path):
+    loads = np.random.default_rng(0).uniform(size=count)
+    frame = pd.DataFrame({"load": loads, "u": loads})
+    frame.to_csv(path := tmp_path / "runs.csv", index=False)
+    with open_dataset(path, Layout(inputs=("load",), outputs=("u",))) as data:
+        frame.assign(inlet=[form.format(n + 2) for n in range(count)]).to_csv(path, index=False)
+    with pytest.raises(InputError, match=r"inlet: got .*; expected a number"):
+        open_dataset(path, OUTPUT)
+    with pytest.raises(InputError, match="inlet: got words that differ"):
+        for_model(data, path, Layout(ignore=("u",)))
+
+
+@pytest.mark.parametrize("form", ["2024-03-{:02}", "09:{:02}:00", "{:03}_fine", "{}.cas", "run {}"])
+def test_dates_and_names_are_passed_over(form, tmp_path):
+    listed_runs(tmp_path, [form.format(n + 1) for n in range(12)])
+    with open_dataset(tmp_path, OUTPUT) as data:
+        assert [variable.name for variable in data.signature.inputs] == ["load"]
+
+
 def test_words_are_no_output_and_no_number(tmp_path):
     with pytest.raises(FormatError, match="wall: holds text"):
         open_dataset(csv(tmp_path, WORDS), Layout(inputs=("load",), outputs=("wall",)))
