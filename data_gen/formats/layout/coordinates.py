@@ -9,6 +9,7 @@ import numpy as np
 
 from data_gen.errors import InputError
 from data_gen.formats.layout.gathering import Gathered
+from data_gen.formats.layout.published import starts
 from data_gen.formats.readers.contents import (
     AXIS_NAMES,
     COORDINATES,
@@ -104,7 +105,10 @@ def _other_axes(data: Gathered, taken: Collection[str]) -> list[str]:
     free -= Counter({stored.shape[-1] for stored in known if 0 < len(stored.shape) < 3})
     # A vector as long as the samples may be a parameter that was swept in order.
     free -= Counter({shape[0]: len(shape) for shape in shapes if not data.runs})
-    first = next(iter(arrays), None) if data.runs and contents.kind == "CSV" else None
+    first = next(iter(arrays), "") if data.runs and contents.kind == "CSV" else ""
+    named = arrays.keys() & taken
+    if not named or any(starts(first, name) for name in named):
+        first = ""  # It may be an input or the output.
     found = []
     for name, stored in arrays.items():
         usual = bool(AXIS_NAMES.fullmatch(name))
@@ -113,7 +117,8 @@ def _other_axes(data: Gathered, taken: Collection[str]) -> list[str]:
         if name in taken or not (usual or leads) or not lined:
             continue
         size = stored.shape[-1]
-        line = size > MAX_COMPONENTS and free[size] and _line(data, name, name)
+        placed = any(size in other.shape[1:] for other in arrays.values() if other is not stored)
+        line = size > MAX_COMPONENTS and free[size] and placed and _line(data, name, name)
         if line and (usual or (np.diff(line[1]) != 1).any()):  # Or else it only numbers the rows.
             found.append(name)
             free[size] -= 1

@@ -1,5 +1,6 @@
 """Takes a word for each run, such as its material, as an input or as a constant."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from data_gen.signature import Array, Variable
 
 LEAST_RUNS = 3
 """Of each choice, to both learn and test it. A rarer word is often a slip in typing."""
+_ADDRESS = re.compile(r"^[/~.]|[\\@]|:/")
+"""A path or an address is no physics, and does not belong in a bundle that others may read."""
 
 
 def offer(data: Gathered, named: Collection[str], choosing: bool) -> None:
@@ -93,7 +96,8 @@ def unused_words(data: Gathered, used: Collection[str], kept: Array) -> dict[str
     for name, words in data.words.items():
         if name not in used:
             own = _spoken(words, kept) if words.usable else []
-            found[name] = words.distinct[own[0]] if len(own) == 1 else None
+            word = words.distinct[own[0]] if len(own) == 1 else None
+            found[name] = None if word and _ADDRESS.search(word) else word
     return found
 
 

@@ -148,6 +148,12 @@ def test_a_word_that_all_runs_share_is_a_constant(write, tmp_path):
     assert len(for_model(data, other, Layout(ignore=("wall",)))["load"]) == 2
 
 
+@pytest.mark.parametrize("text", ["/home/ann/a.inp", "C:\\runs\\a.inp", "ann@example.org"])
+def test_a_path_or_an_address_is_not_stored_with_a_model(text, tmp_path):
+    with open_dataset(table(tmp_path / "runs.csv", u=LOADS, deck=text), NAMED) as data:
+        assert "ann" not in str(data.provenance) and "a.inp" not in str(data.provenance)
+
+
 def test_words_that_a_model_never_met_are_refused_unless_they_only_describe(tmp_path):
     path = table(tmp_path / "runs.csv", u=LOADS, finish=["matt", "gloss"] * 6)
     with open_dataset(path, NAMED) as data:

@@ -152,3 +152,13 @@ def test_a_historys_quantities_are_over_its_times(tmp_path, monkeypatch):
     assert_allclose(answer["dose"], 15 * (1 - np.exp(-6)), 0.01)
     assert_allclose(answer["late"], 1.5 * np.exp(-2), 0.02)
     assert_allclose(answer["time"], times)
+
+
+@pytest.mark.parametrize(
+    ("titles", "outputs"), [(["depth"], ()), (["T"], ()), (["T0", "T"], ()), (["T0", "T"], ("T",))]
+)
+def test_a_rising_input_or_output_is_not_taken_for_an_axis(titles, outputs, tmp_path):
+    exported(tmp_path, lambda heat: dict.fromkeys(titles, heat * R))
+    with open_dataset(tmp_path, Layout(outputs=outputs)) as data:
+        assert [variable.name for variable in data.signature.outputs] == titles[-1:]
+        assert len(data.signature.inputs) == len(titles)
