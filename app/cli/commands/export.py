@@ -33,5 +33,7 @@ def command(
         for variable in variables:
             sizes = map(str, shape_of(variable, signature))
             gaps = ", NaN where absent" if variable.gaps else ""
-            typer.echo(f"{role:7} {variable.name} float32 [{', '.join(sizes)}]{gaps}")
+            words = "".join(f", {place} for {word}" for place, word in enumerate(variable.choices))
+            dtype = variable.dtype if role == "input" else variable.float_type
+            typer.echo(f"{role:7} {variable.name} {dtype} [{', '.join(sizes)}]{gaps}{words}")
     typer.echo("An export has no error bound, input checks or solver: it answers any input.")

@@ -298,7 +298,8 @@ def _lift_arrays(body: Body, reserve: Reserve) -> tuple[bytearray, list[Numbers]
         copied = position = stop
     if len(body) > horizon:
         got = f"over {MAX_OTHER_BYTES:,} bytes that are not complete, named arrays of numbers"
-        raise InputError(culprit, got, "a JSON object whose arrays hold only numbers")
+        expected = "a JSON object whose long arrays hold only numbers"
+        raise InputError(culprit, got, expected, "Send many words or dates as npz.")
     return rest + body[copied:], lifted
 
 

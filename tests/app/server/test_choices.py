@@ -91,7 +91,7 @@ def test_a_network_tells_the_metals_apart_and_exports():
     run("train", "runs.h5", "--arch", "fno", "--set", "width=16", "--steps", 200, "-o", "net")
     run("predict", "net", "new.csv", "-o", "net.npy", "--fallback", "none")
     assert_allclose(np.load("net.npy"), exact(METALS), atol=1.5)
-    run("export", "models/fin", "-o", "fin.onnx")
+    assert "metal int64 [batch], 0 for brass, 1" in run("export", "models/fin", "-o", "fin.onnx")
     given = {name: np.full(3, value, "f4") for name, value in GIVEN.items()}
     [found] = onnxruntime.InferenceSession("fin.onnx").run(["T"], given | {"metal": np.arange(3)})
     assert_allclose(found, exact(METALS), atol=0.05)
