@@ -11,8 +11,9 @@ serve: $(VENV)/.serve
 	exec $(BIN)/fieldcast serve $(ARGS)
 
 # Each of the two workers keeps to one thread, and to whole files so that they share their servers.
+# Hundreds of processes start, so they keep their bytecode even where an image says not to.
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # The lowest version of every dependency. PYTHON should be the oldest supported one.
 test-oldest:
