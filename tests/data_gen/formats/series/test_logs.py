@@ -88,15 +88,15 @@ def test_no_window_spans_a_pause(tmp_path):
 @pytest.mark.parametrize("form", ["one file", "two files", "no times", "minutes"])
 def test_a_history_and_a_schedule_make_one_request(tmp_path, trained, form):
     table = log(30)
-    past, plan = table[:20], table[20:][["power [W]"]]
+    past, plan = table.iloc[:20], table.iloc[20:][["power [W]"]]
     if form == "minutes":
         past, plan = (x.set_axis((x.index / 60).rename("time [min]")) for x in (past, plan))
     plan = plan.reset_index(drop=True) if form == "no times" else plan
     parts = [pd.concat([past, plan])] if form == "one file" else [plan, past]
     paths = [saved(part, tmp_path / f"{number}.csv") for number, part in enumerate(parts)]
     request = for_model(trained, paths).read(0, 1)
-    np.testing.assert_array_equal(request["T_history"][0], table["T [K]"][16:20])
-    np.testing.assert_array_equal(request["power"][0], table["power [W]"][20:])
+    np.testing.assert_array_equal(request["T_history"][0], table["T [K]"].iloc[16:20])
+    np.testing.assert_array_equal(request["power"][0], table["power [W]"].iloc[20:])
     np.testing.assert_allclose(request["dt"], 2, rtol=1e-6)
 
 
@@ -115,7 +115,7 @@ def test_a_history_alone_asks_for_a_schedule(tmp_path, trained):
 
 def test_evaluation_leaves_out_the_rows_that_training_met(tmp_path, trained):
     data = for_model(trained, saved(log(150), tmp_path / "a.csv"), with_outputs=True)
-    np.testing.assert_array_equal(data.read(0, 1)["T"][0], log(150)["T [K]"][120:])
+    np.testing.assert_array_equal(data.read(0, 1)["T"][0], log(150)["T [K]"].iloc[120:])
     same = for_model(trained, saved(log(), tmp_path / "a.csv"), with_outputs=True)
     assert same.provenance["trained_on"] and not data.provenance["trained_on"]
 
