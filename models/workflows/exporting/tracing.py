@@ -47,7 +47,13 @@ def trace(
                 values, shape[dim] = values.take(range(_TRACED_POINTS), dim, mode="wrap"), points
         arguments.append(torch.from_numpy(values))
         shapes.append(shape)
-    program = torch.export.export(module, tuple(arguments), dynamic_shapes=(tuple(shapes),))
+    program = torch.export.export(
+        module,
+        tuple(arguments),
+        dynamic_shapes=(tuple(shapes),),
+        # torch 2.11 cannot prove min(4 * batch, 8 * batch) == 4 * batch, which strides ask of it.
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
     # Tracebacks would put this machine's paths into a file that is meant to travel.
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
