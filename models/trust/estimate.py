@@ -248,7 +248,7 @@ def fit_estimate(
         "levels": levels,
         "margins": np.array([np.quantile(judged.nearness[:, 0], 0.95), spare]),
         "limits": np.array([lowest, *_growth(logs)]),
-        "rise": np.exp(np.append(0.0, least_change).cumsum()),
+        "rise": np.exp(np.append([0.0], least_change).cumsum()),
         "check": np.array(check._replace(slope=slopes[-1])),
     }, own_help
 

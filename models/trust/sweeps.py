@@ -72,7 +72,7 @@ def fit_sweeps(engine: Engine, measure: ErrorMeasure, ranges: Ranges, known: Tri
         tried = [
             _allowances(engine, measure, ranges, known.sample(i), column, swept) for i in probes
         ]
-        state[str(column)] = np.array([swept, np.append(0.0, np.max(tried, 0))])
+        state[str(column)] = np.array([swept, np.append([0.0], np.max(tried, 0))])
     return state
 
 

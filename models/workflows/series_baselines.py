@@ -89,7 +89,7 @@ class ARX:
             starts = _resampled(clock[:order], past, [sample[history_name(name)]])
             channels = []
             for own, drive, start in zip(weights[:, :order], drives.T, starts.T, strict=True):
-                poles = np.append(1, -own[::-1])
+                poles = np.append([1], -own[::-1])
                 state = scipy.signal.lfiltic([1.0], poles, start[::-1])
                 course = np.append(start, scipy.signal.lfilter([1.0], poles, drive, zi=state)[0])
                 channels.append(np.interp(future, clock, course))

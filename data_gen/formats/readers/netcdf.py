@@ -44,7 +44,11 @@ def read_netcdf(opened: Opened, classic: bool) -> Contents:
         # The NetCDF library would read zeros past the end of a classic file that was cut short.
         store = ScipyDataStore(path) if classic else NetCDF4DataStore.open(path, auto_complex=True)
         opened.callback(close)
-        check_count(len(store.ds.variables))
+        try:
+            check_count(len(store.ds.variables))
+        except ValueError as error:
+            # Only the traceback holds SciPy's half-opened file, which closes as that goes.
+            raise error.with_traceback(None) from None
         found, attributes = store.get_variables(), store.get_attrs()
     for name, value in attributes.items():
         if np.size(value) == 1 and np.asarray(value).dtype.kind in "fiu":

@@ -80,7 +80,9 @@ class Words:
         """By these of another's entries, among which `ABSENT` stays so."""
         ours = np.array([*map(self._place, other.distinct), ABSENT])
         self.usable &= other.usable
-        self._append(ours[np.append(other.places, ABSENT)[entries]] if self.usable else 0 * entries)
+        self._append(
+            ours[np.append(other.places, [ABSENT])[entries]] if self.usable else 0 * entries
+        )
 
     def _append(self, places: Array) -> None:
         self._pieces.append(places.astype(np.int16))

@@ -81,7 +81,7 @@ def _windows(draft: Draft, system: System, starts: list[tuple[Run, int]], steps:
     windows.smooth[:, 0] = states[range(len(starts)), offsets]
     rolled = windows.rollout(windows.integrator(system))
     for index in np.flatnonzero(np.isfinite(rolled).all((1, 2))):
-        times = np.append(0, windows.durations[index].cumsum())
+        times = np.append([0], windows.durations[index].cumsum())
         for rate, name in records.rates.items():
             row, base = system.names.index(rate), system.names.index(name)
             missed = windows.measured[index, :, base] - rolled[index, :, base]

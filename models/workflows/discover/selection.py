@@ -33,7 +33,7 @@ class Regression:
 
     def less(self, fixed: Array) -> "Regression":
         """With these multiples of the terms taken off the target, and those terms left out."""
-        change = np.diag(np.append(fixed == 0, 1.0))
+        change = np.diag(np.append(fixed == 0, [1.0]))
         change[:-1, -1] = -fixed
         noise = None if self.noise is None else change.T @ self.noise @ change
         return Regression(self.columns @ change, noise)
@@ -116,7 +116,7 @@ class Selection:
         # Resampling misses the error of a row that decides a coefficient by itself.
         errors, subset = np.std(draws, axis=0, ddof=1), list(chosen.subset)
         inverse = np.linalg.pinv(self._compressed[:, subset])
-        scaled = np.append(-chosen.coefficients, 1) * self._scales / self._scales[-1]
+        scaled = np.append(-chosen.coefficients, [1]) * self._scales / self._scales[-1]
         variance = np.square(self._compressed @ scaled).sum() / max(self.rows - len(subset), 1)
         plain = np.sqrt(variance * np.square(inverse).sum(1)) * self._scales[-1]
         errors[subset] = np.maximum(errors[subset], plain / self._scales[subset])

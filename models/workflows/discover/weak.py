@@ -68,7 +68,7 @@ class WeakForm:
         noise = np.array([self.smoother.noise[name] for name, _ in self._channels])
         sensitivity = self._sensitivity[chosen] * noise[:, None]
         residual = np.append(
-            np.zeros(len(self.terms)) if coefficients is None else -coefficients, 1
+            np.zeros(len(self.terms)) if coefficients is None else -coefficients, [1]
         )
         combined = np.tensordot(residual, sensitivity, 1)
         variance = self._kernels @ (combined[first] * combined[second]).mean(1)

@@ -28,7 +28,7 @@ class Flat(Dataset):
         names = [variable.name for variable in signature.variables]
         self._values = {name: arrays[_VALUES + name] for name in names}
         self._shapes = {name: arrays[_SHAPES + name] for name in names}
-        self._starts = {n: np.append(0, x.prod(1).cumsum()) for n, x in self._shapes.items()}
+        self._starts = {n: np.append([0], x.prod(1).cumsum()) for n, x in self._shapes.items()}
         self._groups = groups
         largest = {
             axis: int(size)
