@@ -33,6 +33,7 @@ from models.trust.other_grids import Grid, grid_text
 from models.trust.profile import Measured, fit_profile
 from models.trust.ranges import Ranges, drawn
 from models.trust.sweeps import fit_sweeps, usual_allowance
+from models.trust.ties import fit_ties
 from models.trust.trials import Samples, Trials
 
 MAX_SAMPLES = 5000
@@ -91,6 +92,7 @@ def calibrate(
     if bundle.architecture.needs_data:
         sweeps = fit_sweeps(engine, subject.measure, subject.ranges, first.known)
         state |= named("neighbours", fit_neighbours(subject.ranges, first.known))
+        state |= named("ties", fit_ties(subject.ranges, first.known))
         trained = bundle.manifest.data.get("training_samples") or len(first.known)
         jumps = fit_jumps(engine, subject, first.known, list(map(int, sweeps)), trained)
     state |= named("sweeps", sweeps) | named("jumps", jumps) | {"ranges": subject.ranges.table}

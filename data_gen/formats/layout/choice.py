@@ -1,6 +1,7 @@
 """Chooses the inputs and outputs that the user has not named."""
 
 import shlex
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from data_gen.formats.layout.meaning import is_bookkeeping
 from data_gen.formats.layout.options import renames
 from data_gen.formats.layout.published import starts
 from data_gen.formats.layout.run_tables import some
-from data_gen.formats.layout.views import Viewer
+from data_gen.formats.layout.views import View, Viewer
 from data_gen.formats.readers.contents import GEOMETRY, Contents, on_mesh
+from data_gen.numerics.ties import find_ties
+from data_gen.signature import Array
 
 
 class Unnamed(FormatError):
@@ -54,6 +57,32 @@ def chosen_arrays(viewer: Viewer) -> tuple[dict[str, str], dict[str, str]]:
     ]
     _check_left_over(viewer, left_over, chosen, [*outputs.values()])
     return inputs or {name: name for name in chosen}, outputs
+
+
+def check_no_results(viewer: Viewer, chosen: Mapping[str, View], kept: Array) -> None:
+    """A table often lists results, such as a drag, beside the parameters. No request has those."""
+    numbers = [n for n, view in chosen.items() if view.samples and view.stored.shape[1:] == ()]
+    if viewer.layout.inputs or len(numbers) < 2:
+        return
+    columns, names = list[Array](), list[str]()
+    for name in numbers:
+        values, words = chosen[name].stored.whole()[kept], len(chosen[name].stored.choices)
+        own = [values == place for place in range(words)] or [values]
+        columns, names = columns + own, names + [name] * len(own)
+    runs = np.unique(np.column_stack(columns), axis=0)
+    # A result differs in nearly every run, unlike a swept parameter or a material's density.
+    eligible = [
+        len(np.unique(column)) > max(2, len(runs) / 2) and name not in viewer.contents.inputs
+        for name, column in zip(names, runs.T, strict=True)
+    ]
+    if results := [names[tie.column] for tie in find_ties(runs, np.array(eligible))]:
+        rest = [name for name in chosen if name not in results]
+        follow = "follow" if results[1:] else "follows"
+        raise FormatError(
+            f"{some(results)} {follow} from the runs' other numbers, so some of them may be"
+            f" results. Name those that a request will give, as in --inputs"
+            f" {shlex.quote(','.join(rest))}. A result may join --outputs."
+        )
 
 
 def _check_left_over(

@@ -10,7 +10,7 @@ from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout import evidence
 from data_gen.formats.layout.arrangement import FileArrangement, StoredAxis
 from data_gen.formats.layout.axes import ambiguous, off_grid
-from data_gen.formats.layout.choice import chosen_arrays
+from data_gen.formats.layout.choice import check_no_results, chosen_arrays
 from data_gen.formats.layout.clock import Clock, Spacing
 from data_gen.formats.layout.dataset import PlannedDataset
 from data_gen.formats.layout.grids import new_axis, pass_over, stored_axis
@@ -59,6 +59,9 @@ def infer(viewer: Viewer) -> PlannedDataset:
     for name, view in plan.steady.items():
         if view.stored.choices:
             plan.steady[name] = among_kept(view, usable.kept, viewer.data)
+    check_no_results(
+        viewer, {n: plan.steady.get(n, view) for n, view in given.items()}, usable.kept
+    )
     meshes = Meshes(usable) if viewer.contents.has_mesh else None
     fields = _grid_fields(views)
     sizes = zip(fields[0].space, fields[0].grid, strict=True) if fields else ()

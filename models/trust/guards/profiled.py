@@ -25,6 +25,7 @@ from models.trust.profile import Profile
 from models.trust.ranges import MARGIN_STRAIN, Ranges
 from models.trust.scope import judged_by_scope, scope_of
 from models.trust.sweeps import Sweeps
+from models.trust.ties import Ties
 
 Judged = tuple[Array, list[str]]
 """A `Verdict`'s bounds and reasons."""
@@ -51,6 +52,9 @@ class ProfiledGuard(Guard):
         self._sweeps = Sweeps(self.ranges, under(state, "sweeps"))
         jumps = under(state, "jumps")
         self._jumps = Jumps(self.ranges, jumps) if jumps else None
+        ties = under(state, "ties")
+        self._ties = Ties(self.ranges, ties) if ties else None
+        self.ties = self._ties.ties if self._ties else []
         self._choices = Choices(self.ranges, state["choices"]) if "choices" in state else None
         self._least = state.get("least")
         grids = [entry.grid for entry in calibration.grids] or [()]
@@ -131,6 +135,10 @@ class ProfiledGuard(Guard):
         if self._jumps:
             bounds = bounds + (allowance := self._jumps.allowances(positions))
             alarms += self._jumps.alarms(positions, allowance)
+        if self._ties:
+            values = self.ranges.values(batch.inputs, batch.steps)[:, 0]
+            bounds = bounds + (allowance := self._ties.allowances(values)).sum(1, keepdims=True)
+            alarms += self._ties.alarms(values, allowance, bounds > self.tolerance)
         if self._least is not None:
             bounds = np.maximum(bounds, self._least)
         bounds, reasons = sounded(alarms, bounds, accepted)

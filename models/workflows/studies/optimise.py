@@ -206,7 +206,8 @@ class Optimise:
             if solved is not None:
                 answers[target.label]["solver"] = target.of(solved)
         chosen = session.space.described(session.draw(self.best[None]))
-        names = dict.fromkeys(each.name for each in session.space.numbers)
+        followed = session.space.followed
+        names = dict.fromkeys([*(each.name for each in session.space.numbers), *followed])
         results = {
             "inputs": {name: chosen[name][0].tolist() for name in names},
             "quantities": answers,
@@ -216,6 +217,9 @@ class Optimise:
             [with_units(target.label, target.units), varied.shown(values[at], 6), varied.rule]
             for at, (target, varied) in enumerate(zip(inputs, session.space.numbers, strict=True))
         ]
+        for name in followed:
+            label = with_units(name, session.space.variables[name].units)
+            input_rows.append([label, f"{chosen[name][0]:.6g}", session.space.rules()[name]])
         rows = [
             [
                 label,

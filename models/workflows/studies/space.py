@@ -17,6 +17,7 @@ from data_gen.signature import Array, Arrays, Variable
 from data_gen.validation import Batch, check_batch, check_values
 from models.bundles.bundle import Bundle
 from models.inference.predictor import Predictor
+from models.trust.ties import causes
 from models.workflows.studies.request import Given, StudyRequest
 
 RARE = 1e-6
@@ -25,6 +26,8 @@ STEP = 2e-3
 """Of a difference, as a share of a range. A shorter one would be lost in float32."""
 NO_RANGE = 1e100
 """`Ranges` gives an input whose range is not known a margin above this."""
+TIGHT = 0.01
+"""A tie gives an input's value if its slack is under this."""
 
 
 class Draw(NamedTuple):
@@ -61,10 +64,20 @@ class Space:
         stated, pooled = parse_vary(request.vary), [name for own in self.pooled for name in own]
         self._check_names(stated, pooled)
         self.steps = self._steps(request.steps, given.pools)
+        named = {*self.base, *pooled, *(each.name for each in stated)}
+        self.followed = {
+            variable.name: tie
+            for tie in predictor.guard.ties
+            if (variable := self._ranges.owners[tie.column][0]).name not in named
+            and tie.slack < TIGHT
+            and not variable.axes
+        }
+        """The inputs that keep to their tie, as the model knows nothing of them off it."""
         for variable in signature.inputs:
             own = [each for each in stated if each.name == variable.name]
             if own or variable.name not in (*pooled, *self.base):
                 self._add(variable, own, everything=not (stated or pooled))
+        self.numbers = [each for each in self.numbers if each.name not in self.followed]
         if not self.labels:
             raise InputError("--vary", "nothing that varies", "an input, as in NAME=LOW:HIGH")
         if len(self.labels) > MAX_VARIED:
@@ -76,9 +89,10 @@ class Space:
         return [each.label for each in self.numbers] + ["+".join(g) for g in groups if g]
 
     def rules(self) -> dict[str, str]:
-        """How each factor varies."""
+        """How each factor varies, and each input that follows."""
         rules = [each.rule for each in self.numbers] + ["from a file"] * len(self.pooled)
-        return dict(zip(self.labels, [*rules, "from the equation"], strict=False))
+        tied = {n: f"follows {causes(self._ranges, tie)}" for n, tie in self.followed.items()}
+        return dict(zip(self.labels, [*rules, "from the equation"], strict=False)) | tied
 
     def require_numbers(self, kind: str, most: int) -> None:
         if len(self.numbers) > most:
@@ -116,6 +130,10 @@ class Space:
             seeds, order = np.unique((unit[:, -1] * 2**30).astype(int), return_inverse=True)
             fields = self.equation.samples(self.seed, seeds.tolist())
             made |= {name: fields[name][order] for name in self.drawn}
+        if self.followed:
+            batch = check_batch(self.signature, self.base | made, self.steps)
+            values = self._ranges.values(batch.inputs, batch.steps)[:, 0]
+            made |= {name: tie.expected(values) for name, tie in self.followed.items()}
         return self.base | made
 
     def described(self, draw: Draw) -> Arrays:

@@ -83,6 +83,8 @@ class Suggest:
         shares: Arrays = {}
         for column, (variable, index) in enumerate(ranges.owners):
             each = varied.get((variable.name, () if variable.choices else index))
+            if variable.name in session.space.followed:
+                continue
             if each is None:
                 inside &= np.abs(positions[:, column] - held[column]) < 0.25
                 continue

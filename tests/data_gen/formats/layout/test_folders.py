@@ -205,3 +205,23 @@ def test_a_run_may_have_an_axis_the_other_way(suffix, tmp_path, load):
     found = load(tmp_path, axes=["u=x,y"] * (suffix == ".npz"))[1]["u"]
     expected = np.arange(4)[:, None, None] + np.add.outer(x, 10 * x)
     np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("in_table", [True, False])
+def test_results_beside_the_parameters_are_not_taken_for_inputs(in_table, tmp_path, load):
+    rng, rows = np.random.default_rng(0), ["run,inflow,radius,drag"]
+    for n, (inflow, radius) in enumerate(rng.uniform(1, 3, (20, 2))):
+        drag = radius * inflow**2 * (0.4 + 6 / (1 + np.sqrt(inflow * radius)))
+        own = {} if in_table else {"inflow": inflow, "radius": radius, "drag": drag}
+        np.savez(tmp_path / f"run{n}.npz", speed=speed(inflow * radius), x=X, y=Y, **own)
+        rows.append(f"run{n},{inflow:.4},{radius:.4},{drag:.4}")
+    if in_table:
+        (tmp_path / "doe.csv").write_text("\n".join(rows))
+    with pytest.raises(FormatError, match=r"drag follows .* --inputs inflow,radius\."):
+        load(tmp_path)
+    for flags in (
+        {"inputs": ["inflow", "radius"]},
+        {"outputs": ["speed", "drag"]},
+        {"ignore": ["drag"]},
+    ):
+        assert [v.name for v in load(tmp_path, **flags)[0].signature.inputs] == ["inflow", "radius"]
