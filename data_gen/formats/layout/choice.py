@@ -127,7 +127,7 @@ def _run_numbers(viewer: Viewer) -> dict[str, bool]:
     """The numbers that each run has of its own, and whether each is taken for a parameter.
 
     A table's columns are, if they vary. So are the numbers that differ between files, unless a
-    table lists the parameters already, as they may then be results.
+    table lists the parameters already, as they may then be results. A file of parameters has none.
     """
     data, contents, found = viewer.data, viewer.contents, {}
     for name in contents.candidates():
@@ -135,7 +135,8 @@ def _run_numbers(viewer: Viewer) -> dict[str, bool]:
         if name in data.table or (data.runs and stored.size == stored.shape[0]):
             values = stored.whole()
             varies = len(np.unique(values[np.isfinite(values)])) > 1
-            listed = name in data.table or not data.table or contents.published
+            listed = name in data.table or name in contents.parameters
+            listed |= not data.table or contents.published
             if name in data.table or name in data.shared_by_file or not varies:
                 found[name] = varies and listed and not is_bookkeeping(name, stored.units)
     return found

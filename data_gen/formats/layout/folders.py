@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from data_gen.errors import FormatError, LimitError
-from data_gen.formats.readers import torch_files
+from data_gen.formats.readers import settings_files, torch_files
 from data_gen.formats.readers.storage import Opened
 from data_gen.mesh_files import kinds
 
@@ -39,11 +39,17 @@ class Run(NamedTuple):
     folder: str
     entry: str
     """Its own file or subfolder in `folder`."""
-    files: tuple[str, ...]
-    """Within its subfolder. Empty for a run that is one file."""
+    files: tuple[str, ...] | None
+    """Within its subfolder. Empty for a run that is one file, and None if it has only settings."""
+    settings: tuple[str, ...] = ()
+    """The files in `folder` that may hold those."""
 
     def paths(self) -> list[Path]:
-        return [Path(self.folder, self.entry, file) for file in self.files or ("",)]
+        files = () if self.files is None else self.files or ("",)
+        return [Path(self.folder, self.entry, file) for file in files]
+
+    def settings_paths(self) -> list[Path]:
+        return [Path(self.folder, file) for file in self.settings]
 
 
 @dataclass
@@ -54,6 +60,10 @@ class Folder:
     tables: list[Path] = field(default_factory=list)
     """The CSV files that may be its table. Those that turn out not to be may be runs."""
     shared: list[Path] = field(default_factory=list)
+    beside: list[Path] = field(default_factory=list)
+    """Its own files that may hold settings."""
+    bare: list[Path] = field(default_factory=list)
+    """Its subfolders that hold no data."""
     passed_over: list[str] = field(default_factory=list)
     name: str = ""
 
@@ -73,6 +83,11 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(_ALL_SUFFIXES) else name
 
 
+def is_litter(name: str) -> bool:
+    """Whether it is one that editors and operating systems leave."""
+    return name.startswith((".", "~$", "__MACOSX", "__pycache__"))
+
+
 def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
@@ -85,10 +100,14 @@ def list_paths(paths: Sequence[Path], arrays: Collection[str]) -> list[Folder]:
     are_runs = len(directories) > 1 and _are_runs(directories[:2])
     for path in paths:
         folder, entry = sys.intern(str(path.absolute().parent)), path.absolute().name
+        if settings_files.may_be_settings(entry) and path.is_file():
+            loose.beside.append(path.absolute())
         if path.is_dir() and not are_runs:
             folders.append(_list_folder(path, arrays))
         elif path.is_dir():
-            loose.runs.append(Run(entry, folder, entry, _run_files(str(path))))
+            loose.runs.append(Run(entry, folder, entry, _run_files(str(path)) or None))
+        elif entry.lower().endswith(settings_files.SUFFIXES):
+            path.stat()
         elif are_runs and not entry.lower().endswith(_SUFFIXES):
             loose.passed_over.append(entry)
         elif are_runs and entry.lower().endswith(TABLE_SUFFIXES):
@@ -98,7 +117,7 @@ def list_paths(paths: Sequence[Path], arrays: Collection[str]) -> list[Folder]:
             loose.runs.append(Run(stem(entry), folder, entry, ()))
     if len({run.name for run in loose.runs}) < len(loose.runs):
         loose.runs = _named_by_path(loose.runs)
-    return [*folders, loose] if loose.runs else folders
+    return [*folders, loose] if loose.runs or loose.beside else folders
 
 
 def _named_by_path(runs: list[Run]) -> list[Run]:
@@ -123,12 +142,12 @@ def _are_runs(directories: Sequence[Path]) -> bool:
 
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:
-    """The data files and the subfolders, less what editors and operating systems leave."""
+    """The data files and the subfolders."""
     files: list[str] = []
     subfolders: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if not entry.name.startswith((".", "~$", "__MACOSX", "__pycache__")):
+            if not is_litter(entry.name):
                 (subfolders if entry.is_dir() else files).append(entry.name)
     data = [name for name in files if name.lower().endswith(_SUFFIXES)]
     if "constant" in subfolders and Path(folder, kinds.FOAM_CASE).is_file():
@@ -163,6 +182,10 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
     if any(stem(name) in arrays for name in files):
         found.runs = [Run(found.name, root, "", tuple(files))]
         return found
+    named = (x for x in path.iterdir() if settings_files.may_be_settings(x.name) and x.is_file())
+    found.beside = sorted(
+        (x for x in named if not is_litter(x.name)), key=lambda x: natural(x.name)
+    )
     shared = [name for name in files if stem(name).lower() in _SHARED]
     if len(files) - len(shared) + len(subfolders) > 2:
         found.shared = [path / name for name in shared]
@@ -175,6 +198,10 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
     for name in subfolders:
         if held := _run_files(f"{root}/{name}"):
             found.runs.append(Run(name, root, name, listings.setdefault(held, held)))
+        else:
+            found.bare.append(path / name)
+    if len(subfolders) == 1 and found.bare and not (files or found.beside) and depth < MAX_DEPTH:
+        return _list_folder(found.bare[0], arrays, depth + 1)
     if len(found.runs) == 1 and len(tables) == len(files) and depth < MAX_DEPTH:
         inner = _list_folder(path / found.runs[0].entry, arrays, depth + 1)
         if len(inner.runs) > 1 or (inner.runs and not found.tables) or not inner.runs:
@@ -200,7 +227,7 @@ def is_zipped_folder(opened: Opened) -> bool:
         if torch_files.is_torch(archive):
             return False
     if not all(name.endswith(".npy") for name in names):
-        return any(name.lower().endswith(_ALL_SUFFIXES) for name in names)
+        return any(name.lower().endswith(_ALL_SUFFIXES + settings_files.SUFFIXES) for name in names)
     families = {family(name) for name in names}
     return len(families) < len(names) and (opened.path.suffix == ".zip" or "/" in names[0])
 
@@ -233,7 +260,8 @@ def _members(archive: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, tuple[
             raise FormatError(f"{name[:80]}: lies outside the zip. Zip the folder of runs itself.")
         if len(parts) > 2 * MAX_DEPTH:
             raise LimitError("file", "folders nested deeper", f"at most {2 * MAX_DEPTH} levels")
-        if name.endswith("/") or _suffix(name) not in _SUFFIXES + _TEXT_SUFFIXES + kinds.SUFFIXES:
+        data = _suffix(name) in _SUFFIXES + _TEXT_SUFFIXES + kinds.SUFFIXES
+        if name.endswith("/") or not (data or settings_files.may_be_settings(parts[-1])):
             continue
         # Other methods unpack each block whole, whatever size is stated.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -1,7 +1,7 @@
 """From the paths that a user gives to one set of named arrays, whatever holds them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from data_gen.formats.layout.batches import sampled_arrays
 from data_gen.formats.layout.folders import Folder, Run
 from data_gen.formats.layout.options import Request
 from data_gen.formats.layout.run_files import RunReader, entries, read_file
+from data_gen.formats.layout.run_settings import UnreadSettings
 from data_gen.formats.layout.run_tables import (
     check_unique,
     find_table,
@@ -26,6 +27,7 @@ from data_gen.formats.particles.finding import find_particles
 from data_gen.formats.particles.frame_files import with_frames_joined
 from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
 from data_gen.formats.readers.remarks import is_remark
+from data_gen.formats.readers.settings_files import SUFFIXES
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import Table, read_table
 from data_gen.formats.readers.words import ABSENT, Words
@@ -51,6 +53,8 @@ class Gathered:
     """The joined arrays of which each file holds one for all of its samples."""
     faults: dict[int, str] = field(default_factory=dict)
     """Why a file of each of these runs could not be read."""
+    unsettled: list[int] = field(default_factory=list)
+    """Those of them in which that is a file of settings."""
     table: dict[str, Stored] = field(default_factory=dict)
     words: dict[str, Words] = field(default_factory=dict)
     """Text that may say something of each sample, from the files or from the table."""
@@ -61,10 +65,12 @@ class Gathered:
     """Text that says whether each sample succeeded, once it is sorted out of `words`."""
     spare_rows: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
+    ignored: set[str] = field(default_factory=set)
+    """The entries of `--ignore` that name files."""
     sources: list[Path] = field(default_factory=list)
     """The files that are read, beside those of `runs`."""
     shared: list[Path] = field(default_factory=list)
-    """The files with the coordinates or the mesh of all runs."""
+    """The files with the coordinates, the mesh or the settings of all runs."""
     scratch: list[Path] = field(default_factory=list)
     """The folders into which zips are unpacked."""
 
@@ -82,7 +88,7 @@ class Gathered:
         for path in (
             *self.sources,
             *self.shared,
-            *(path for run in self.runs for path in run.paths()),
+            *(path for run in self.runs for path in (*run.paths(), *run.settings_paths())),
         ):
             if not any(path.is_relative_to(folder) for folder in self.scratch):
                 yield path
@@ -92,7 +98,7 @@ def gather(paths: Sequence[Path], request: Request, resources: ExitStack) -> Gat
     if not paths:
         raise InputError("DATA", "nothing", "a file or a folder")
     zips: dict[Path, Opened] = {}
-    for path in paths:
+    for path in (path for path in paths if path.suffix.lower() not in SUFFIXES):
         if (len(paths) == 1 and not path.is_dir()) or path.suffix.lower() == ".zip":
             opened = resources.enter_context(Opened(path, request.untrusted))
             with reading(_called(opened)):
@@ -116,11 +122,14 @@ def _called(opened: Opened) -> str:
     return "file" if opened.untrusted else opened.path.name
 
 
-def _one_file(opened: Opened, request: Request) -> Gathered:
+def _one_file(
+    opened: Opened, request: Request, complete: Callable[[Contents], None] = lambda _: None
+) -> Gathered:
     with reading(_called(opened)):
         contents = read_file(opened, request.of_tables(one_of_many=False))
         if not find_particles(contents, request, one_of_many=False):
             find_mesh(contents, request, one_of_many=False)
+        complete(contents)
         words = contents.read_words(request.arrays)
     data = Gathered(contents, _called(opened), opened, words=words, sources=[opened.path])
     if path := request.layout.table:
@@ -142,18 +151,20 @@ def _one_file(opened: Opened, request: Request) -> Gathered:
 def _folders(
     found: list[Folder], title: str, request: Request, upload: Opened | None, resources: ExitStack
 ) -> Gathered:
-    given = request.layout.table
+    given, reader = request.layout.table, RunReader(request, upload)
+    for folder in found:
+        folder.runs = with_frames_joined(folder.runs, request, reader.peek)
+        reader.settings.attach(folder)
     if given and len(found) > 1:
         shared = [path for folder in found for path in folder.shared]
         found = [Folder(runs=[run for folder in found for run in folder.runs], shared=shared)]
-    data = Gathered(Contents("no data"), title)
+    data = Gathered(Contents("no data"), title, ignored=reader.settings.ignored)
     tables: list[tuple[Table | None, Array]] = []
-    reader = RunReader(request, upload)
     for folder in found:
-        folder.runs = with_frames_joined(folder.runs, request, reader.peek)
         chosen = (given, read_table(given)) if given else find_table(folder, request.untrusted)
         if chosen:
             path, table = chosen
+            reader.settings.columns |= {*table.numbers, *table.text}
             folder.runs = [run for run in folder.runs if not _is_file(run, path)]
             tables.append((table, _rows(data, path, table, [run.name for run in folder.runs])))
         else:
@@ -166,13 +177,20 @@ def _folders(
         raise FormatError(
             f"{title}: holds no data files, such as .npz, .h5, .nc, .mat, .csv or .vtu."
         )
-    if len(runs) == 1 and not runs[0].files and not data.sources:
-        return _one_file(resources.enter_context(reader.open(runs[0].paths()[0])), request)
+    data.shared += reader.settings.shared_files
+    if len(runs) == 1 and runs[0].files == () and not data.sources:
+        settings, left = reader.settings.read(runs[0])
+        if left == runs[0].paths():
+            opened = resources.enter_context(reader.open(left[0]))
+            one = _one_file(opened, request, lambda x: reader.settings.add(x, runs[0], settings))
+            return replace(one, ignored=data.ignored, shared=[*data.shared, *settings])
     data.runs = runs
     for path in (path for folder in found for path in folder.shared):
         reader.share(path, resources)
         data.shared.append(path)
-    certain = bool(data.sources) or all(run.files and run.entry for run in runs)
+    certain = bool(data.sources) or all(
+        run.files is None or (run.files and run.entry) for run in runs
+    )
     in_folder = all(folder.name for folder in found)
     _stack(data, reader, request, resources, (certain, in_folder))
     if data.sources:
@@ -272,10 +290,11 @@ def _stack(
                         words[name][index] = own
             except FormatError as error:
                 contents, fault = Contents("no data"), str(error).rstrip(".")
+                data.unsettled += [index] * isinstance(error, UnreadSettings)
         if fault:
             data.faults[index] = fault
-        if contents.arrays:
-            first = first or contents
+        if contents.arrays or (contents.words and not run.paths()):
+            first = first if first and first.kind != "no data" else contents
             alike &= (contents.signature, contents.equation) == (first.signature, first.equation)
             attributes.update(contents.attributes.keys() - contents.arrays.keys())
             data.axes.update(contents.coordinates)

@@ -28,12 +28,13 @@ UNITS = "units"
 """What `--ignore` calls the units of the inputs and outputs."""
 _DURATION_MARGIN = 1.5
 """The factor by which an uneven step may be shorter or longer than any in training."""
-_MAX_CONSTANTS = 100
+_MAX_CONSTANTS = 1000
 # What counts, dates or annotates runs, and is no part of their physics.
 _BOOKKEEPING = re.compile(
     r"(.*[_ .-])?(ids?|seeds?|version|date|timestamp|status|converged|iterations|residual)"
     r"|(latest|(run|case|sample|sim)_?)?(index|idx|number)|samples?|run|case|error_bound|created"
-    r"|(run|wall|cpu|solve|elapsed)[_ .-]?(time|seconds|clock)|elapsed|(geospatial|_nc).*"
+    r"|(run|wall|cpu|solve|elapsed)[_ .-]?(time|seconds|clock)([_ .-]?(s|sec|ms|min|h))?"
+    r"|(elapsed|geospatial|_nc).*|(created|started|finished)_at|job|pid|n_?iters?|(peak_)?memory.*"
     r"|(run|case)[_ .-]?(no\.?|number)|no\.|#",
     re.IGNORECASE,
 )

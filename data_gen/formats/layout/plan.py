@@ -119,6 +119,9 @@ class UsableRuns:
 
     def _find_holes(self) -> None:
         data = self.data
+        for part in data.unsettled:
+            for run in data.samples(part):
+                self._fail(run, data.faults[part])
         for view in self.plan.views:
             if joined := data.joined.get(view.name):
                 misfits = joined.misfits(self.viewer.is_ragged(view))

@@ -28,6 +28,7 @@ def prepare(data: Gathered, request: Request) -> Viewer:
         *contents.words,
         *data.words,
         *data.table,
+        *data.ignored,
         *axes,
         UNITS,
     }

@@ -15,6 +15,7 @@ from data_gen.formats.layout.companions import lines_of, misplaced, on_other_mes
 from data_gen.formats.layout.folders import LAST_NUMBER, Run, family, natural, stem
 from data_gen.formats.layout.options import NamedAxes, Request
 from data_gen.formats.layout.published import recognise
+from data_gen.formats.layout.run_settings import RunSettings
 from data_gen.formats.layout.stack import SPOOLED_BYTES, Joined, Stack
 from data_gen.formats.particles.finding import SAME_PARTICLES, find_particles
 from data_gen.formats.readers.contents import (
@@ -67,6 +68,7 @@ class RunReader:
         self.request, self.layout, self.upload = request, request.layout, upload
         self.axes = NamedAxes(self.layout)
         self._wanted = request.of_tables(one_of_many=True)
+        self.settings = RunSettings(request, self.open)
         self._shared: dict[str, Contents] = {}
         self._falling: dict[str, bool] = {}
         self._charged: dict[int, int] = {}
@@ -97,16 +99,22 @@ class RunReader:
 
     def read(self, run: Run, files: ExitStack) -> tuple[Contents, str]:
         """The run's arrays, and why any file of it could not be read."""
+        settings, paths = self.settings.read(run)
+        contents, fault = self._data(run, paths, files)
+        self.settings.add(contents, run, settings)
+        return contents, fault
+
+    def _data(self, run: Run, every: Sequence[Path], files: ExitStack) -> tuple[Contents, str]:
         found: dict[str, Contents] = {}
         fault = ""
-        for title, paths in _grouped(run.paths()).items():
+        for title, paths in _grouped(every).items():
             try:
                 many = len(paths) > 1
                 found[title] = self._frames(paths, files) if many else self._file(paths[0], files)
             except FormatError as error:
                 fault = fault or _about(paths[0], error)
                 continue
-            if run.files and LONE in found[title].arrays:
+            if (run.files or every[1:]) and LONE in found[title].arrays:
                 found[title].arrays[title] = found[title].arrays.pop(LONE)
         contents = _merged(found)
         if contents.arrays and (shared := self._shared.get(run.folder)) and not contents.has_mesh:

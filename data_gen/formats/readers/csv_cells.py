@@ -88,10 +88,10 @@ class DecimalMarks:
     def _point_is_usual(self) -> bool:
         return self.delimiter != ";" and "," not in self.certain
 
-    def check(self) -> None:
+    def check(self, manner: str = "commas between cells, decimal points") -> None:
         for mark, place in self.doubtful.items():
             if mark not in self.certain and not (mark == "." and self._point_is_usual()):
                 raise FormatError(
                     f"{place} may be a decimal or have a thousands separator."
-                    " Save the file with commas between cells, decimal points and no separators."
+                    f" Save the file with {manner} and no separators."
                 )

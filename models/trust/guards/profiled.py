@@ -136,9 +136,9 @@ class ProfiledGuard(Guard):
             bounds = bounds + (allowance := self._jumps.allowances(positions))
             alarms += self._jumps.alarms(positions, allowance)
         if self._ties:
-            values = self.ranges.values(batch.inputs, batch.steps)[:, 0]
-            bounds = bounds + (allowance := self._ties.allowances(values)).sum(1, keepdims=True)
-            alarms += self._ties.alarms(values, allowance, bounds > self.tolerance)
+            numbers = self.ranges.values(batch.inputs, batch.steps)[:, 0]
+            bounds = bounds + (allowance := self._ties.allowances(numbers)).sum(1, keepdims=True)
+            alarms += self._ties.alarms(numbers, allowance, bounds > self.tolerance)
         if self._least is not None:
             bounds = np.maximum(bounds, self._least)
         bounds, reasons = sounded(alarms, bounds, accepted)
