@@ -11,70 +11,97 @@ from data_gen.formats.readers.csv_header import split, trimmed
 _MAX_LINE = 2000
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)(?:[#!;]|//|%(?= ?\w)).*|;$""")
 _SECTION = re.compile(r"\[([^\]]+)\]$|&(\w+)")
-_NAME = r"[^\W\d][\w .%/-]*?(?: ?[(\[][^=]*[)\]])?"
-_ASSIGNED = re.compile(rf"({_NAME})\s*(?::=|=|:(?!\S*[/\\]))(.*)")
-_FURTHER = re.compile(r"[,;\s](?=[^\W\d][\w%]*(?:\(\d+\))? ?=)")
-_SPACED = re.compile(r"([^\W\d][\w.]*(?: ?[(\[]\S*[)\]])?)\s+(\S+|[+-]?\.?\d.*)")
+_ASSIGNED = re.compile(r"""[-*\s]*["']?([^\W\d][^=:]*+)(?::=|=|:)(.*)""")
+_FURTHER = re.compile(r'[,;\s](?=[^\W\d][\w%]*(?:\(\d+\))? ?=[^"]*+(?:"[^"]*+"[^"]*+)*+$)')
+_SPACED = re.compile(r"([^\W\d]\S*(?: [(\[]\S*[)\]])?)\s+(\S+|[+-]?\.?\d.*)")
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?(?= |$)")
-_HEADINGS = ("value", "values", "val", "0")
+_NAMES = ("name", "parameter", "param", "key", "variable", "setting", "quantity", "symbol")
+_VALUES = ("value", "values", "val")
 
 
-def parse_lines(text: str, certain: bool = False) -> dict[str, Any] | None:
+class _Found:
+    def __init__(self) -> None:
+        self.sections = defaultdict[str, defaultdict[str, list[Any]]](lambda: defaultdict(list))
+        self.marks = DecimalMarks("\t")
+
+    def add(self, line: int, section: str, name: str, value: str, in_fortran: bool = False) -> None:
+        """In Fortran a comma always parts two numbers."""
+        value = value.strip().removesuffix("/" * in_fortran).strip().rstrip(",;").strip()
+        first = value.partition(" ")[0]
+        if not in_fortran and number(first) is not None:
+            self.marks.note(line, 1, first)
+        decimal = not in_fortran and _COMMA_NUMBER.match(value)
+        self.sections[section][name.strip(" \t\"'")].append(value if decimal else _listed(value))
+
+    def tree(self) -> dict[str, Any]:
+        """A name that recurs in a section gives a list."""
+        self.marks.check("decimal points")
+        return {
+            title: {name: each if each[1:] else each[0] for name, each in own.items()}
+            for title, own in self.sections.items()
+        }
+
+
+def parse_lines(text: str, certain: bool) -> dict[str, Any] | None:
     """Values by section and name. Unless it is `certain` to hold them, None for a table."""
-    found = defaultdict[str, defaultdict[str, list[Any]]](lambda: defaultdict(list))
-    marks, section, in_namelist = DecimalMarks("\t"), "", False
+    found, section, in_namelist = _Found(), "", False
     for place, raw in enumerate(text.splitlines(), 1):
         line = _COMMENT.sub(lambda match: match[1] or "", raw[:_MAX_LINE].strip()).strip()
         if heading := _SECTION.match(line):
             section, in_namelist = heading[1] or heading[2], bool(heading[2])
             line = line[heading.end() :].strip()
-        if not (certain or in_namelist) and _is_row_of_numbers(line):
+        if not (certain or in_namelist) and _begins_with_number(line):
             return None
         for name, value in _assignments(line):
-            value = value.removesuffix("/") if in_namelist else value
-            value = value.strip().rstrip(",;").strip()
-            first = (value.split() or [""])[0]
-            if not in_namelist and number(first) is not None:
-                marks.note(place, 1, first)
-            decimal = not in_namelist and _COMMA_NUMBER.match(value)
-            found[section][name.strip()].append(value if decimal else _listed(value))
-    marks.check("decimal points")
-    return {
-        title: {name: each if each[1:] else each[0] for name, each in own.items()}
-        for title, own in found.items()
-    }
+            found.add(place, section, name, value, in_namelist)
+    return found.tree()
 
 
 def parse_rows(text: str) -> dict[str, Any] | None:
     """A CSV file with a name, a value and perhaps units in each row. None for any other."""
-    lines = [line[:_MAX_LINE] for line in text.splitlines() if line.strip(" \t,;")]
-    lines = [line for line in lines if not line.startswith("#")]
-    delimiter = next((mark for mark in "\t;" if all(mark in line for line in lines)), ",")
-    if any(map(_is_row_of_numbers, lines[:3])):
-        return None
-    rows = [trimmed(split(line, delimiter)) for line in lines]
-    headed = bool(rows) and len(rows[0]) > 1 and rows[0][1].lower() in _HEADINGS
-    if not headed and any(len(row) < 2 or number(row[1]) is None for row in rows[:1]):
-        return None
-    settings = []
-    for row in rows[headed:]:
-        name, value, units, *rest = *row, "", ""
-        if not name[:1].isalpha() or any(number(cell) is not None for cell in (units, *rest)):
+    lines = {n: x[:_MAX_LINE] for n, x in enumerate(text.splitlines(), 1) if x.strip(" \t,;")}
+    lines = {place: line for place, line in lines.items() if not line.startswith(("#", "sep="))}
+    last = [*lines.values()][-3:]
+    delimiter = next((mark for mark in "\t;|" if 2 * sum(mark in x for x in last) > len(last)), ",")
+    rows = {place: trimmed(split(line, delimiter)) for place, line in lines.items()}
+    rows = {place: row for place, row in rows.items() if row[1:]}
+    start, titles = _heading(rows)
+    columns = [_column(titles, _NAMES, 0), _column(titles, _VALUES, 1)]
+    columns[0] += columns[0] == columns[1]
+    columns.append(_column(titles, ("unit", "units"), 2))
+    found, numeric = _Found(), False
+    for place, row in ((place, row) for place, row in rows.items() if place > start):
+        name, value, units = (row[column] if column < len(row) else "" for column in columns)
+        others = (cell for column, cell in enumerate(row) if column != columns[1])
+        if number(name) is not None or (not titles and any(number(x) is not None for x in others)):
             return None
-        stated = is_unit(units) or (headed and rows[0][2:3] and "unit" in rows[0][2].lower())
-        units = units.strip("()[]- ") if stated and number(value) is not None else ""
-        settings.append(f"{name} = {value} {units}")
-    return parse_lines("\n".join(settings))
+        numeric |= (amount := number(value) is not None) and name[:1].isalpha()
+        stated = amount and (is_unit(units) or {"unit", "units"} & {*titles})
+        units = units.strip("[]- ") if stated else ""
+        found.add(place, "", name, f"{value} [{units}]" if units else value)
+    return found.tree() if numeric else None
 
 
-def _is_row_of_numbers(line: str) -> bool:
-    return bool(line) and number(re.split(r"[\s,;]", line, maxsplit=1)[0]) is not None
+def _heading(rows: dict[int, list[str]]) -> tuple[int, list[str]]:
+    """Its line and its titles, if there is one."""
+    for place, row in [*rows.items()][:10]:
+        if {*(titles := [cell.lower() for cell in row])} & {*_VALUES}:
+            return place, titles
+    return 0, []
+
+
+def _column(titles: list[str], names: tuple[str, ...], usual: int) -> int:
+    return next((place for place, title in enumerate(titles) if title in names), usual)
+
+
+def _begins_with_number(line: str) -> bool:
+    return number(re.split(r"[\s,;]", line, maxsplit=1)[0]) is not None
 
 
 def _assignments(line: str) -> Iterator[tuple[str, str]]:
     """What is not one, such as a title, is passed over."""
     if match := _ASSIGNED.fullmatch(line):
-        first, *further = [match[2]] if '"' in line else _FURTHER.split(match[2].strip())
+        first, *further = _FURTHER.split(match[2].strip())
         yield match[1], first
         yield from (part.partition("=")[::2] for part in further)
     elif match := _SPACED.fullmatch(line):

@@ -77,7 +77,7 @@ def _leaves(
         yield from _leaves(node["value"], route, named, depth + 1, stated)
     else:
         for key, item in _with_merged(node, depth).items():
-            name, stated = name_and_units(str(key).strip())
+            name, stated = name_and_units(" ".join(str(key).split()))
             if stated.isdecimal():
                 name, stated = f"{name}_{stated}", ""
             inner = (*route, re.sub(r"[/,=]", "_", name[:80])) if name else route

@@ -36,6 +36,7 @@ FORMS = {
     "settings.csv": lambda h, gap, metal, air: (
         f"gap;{gap}\nmetal;{metal}\nh;{h}\nT_air;{air}\n".replace(".", ",")
     ),
+    "config.csv": "Fin\n\nValue,Name,Unit\n{1},gap,m\n{2},metal\n{0},h,-\n{3},T_air,K".format,
     "parameters.csv": "gap,metal,h,T_air\n{1},{2},{0},{3}\n".format,
 }
 
