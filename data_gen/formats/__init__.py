@@ -64,7 +64,11 @@ def open_dataset(
     )
     usual = examples if examples and trained_on.get("one_mesh") else {}
     mesh = {name: usual[name][0] for name in (POINTS, CELLS) if name in usual}
-    request = Request(layout, signature, untrusted, mesh, tuple(trained_on.get("tracks", ())))
+    known = frozenset(
+        n for part in ("constants", "words", "unused") for n in trained_on.get(part, ())
+    )
+    tracks = tuple(trained_on.get("tracks", ()))
+    request = Request(layout, signature, untrusted, mesh, tracks, known)
     if series := open_series(listed, request, trained_on, with_outputs):
         return series
     with ExitStack() as resources:

@@ -40,7 +40,7 @@ class Tie(NamedTuple):
 
     def misses(self, values: Array) -> Array:
         """[runs]: how far the column is from what the others give, in half-widths."""
-        scaled = _scaled(values, self.scales)
+        scaled = _scaled(values[:, : self.scales.shape[1]], self.scales)
         return scaled[:, self.column] - _terms(scaled, self.powers) @ self.weights
 
     def expected(self, values: Array) -> Array:
@@ -63,7 +63,7 @@ def find_ties(values: Array, eligible: Array) -> list[Tie]:
     """
     values = np.unique(values.astype(np.float64), axis=0)
     values = values[np.random.default_rng(0).permutation(len(values))[:MAX_RUNS]]
-    varying = np.isfinite(values).all(0) & (values != values[:1]).any(0)
+    varying = np.isfinite(values).all(0) & (np.ptp(values, 0) > 1e-6 * np.abs(values).max(0))
     free, tied = np.flatnonzero(varying & ~eligible).tolist(), list[int]()
     for column in np.flatnonzero(varying & eligible).tolist():
         if len(free) > min(MAX_FREE, len(values) - SPARE_RUNS - 1):

@@ -88,6 +88,8 @@ class Request:
     """The one mesh on which a model was trained, for data that has none."""
     tracks: tuple[str, ...] = ()
     """The arrays that held the particles on which a model was trained."""
+    known: frozenset[str] = frozenset()
+    """The names of all else that its data held."""
 
     def of_tables(self, one_of_many: bool) -> Wanted:
         signature, layout = self.signature, self.layout

@@ -32,6 +32,11 @@ def may_be_settings(name: str) -> bool:
     return suffix in SUFFIXES or (suffix in _PLAIN and any(named))
 
 
+def surely_settings(name: str) -> bool:
+    named = may_be_settings(name) and bool(PARAMETERS.search(name))
+    return named or name.lower().endswith(SUFFIXES)
+
+
 def parsed(opened: Opened) -> Any:
     """The file's own lists and mappings. None for plain text that holds something else."""
     suffix = opened.path.suffix.lower()

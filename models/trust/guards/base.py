@@ -5,13 +5,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from data_gen.numerics.ties import Tie
 from data_gen.signature import Array, Arrays, Signature
 from data_gen.validation import Batch
 from models.bundles.calibration import Calibration
 from models.engine.pieces import Function
 from models.training.metrics import ErrorMeasure
 from models.trust.ranges import Ranges
+from models.trust.ties import Ties
 
 
 class Verdict(NamedTuple):
@@ -39,8 +39,8 @@ class Guard(ABC):
         """The error that is bounded."""
         self.trained_positions: Array | None = None
         """[runs, columns] of `ranges`, where they are known and no input is a schedule."""
-        self.ties: list[Tie] = []
-        """The columns of `ranges` that followed from others in every training run."""
+        self.ties: Ties | None = None
+        """The numbers that followed from others in every training run."""
 
     def observer(self, batch: Batch) -> Function | None:
         """What the engine should compute beside the outputs, while they are on the device."""

@@ -53,8 +53,7 @@ class ProfiledGuard(Guard):
         jumps = under(state, "jumps")
         self._jumps = Jumps(self.ranges, jumps) if jumps else None
         ties = under(state, "ties")
-        self._ties = Ties(self.ranges, ties) if ties else None
-        self.ties = self._ties.ties if self._ties else []
+        self.ties = Ties(self.ranges, ties) if ties else None
         self._choices = Choices(self.ranges, state["choices"]) if "choices" in state else None
         self._least = state.get("least")
         grids = [entry.grid for entry in calibration.grids] or [()]
@@ -135,10 +134,10 @@ class ProfiledGuard(Guard):
         if self._jumps:
             bounds = bounds + (allowance := self._jumps.allowances(positions))
             alarms += self._jumps.alarms(positions, allowance)
-        if self._ties:
-            numbers = self.ranges.values(batch.inputs, batch.steps)[:, 0]
-            bounds = bounds + (allowance := self._ties.allowances(numbers)).sum(1, keepdims=True)
-            alarms += self._ties.alarms(numbers, allowance, bounds > self.tolerance)
+        if self.ties:
+            numbers = self.ties.values(batch.inputs, batch.steps)
+            bounds = bounds + (allowance := self.ties.allowances(numbers)).sum(1, keepdims=True)
+            alarms += self.ties.alarms(numbers, allowance, bounds > self.tolerance)
         if self._least is not None:
             bounds = np.maximum(bounds, self._least)
         bounds, reasons = sounded(alarms, bounds, accepted)

@@ -17,7 +17,6 @@ from data_gen.signature import Array, Arrays, Variable
 from data_gen.validation import Batch, check_batch, check_values
 from models.bundles.bundle import Bundle
 from models.inference.predictor import Predictor
-from models.trust.ties import causes
 from models.workflows.studies.request import Given, StudyRequest
 
 RARE = 1e-6
@@ -58,7 +57,7 @@ class Space:
         self.numbers: list[Varied] = []
         self.drawn: list[str] = []
         """The fields that the equation draws."""
-        self._ranges = predictor.guard.ranges
+        self._ranges, self._ties = predictor.guard.ranges, predictor.guard.ties
         # A search covers decades evenly. A distribution that nobody stated is plainly uniform.
         self._in_logs = request.kind in ("optimise", "suggest")
         stated, pooled = parse_vary(request.vary), [name for own in self.pooled for name in own]
@@ -67,7 +66,7 @@ class Space:
         named = {*self.base, *pooled, *(each.name for each in stated)}
         self.followed = {
             variable.name: tie
-            for tie in predictor.guard.ties
+            for tie in (self._ties.ties if self._ties else ())
             if (variable := self._ranges.owners[tie.column][0]).name not in named
             and tie.slack < TIGHT
             and not variable.axes
@@ -91,7 +90,9 @@ class Space:
     def rules(self) -> dict[str, str]:
         """How each factor varies, and each input that follows."""
         rules = [each.rule for each in self.numbers] + ["from a file"] * len(self.pooled)
-        tied = {n: f"follows {causes(self._ranges, tie)}" for n, tie in self.followed.items()}
+        tied = {
+            n: f"follows {self._ties.causes(t)}" for n, t in self.followed.items() if self._ties
+        }
         return dict(zip(self.labels, [*rules, "from the equation"], strict=False)) | tied
 
     def require_numbers(self, kind: str, most: int) -> None:
@@ -130,9 +131,9 @@ class Space:
             seeds, order = np.unique((unit[:, -1] * 2**30).astype(int), return_inverse=True)
             fields = self.equation.samples(self.seed, seeds.tolist())
             made |= {name: fields[name][order] for name in self.drawn}
-        if self.followed:
+        if self._ties and self.followed:
             batch = check_batch(self.signature, self.base | made, self.steps)
-            values = self._ranges.values(batch.inputs, batch.steps)[:, 0]
+            values = self._ties.values(batch.inputs, batch.steps)
             made |= {name: tie.expected(values) for name, tie in self.followed.items()}
         return self.base | made
 

@@ -58,3 +58,23 @@ def test_a_study_keeps_to_the_tie(predictor):
     found = study(predictor, "optimise", vary=["T=310:340", "dp=1:2"], maximise="max(u)", n=512)
     assert found["varied"]["mu"] == "follows T"
     assert found["results"]["inputs"] == pytest.approx({"T": 340, "dp": 2, "mu": oil(340)}, 1e-3)
+
+
+def test_a_number_that_repeats_a_field_may_not_contradict_it():
+    signature = described([cells("x", 16, 1.0)], "T0:x T_start h", "T:x")
+
+    def cooled(T0, T_start, h):
+        return {"T": 300 + (T0 - 300) * np.exp(-h * signature.space[0].nodes())}
+
+    start, h = np.random.default_rng(0).uniform([900, 1], [1100, 2], (60, 2)).T
+    arrays = {"T0": np.repeat(start[:, None], 16, 1), "T_start": start, "h": h}
+    arrays["T"] = np.array([cooled(*run)["T"] for run in zip(*arrays.values(), strict=True)])
+    data = MemoryDataset(signature, {name: x.astype("f4") for name, x in arrays.items()})
+    predictor, given = crossed(data, cooled, 0.1), {"T0": np.full(16, 1000.0), "h": 1.5}
+    answer = predictor.predict(check_batch(signature, given | {"T_start": 1000.0}))
+    assert answer.source == ["surrogate"]
+    (reason,) = refusals(predictor, check_batch(signature, given | {"T_start": 980.0}))
+    assert (
+        "T_start is 980; in every training run it followed from T0, and here that gives 1000"
+        in reason
+    )

@@ -159,11 +159,11 @@ def test_units_are_converted(text, tmp_path, load):
 def test_names_that_recur_or_are_taken_get_their_groups_names(tmp_path, load):
     for n, (h, gap, _) in enumerate(RUNS):
         np.savez(tmp_path / f"run{n}.npz", x=X, T=fin(h, gap), gap=np.float32(gap))
-        own = {"left": {"h": h}, "right": {"h": 5}, "T": 293, "g": [0, -9.81], "gap": gap}
+        own = {"left": {"h": h}, "right": {"h": 5}, "T": 293, "x": 2, "g": [0, -9.81], "gap": gap}
         (tmp_path / f"run{n}_params.json").write_text(json.dumps(own))
     trained, _ = load(tmp_path)
     assert [v.name for v in trained.signature.inputs] == ["gap", "left_h"]
-    constants = {"right_h": 5, "params_T": 293, "g_0": 0, "g_1": -9.81}
+    constants = {"right_h": 5, "params_T": 293, "params_x": 2, "g_0": 0, "g_1": -9.81}
     assert trained.provenance["constants"] == constants
     found = for_model(trained, tmp_path / "run1_params.json", False)[1]
     assert found["left_h"] == pytest.approx([RUNS[1][0]])
@@ -208,3 +208,28 @@ def test_a_table_of_numbers_with_such_a_name_is_still_data(tmp_path, load):
     assert_allclose(
         found["T"], [fin(h, gap) for h, gap in zip(found["h"], found["gap"], strict=True)], 1e-5
     )
+
+
+@pytest.mark.parametrize("name", ["params.json", "input/config.yaml"])
+def test_one_run_s_folder_may_be_given_alone(name, tmp_path, load):
+    trained, _ = load(write(tmp_path / "a", name))
+    assert for_model(trained, tmp_path / "a/run2")[1]["h"] == pytest.approx([RUNS[1][0]])
+    with pytest.raises(InputError, match="T_air"):
+        for_model(trained, write(tmp_path / "b", name, air=313.15) / "run2")
+
+
+def test_runs_may_be_called_configurations(tmp_path, load):
+    for n, (h, gap, _) in enumerate(RUNS):
+        table = np.column_stack([X, fin(h, gap)])
+        np.savetxt(tmp_path / f"config_{n}.csv", table, delimiter=",", header="x,T", comments="")
+    rows = (f"config_{n},{h},{gap},{metal}" for n, (h, gap, metal) in enumerate(RUNS))
+    (tmp_path / "doe.csv").write_text("\n".join(["run,h,gap,metal", *rows]))
+    assert_read(*load(tmp_path))
+
+
+def test_parameters_outrank_a_file_of_defaults(tmp_path, load):
+    for run in write(tmp_path).iterdir():
+        (run / "config.yaml").write_text(f"h: {RUNS[3][0]}\n")
+    trained, found = load(tmp_path)
+    assert_read(trained, found)
+    assert_read(*for_model(trained, tmp_path))
