@@ -67,8 +67,8 @@ def open_dataset(
     known = frozenset(
         n for part in ("constants", "words", "unused") for n in trained_on.get(part, ())
     )
-    tracks = tuple(trained_on.get("tracks", ()))
-    request = Request(layout, signature, untrusted, mesh, tracks, known)
+    tracks, from_names = (tuple(trained_on.get(part, ())) for part in ("tracks", "from_names"))
+    request = Request(layout, signature, untrusted, mesh, tracks, known, from_names)
     if series := open_series(listed, request, trained_on, with_outputs):
         return series
     with ExitStack() as resources:

@@ -90,6 +90,8 @@ class Request:
     """The arrays that held the particles on which a model was trained."""
     known: frozenset[str] = frozenset()
     """The names of all else that its data held."""
+    from_names: tuple[str, ...] = ()
+    """The numbers that it took from the names of its runs."""
 
     def of_tables(self, one_of_many: bool) -> Wanted:
         signature, layout = self.signature, self.layout

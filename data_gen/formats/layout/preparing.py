@@ -8,6 +8,7 @@ from data_gen.formats.layout.gathering import Gathered
 from data_gen.formats.layout.meaning import UNITS
 from data_gen.formats.layout.options import NamedAxes, Request
 from data_gen.formats.layout.published import recognise_pairs
+from data_gen.formats.layout.run_names import add_named_numbers
 from data_gen.formats.layout.views import Viewer
 from data_gen.formats.layout.words import offer
 from data_gen.formats.readers.contents import TIME, Contents, coordinate_label, in_memory
@@ -19,6 +20,7 @@ def prepare(data: Gathered, request: Request) -> Viewer:
     contents.provenance = {"format": contents.kind, **contents.provenance}
     if not request.untrusted:
         contents.provenance["file"] = data.title
+    add_named_numbers(data, request)
     axes = [axis.name for axis in signature.space] if signature else []
     ignored = {coordinate_label(name) for name in layout.ignore}
     known = {

@@ -95,7 +95,7 @@ class RunSettings:
                 if longer not in self._named and _repeats(contents, name, setting):
                     continue
                 if _taken(contents, name) or longer in self._named:
-                    name = longer
+                    name = f"{path.parent.name}_{longer}" if _taken(contents, longer) else longer
                 add_setting(contents, name, setting)
                 if path in results and not VERDICT.fullmatch(name):
                     contents.auxiliary.add(name)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from data_gen.formats.layout.folders import Folder, Run, family, is_litter, natural
-from data_gen.formats.readers.settings_files import may_be_settings, surely_settings
+from data_gen.formats.readers.settings_files import DICTIONARY, may_be_settings, surely_settings
 
 DEPTH = 2
 """A run's settings may lie this many folders down, as in `input/params.json`."""
@@ -53,6 +53,8 @@ def _inside(run: Run) -> tuple[str, ...]:
 
 def _listed(folder: str) -> list[str]:
     found = sorted(_walked(folder, DEPTH))
+    # Elsewhere, OpenFOAM's files of such a name hold a run's state.
+    found = [x for x in found if not x.endswith(DICTIONARY) or x.startswith("constant/")]
     if len(found) > MAX_FILES:
         return [name for name in found if not DIGITS.search(name)][:MAX_FILES]
     return found

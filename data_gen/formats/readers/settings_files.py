@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from data_gen.errors import FormatError, LimitError
-from data_gen.formats.readers.settings_text import parse_lines, parse_rows
+from data_gen.formats.readers.settings_text import parse_dictionary, parse_lines, parse_rows
 from data_gen.formats.readers.storage import Opened
 
 MAX_BYTES = 2**24
@@ -19,7 +19,9 @@ NESTED = (".json", ".yaml", ".yml", ".toml")
 SUFFIXES = (*NESTED, ".ini", ".cfg", ".conf", ".nml", ".par", ".prm", ".params")
 ROWS = (".csv", ".tsv")
 _PLAIN = (".txt", ".dat", ".in", "", *ROWS)
-PARAMETERS = re.compile(r"param|config|setting", re.IGNORECASE)
+DICTIONARY = "Properties"
+"""How the names of OpenFOAM's files of physical constants end."""
+PARAMETERS = re.compile(r"param|config|setting|properties", re.IGNORECASE)
 RESULTS = re.compile(r"result|output|summary|metric|stat(s|istics)|timing|report|qoi", re.I)
 _OTHERS = re.compile(r"input|setup|meta|info|status|^case$", re.IGNORECASE)
 
@@ -61,6 +63,8 @@ def parsed(opened: Opened) -> Any:
     except (ValueError, yaml.YAMLError) as error:
         what = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())[:200]
         raise FormatError(f"is not valid {suffix[1:].upper()}: {what}.") from None
+    if opened.path.name.endswith(DICTIONARY):
+        return parse_dictionary(text)
     return parse_rows(text) if suffix in ROWS else parse_lines(text, suffix in SUFFIXES)
 
 

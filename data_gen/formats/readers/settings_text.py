@@ -24,13 +24,13 @@ class _Found:
         self.sections = defaultdict[str, defaultdict[str, list[Any]]](lambda: defaultdict(list))
         self.marks = DecimalMarks("\t")
 
-    def add(self, line: int, section: str, name: str, value: str, in_fortran: bool = False) -> None:
-        """In Fortran a comma always parts two numbers."""
-        value = value.strip().removesuffix("/" * in_fortran).strip().rstrip(",;").strip()
+    def add(self, line: int, section: str, name: str, value: str, in_code: bool = False) -> None:
+        """In what a solver reads as code, a comma always parts two numbers."""
+        value = value.strip().removesuffix("/" * in_code).strip().rstrip(",;").strip()
         first = value.partition(" ")[0]
-        if not in_fortran and number(first) is not None:
+        if not in_code and number(first) is not None:
             self.marks.note(line, 1, first)
-        decimal = not in_fortran and _COMMA_NUMBER.match(value)
+        decimal = not in_code and _COMMA_NUMBER.match(value)
         self.sections[section][name.strip(" \t\"'")].append(value if decimal else _listed(value))
 
     def tree(self) -> dict[str, Any]:
@@ -80,6 +80,21 @@ def parse_rows(text: str) -> dict[str, Any] | None:
         units = units.strip("[]- ") if stated else ""
         found.add(place, "", name, f"{value} [{units}]" if units else value)
     return found.tree() if numeric else None
+
+
+def parse_dictionary(text: str) -> dict[str, Any]:
+    """OpenFOAM's `name value;`, in groups between braces. Its dimensions are passed over."""
+    found, groups = _Found(), list[str]()
+    text = re.sub(r"//.*|/\*(?:[^*]|\*(?!/))*+(?:\*/|$)|#include.*", " ", text)
+    for entry, end in re.findall(r"([^{};]*+)([{};]|$)", text):
+        name, _, value = " ".join(entry.split()).partition(" ")
+        if end == "{":
+            groups.append(name)
+        elif end == "}":
+            del groups[-1:]
+        elif value and "FoamFile" not in groups[:1]:
+            found.add(0, "".join(groups[-1:]), name, value.rpartition("]")[2], in_code=True)
+    return found.tree()
 
 
 def _heading(rows: dict[int, list[str]]) -> tuple[int, list[str]]:

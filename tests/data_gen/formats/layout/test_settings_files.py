@@ -233,3 +233,17 @@ def test_parameters_outrank_a_file_of_defaults(tmp_path, load):
     trained, found = load(tmp_path)
     assert_read(trained, found)
     assert_read(*for_model(trained, tmp_path))
+
+
+def test_openfoam_s_properties(tmp_path, load):
+    text = """/* a; {{ banner */ FoamFile {{ version 2.0; object transportProperties; }}
+    metal {2}; // h 1;
+    h  h [ 1 0 -3 -1 0 0 0 ] {0};
+    fin {{ gap [0 1 0 0 0 0 0] {1}; g (0 -9.81); }}
+    """
+    for n, run in enumerate(RUNS, 1):
+        (write(tmp_path) / f"run{n}/constant").mkdir()
+        (tmp_path / f"run{n}/constant/transportProperties").write_text(text.format(*run))
+    dataset, found = load(tmp_path, ignore=["*.json"])
+    assert_read(dataset, found)
+    assert dataset.provenance["constants"] == {"g_0": 0, "g_1": -9.81}
