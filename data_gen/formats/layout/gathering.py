@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from data_gen.formats.layout.batches import sampled_arrays
 from data_gen.formats.layout.folders import Folder, Run
 from data_gen.formats.layout.options import Request
 from data_gen.formats.layout.run_files import RunReader, entries, read_file
-from data_gen.formats.layout.run_settings import UnreadSettings
+from data_gen.formats.layout.run_settings import SETTINGS, UnreadSettings
 from data_gen.formats.layout.run_tables import (
     check_unique,
     find_table,
@@ -27,7 +27,7 @@ from data_gen.formats.particles.finding import find_particles
 from data_gen.formats.particles.frame_files import with_frames_joined
 from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
 from data_gen.formats.readers.remarks import is_remark
-from data_gen.formats.readers.settings_files import SUFFIXES
+from data_gen.formats.readers.settings_files import ROWS, SUFFIXES, parsed, surely_settings
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import Table, read_table
 from data_gen.formats.readers.words import ABSENT, Words
@@ -98,7 +98,7 @@ def gather(paths: Sequence[Path], request: Request, resources: ExitStack) -> Gat
     if not paths:
         raise InputError("DATA", "nothing", "a file or a folder")
     zips: dict[Path, Opened] = {}
-    for path in (path for path in paths if path.suffix.lower() not in SUFFIXES):
+    for path in (path for path in paths if not _holds_settings(path)):
         if (len(paths) == 1 and not path.is_dir()) or path.suffix.lower() == ".zip":
             opened = resources.enter_context(Opened(path, request.untrusted))
             with reading(_called(opened)):
@@ -116,6 +116,13 @@ def gather(paths: Sequence[Path], request: Request, resources: ExitStack) -> Gat
     data.sources += zips
     data.scratch += unpacked.values()
     return data
+
+
+def _holds_settings(path: Path) -> bool:
+    if surely_settings(path.name) and path.suffix.lower() not in ROWS and path.is_file():
+        with suppress(FormatError), Opened(path) as opened:
+            return path.suffix.lower() in SUFFIXES or parsed(opened) is not None
+    return False
 
 
 def _called(opened: Opened) -> str:
@@ -294,7 +301,7 @@ def _stack(
         if fault:
             data.faults[index] = fault
         if contents.arrays or (contents.words and not run.paths()):
-            first = first if first and first.kind != "no data" else contents
+            first = first if first and first.kind != SETTINGS else contents
             alike &= (contents.signature, contents.equation) == (first.signature, first.equation)
             attributes.update(contents.attributes.keys() - contents.arrays.keys())
             data.axes.update(contents.coordinates)

@@ -29,6 +29,8 @@ from data_gen.formats.readers.settings_values import Setting, add_setting, flatt
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import read_table
 
+SETTINGS = "settings"
+"""The kind of a run that has no other data."""
 _OF_ALL = re.compile(rf"{PARAMETERS.pattern}|input|setup|meta|case|sweep|study|const", re.I)
 _OF_THE_SWEEP = re.compile(r"(.*[_ .-])?(min|max|lo|hi|low|high|lower|upper|ranges?|bounds)", re.I)
 
@@ -73,6 +75,8 @@ class RunSettings:
             if not sure and (alone or not may_be_settings(path.name)):
                 continue
             if (tree := self._tree(path) if self._wanted(path.name) else {}) is not None:
+                if isinstance(tree, list) and not data and len(run.settings) == 1:
+                    raise FormatError(f"{path.name}: holds a list. Save a table of runs as CSV.")
                 data = [other for other in data if other != path]
                 with reading(path.name):
                     found[path] = flattened(tree, self._named)
@@ -82,6 +86,7 @@ class RunSettings:
 
     def add(self, contents: Contents, run: Run, found: dict[Path, dict[str, Setting]]) -> None:
         """A name that is taken by another value gets its file's name before it."""
+        contents.kind = contents.kind if contents.arrays or not found else SETTINGS
         results = {path for path in found if RESULTS.search(path.stem)}
         results = results if len(results) < len(found) else set()
         ranks = {
@@ -128,7 +133,7 @@ class RunSettings:
 def _title(file: str, run: str) -> str:
     """What the name of such a file has in common with those of the other runs."""
     words, own = (re.findall(r"[^\W\d_]+", text) for text in (file, file.replace(run, "")))
-    return next(filter(PARAMETERS.search, words), "_".join(own) or "settings")
+    return next(filter(PARAMETERS.search, words), "_".join(own) or SETTINGS)
 
 
 def _constant(tree: Any, runs: set[str]) -> Any:

@@ -68,7 +68,9 @@ def _leaves(
         if values is not None and (values.size > MAX_SHORT or last in named):
             yield route, Setting(values, units)
             return
-        for index, item in enumerate(node if values is None else values.ravel().tolist()):
+        # A long list of anything else is a log.
+        items = values.ravel().tolist() if values is not None else node * (len(node) <= MAX_SHORT)
+        for index, item in enumerate(items):
             yield from _leaves(item, (*route[:-1], f"{last}_{index}"), named, depth + 1, units)
     elif not isinstance(node, dict):
         yield from ((route, Setting(value, own or units)) for value, own in _scalar(node))

@@ -247,3 +247,20 @@ def test_openfoam_s_properties(tmp_path, load):
     dataset, found = load(tmp_path, ignore=["*.json"])
     assert_read(dataset, found)
     assert dataset.provenance["constants"] == {"g_0": 0, "g_1": -9.81}
+
+
+def test_one_file_may_be_given_alone(tmp_path, load):
+    trained, _ = load(write(tmp_path / "a", "params.txt"))
+    assert for_model(trained, tmp_path / "a/run2/params.txt", False)[1]["h"] == [RUNS[1][0]]
+    (path := tmp_path / "next.json").write_text('{"h": [20, 30], "gap": 0.002, "metal": "steel"}')
+    found = for_model(trained, path, False)[1]
+    assert (found["h"].tolist(), found["metal"].tolist()) == ([20, 30], [1, 1])
+    path.write_text('[{"h": 20}, {"h": 30}]')
+    with pytest.raises(FormatError, match="holds a list"):
+        for_model(trained, path, False)
+
+
+def test_a_solver_s_log_of_its_steps_is_passed_over(tmp_path, load):
+    for n, run in enumerate(write(tmp_path).iterdir()):
+        (run / "steps.json").write_text(json.dumps([{"change": 0.1 * n}] * 20_000))
+    assert_read(*load(tmp_path))
