@@ -164,7 +164,10 @@ def _scaled(values: Array, scales: Array) -> Array:
 
 def _terms(scaled: Array, powers: Array) -> Array:
     """[runs, terms]"""
-    terms = np.ones((len(scaled), len(powers)))
-    for column in np.flatnonzero(powers.any(0)):
-        terms *= np.vander(scaled[:, column], DEGREE + 1, increasing=True)[:, powers[:, column]]
-    return terms
+    raised = np.ones((powers.max() + 1, *scaled.T.shape))
+    for power in range(1, len(raised)):
+        np.multiply(raised[power - 1], scaled.T, out=raised[power])
+    terms = np.ones((len(powers), len(scaled)))
+    for column in np.flatnonzero(powers.any(0)).tolist():
+        terms *= raised[powers[:, column], column]
+    return terms.T

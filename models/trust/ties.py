@@ -103,8 +103,9 @@ def _values(ranges: Ranges, inputs: Arrays, steps: int | None, with_fields: bool
     for variable in _fields(signature) if with_fields else ():
         field, kinds = inputs[variable.name], (signature.axis(a).kind for a in variable.axes)
         over = tuple(place for place, kind in enumerate(kinds, 1) if kind != "component")
+        low, high = np.fmin.reduce(field, over), np.fmax.reduce(field, over)
+        filled = np.nan_to_num(field) if variable.gaps else field
         # The mean of a mesh's nodes depends on how it was meshed.
-        mean = np.nan_to_num(field).mean(over, np.float64) * (not variable.locates)
-        parts = np.fmin.reduce(field, over), np.fmax.reduce(field, over), mean
+        parts = low, high, 0 * low if variable.locates else filled.mean(over, np.float64)
         columns += [part.reshape(len(field), -1) for part in parts]
     return np.hstack(columns)
