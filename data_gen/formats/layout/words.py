@@ -18,8 +18,9 @@ from data_gen.signature import Array, Variable
 
 LEAST_RUNS = 3
 """Of each choice, to both learn and test it. A rarer word is often a slip in typing."""
-_ADDRESS = re.compile(r"^[/~.]|[\\@]|:/")
-"""A path or an address is no physics, and does not belong in a bundle that others may read."""
+_PRIVATE = re.compile(r"^[/~.]|[\\@]|:/|(?=[A-Za-z]*\d)[A-Za-z\d]{20}")
+"""A path, an address or a key is no physics, and does not belong in a bundle that others read."""
+_PRIVATE_NAME = re.compile(r"token|secret|passw|pwd|auth|cookie|(\b|_)pass$|key$", re.IGNORECASE)
 
 
 def offer(data: Gathered, named: Collection[str], choosing: bool) -> None:
@@ -97,7 +98,8 @@ def unused_words(data: Gathered, used: Collection[str], kept: Array) -> dict[str
         if name not in used:
             own = _spoken(words, kept) if words.usable else []
             word = words.distinct[own[0]] if len(own) == 1 else None
-            found[name] = None if word and _ADDRESS.search(word) else word
+            private = _PRIVATE_NAME.search(name) or _PRIVATE.search(word or "")
+            found[name] = None if private else word
     return found
 
 

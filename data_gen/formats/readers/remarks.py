@@ -8,7 +8,7 @@ _REMARK = re.compile(
     r"|cluster|queue|customer|client|revision"
     r"|folder|dir|directory|url|log|commit|hash|uuid|version|date|time|timestamp|created|modified"
     r"|software|solver|generator|format|encoding|project|study|campaign|batch|split|fold|by"
-    r"|token|password|passwd|secret|credentials?|(api|access|private|secret|licen[cs]e)_?key|account|partition)"
+    r"|account|partition)"
     r"|(user|host|file|run|case|job|project|creator|publisher)?[_ .-]?(name|id)|label|tags?|run"
     r"|source|machine|set|subset|result|conventions|references|license|keywords|coordinates"
     r"|(date|time_coverage|geospatial)[_ .-].*|_.*",

@@ -19,6 +19,10 @@ MAX_SHORT = 8
 """A list of up to this many numbers, such as a force's components, gives each a name."""
 _TRUTHS = {"true": 1.0, "false": 0.0, ".true.": 1.0, ".false.": 0.0}
 _AMOUNT = re.compile(r"([+−-]?[\d.,]+(?:[eEdD][+-]?\d+)?)(\s*)([(\[].+[)\]]|(?:1/|[^\W\d]|[°%]).*)")
+_SECRET = re.compile(r"token|secret|passw|credential|(api|access|private|licen[cs]e).?key", re.I)
+"""Never read, as a constant goes into the bundle."""
+_GENERIC = ("name", "id", "label", "type", "kind", "model")
+"""These say nothing without their group, as in `material_name`."""
 
 Route = tuple[str, ...]
 
@@ -35,10 +39,12 @@ def flattened(tree: Any, named: Collection[str] = ()) -> dict[str, Setting]:
     """
     routes, settings = list[Route](), list[Setting]()
     for route, setting in _leaves(tree, (), named, 0):
+        if _SECRET.search("_".join(route)):
+            continue
         routes.append(route)
         settings.append(setting)
         check_count(len(routes))
-    names = ["".join(route[-1:]) for route in routes]
+    names = ["_".join(x[-2:] if "".join(x[-1:]).lower() in _GENERIC else x[-1:]) for x in routes]
     for length in range(2, MAX_DEPTH + 2):
         if len(counts := Counter(names)) == len(names):
             break

@@ -264,3 +264,25 @@ def test_a_solver_s_log_of_its_steps_is_passed_over(tmp_path, load):
     for n, run in enumerate(write(tmp_path).iterdir()):
         (run / "steps.json").write_text(json.dumps([{"change": 0.1 * n}] * 20_000))
     assert_read(*load(tmp_path))
+
+
+def test_secrets_stay_out_of_the_bundle(tmp_path, load):
+    own = {"accessToken": "xyzzy", "db": {"pass": "xyzzy", "password": 31337}, "passes": 3}
+    own |= {"secrets": {"site": "xyzzy"}, "store": "xyzzy" + "0a1B" * 6, "fluid": "air"}
+    for run in write(tmp_path).iterdir():
+        (run / "cluster.json").write_text(json.dumps(own))
+    trained, _ = load(tmp_path)
+    told = json.dumps([trained.provenance, trained.describe()])
+    assert "xyzzy" not in told and "31337" not in told
+    assert (trained.provenance["constants"]["passes"], trained.provenance["words"]["fluid"]) == (
+        3,
+        "air",
+    )
+
+
+def test_a_group_s_name_is_a_word_like_any_other(tmp_path, load):
+    for n, (h, gap, metal) in enumerate(RUNS):
+        np.savez(tmp_path / f"run{n}.npz", x=X, T=fin(h, gap))
+        own = {"name": f"try {n % 3}", "material": {"name": metal}, "h": h}
+        (tmp_path / f"run{n}.json").write_text(json.dumps(own))
+    assert {v.name for v in load(tmp_path)[0].signature.inputs} == {"h", "material_name"}
