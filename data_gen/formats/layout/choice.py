@@ -126,8 +126,8 @@ def _may_drive(viewer: Viewer, name: str, outputs: list[str], driven: bool) -> b
 def _run_numbers(viewer: Viewer) -> dict[str, bool]:
     """The numbers that each run has of its own, and whether each is taken for a parameter.
 
-    A table's columns are, if they vary. So are the numbers that differ between files, unless a
-    table lists the parameters already, as they may then be results. A file of parameters has none.
+    Those of a table or of a file of parameters are, if they vary. Others that differ between files
+    may be results: any beside a table, and those in other settings beside a file of parameters.
     """
     data, contents, found = viewer.data, viewer.contents, {}
     for name in contents.candidates():
@@ -135,10 +135,13 @@ def _run_numbers(viewer: Viewer) -> dict[str, bool]:
         if name in data.table or (data.runs and stored.size == stored.shape[0]):
             values = stored.whole()
             varies = len(np.unique(values[np.isfinite(values)])) > 1
-            listed = name in data.table or name in contents.parameters
-            listed |= not data.table or contents.published
             if name in data.table or name in data.shared_by_file or not varies:
-                found[name] = varies and listed and not is_bookkeeping(name, stored.units)
+                found[name] = varies and not is_bookkeeping(name, stored.units)
+    listed = {*data.table, *(name for name, own in contents.settings.items() if own)}
+    if data.table and not contents.published:
+        return {name: drives and name in listed for name, drives in found.items()}
+    if any(map(found.get, listed)):
+        found |= dict.fromkeys(found.keys() & contents.settings.keys() - listed, False)
     return found
 
 

@@ -104,8 +104,7 @@ class RunSettings:
                 add_setting(contents, name, setting)
                 if path in results and not VERDICT.fullmatch(name):
                     contents.auxiliary.add(name)
-                elif PARAMETERS.search(path.stem):
-                    contents.parameters.add(name)
+                contents.settings[name] = bool(PARAMETERS.search(path.stem))
         for name, setting in self._shared.get(run.folder, {}).items():
             if name not in self.columns and not _taken(contents, name):
                 add_setting(contents, name, setting)

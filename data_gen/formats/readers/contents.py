@@ -168,8 +168,8 @@ class Contents:
     """Whether the layout is a known one, whose attributes are all physical."""
     auxiliary: set[str] = field(default_factory=set)
     """Arrays that are known to be neither inputs nor outputs."""
-    parameters: set[str] = field(default_factory=set)
-    """Those that are known to be no results, as they come from a file of parameters."""
+    settings: dict[str, bool] = field(default_factory=dict)
+    """Those that come from a run's files of settings, and whether from one of its parameters."""
     signature: Signature | None = None
     equation: Equation | None = None
     provenance: dict[str, Any] = field(default_factory=dict)

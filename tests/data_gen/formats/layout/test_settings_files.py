@@ -286,3 +286,11 @@ def test_a_group_s_name_is_a_word_like_any_other(tmp_path, load):
         own = {"name": f"try {n % 3}", "material": {"name": metal}, "h": h}
         (tmp_path / f"run{n}.json").write_text(json.dumps(own))
     assert {v.name for v in load(tmp_path)[0].signature.inputs} == {"h", "material_name"}
+
+
+def test_other_numbers_beside_a_file_of_parameters_are_results(tmp_path, load):
+    for n, run in enumerate(write(tmp_path).iterdir()):
+        (run / "meta.json").write_text(json.dumps({"core_hours": 0.37 * n, "length": 0.08}))
+    dataset, found = load(tmp_path)
+    assert_read(dataset, found)
+    assert dataset.provenance["constants"] == {"T_air": 293.15, "length": 0.08}
