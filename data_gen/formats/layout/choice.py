@@ -76,12 +76,11 @@ def check_no_results(viewer: Viewer, chosen: Mapping[str, View], kept: Array) ->
         for name, column in zip(names, runs.T, strict=True)
     ]
     if results := [names[tie.column] for tie in find_ties(runs, np.array(eligible))]:
-        rest = [name for name in chosen if name not in results]
-        follow = "follow" if results[1:] else "follows"
+        rest = shlex.quote(",".join(name for name in chosen if name not in results))
         raise FormatError(
-            f"{some(results)} {follow} from the runs' other numbers, so some of them may be"
-            f" results. Name those that a request will give, as in --inputs"
-            f" {shlex.quote(','.join(rest))}. A result may join --outputs."
+            f"{some(results)} follow{'s' * (not results[1:])} from the runs' other numbers, as a"
+            f" result would. Name only the parameters, as in --inputs {rest}. If all of them are"
+            f" parameters, give --inputs {shlex.quote(','.join(chosen))}."
         )
 
 

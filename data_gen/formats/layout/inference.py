@@ -59,9 +59,8 @@ def infer(viewer: Viewer) -> PlannedDataset:
     for name, view in plan.steady.items():
         if view.stored.choices:
             plan.steady[name] = among_kept(view, usable.kept, viewer.data)
-    check_no_results(
-        viewer, {n: plan.steady.get(n, view) for n, view in given.items()}, usable.kept
-    )
+    worded = {name: view for name, view in plan.steady.items() if name in given}
+    check_no_results(viewer, given | worded, usable.kept)
     meshes = Meshes(usable) if viewer.contents.has_mesh else None
     fields = _grid_fields(views)
     sizes = zip(fields[0].space, fields[0].grid, strict=True) if fields else ()

@@ -38,6 +38,7 @@ def add_named_numbers(data: Gathered, request: Request) -> None:
     wanted = {*request.from_names, *layout.named, *layout.ignore}
     fields = {name for name, stored in contents.arrays.items() if stored.size > data.bounds[-1]}
     held = {*contents.arrays, *contents.attributes, *data.table, *data.words}
+    plain |= request.signature is None and bool((layout.named - held) & {*keys})
     for key in keys:
         longer = f"name_{key}"
         name = longer if key in fields or longer in wanted else key

@@ -53,7 +53,7 @@ class RunSettings:
         """Give each run its own files. Of the others, one may be the table, or hold for all."""
         folder.beside = [path for path in folder.beside if self._wanted(path.name)]
         for path in give_to_runs(folder):
-            if listed := self._names_runs(path, folder.runs):
+            if listed := not RESULTS.search(path.stem) and self._names_runs(path, folder.runs):
                 folder.tables.append(path)
             of_all = path.suffix.lower() in NESTED if listed else _OF_ALL.search(path.stem)
             if of_all and (tree := self._tree(path)) is not None:

@@ -77,10 +77,8 @@ def _table(rows: Rows) -> Table:
 
 
 def _is_key(title: str) -> bool:
-    return label_of(re.sub(r"[_ ](name|id)$", "", title)) == SAMPLE or title.lower() in (
-        "name",
-        "id",
-    )
+    of_runs = label_of(re.sub(r"[_ ](name|id)$", "", title)) == SAMPLE
+    return of_runs or title.lower() in ("name", "id")
 
 
 def _records(tree: Any) -> Table:

@@ -33,8 +33,9 @@ def test_the_numbers_are_inputs(name, tmp_path, load):
         assert own["u"] == pytest.approx(own["Re"][:, None] + own["alpha"][:, None] * X)
 
 
-def test_one_that_never_varied_is_held_to(tmp_path, load):
-    trained, _ = load(write(tmp_path / "a", "Re{1}_alpha{2}_Ma0.3".format))
+@pytest.mark.parametrize("inputs", [[], ["Re", "alpha"]])
+def test_one_that_never_varied_is_held_to(inputs, tmp_path, load):
+    trained, _ = load(write(tmp_path / "a", "Re{1}_alpha{2}_Ma0.3".format), inputs=inputs)
     with pytest.raises(InputError, match=r"Ma: got 0.8; expected 0.3"):
         later = write(tmp_path / "b", "Re{1}_alpha{2}_Ma0.8".format)
         load(later, trained.signature, trained_on=trained.provenance)

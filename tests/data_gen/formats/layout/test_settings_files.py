@@ -100,6 +100,7 @@ def test_one_file_may_list_all_runs(form, tmp_path, load):
     listed = [own | {"run_id": name} for name, own in runs.items()]
     tree = {"by name": runs, "listed": listed, "wrapped": {"length": 0.08, "runs": runs}}[form]
     (tmp_path / "doe.json").write_text(json.dumps(tree))
+    (tmp_path / "results.json").write_text(json.dumps({name: {"heat": 1} for name in runs}))
     dataset, found = load(tmp_path)
     assert_read(dataset, found)
     further = {"length": 0.08} if form == "wrapped" else {}
