@@ -44,10 +44,8 @@ class Ties:
         return _values(self.ranges, inputs, steps, self._with_fields)
 
     def causes(self, tie: Tie) -> str:
-        signature, names = (
-            self.ranges.signature,
-            [*map(self.ranges.label, range(self.ranges.count))],
-        )
+        signature = self.ranges.signature
+        names = [*map(self.ranges.label, range(self.ranges.count))]
         for variable in _fields(signature):
             names += [variable.name] * (3 * math.prod(signature.components(variable)))
         return ", ".join(dict.fromkeys(names[column] for column in tie.causes))

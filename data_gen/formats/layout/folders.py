@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from data_gen.errors import FormatError, LimitError
 from data_gen.formats.readers import settings_files, torch_files
+from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
 from data_gen.formats.readers.storage import Opened
 from data_gen.mesh_files import kinds
 
 MAX_ZIP_MEMBERS = 200_000
 MAX_DEPTH = 8
-TABLE_SUFFIXES = (".csv", ".tsv")
 _BINARY = (".npz", ".npy", ".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf", ".mat", ".pt", ".pth")
 _SUFFIXES = (*_BINARY, *TABLE_SUFFIXES)
 _TEXT_SUFFIXES = (".txt", ".dat", "")

@@ -26,8 +26,9 @@ from data_gen.formats.layout.stack import Joined, Stack
 from data_gen.formats.particles.finding import find_particles
 from data_gen.formats.particles.frame_files import with_frames_joined
 from data_gen.formats.readers.contents import GEOMETRY, SAMPLE, Contents, Stored, in_memory
+from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
 from data_gen.formats.readers.remarks import is_remark
-from data_gen.formats.readers.settings_files import ROWS, SUFFIXES, parsed, surely_settings
+from data_gen.formats.readers.settings_files import SUFFIXES, parsed, surely_settings
 from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.readers.tables import Table, read_table
 from data_gen.formats.readers.words import ABSENT, Words
@@ -119,9 +120,13 @@ def gather(paths: Sequence[Path], request: Request, resources: ExitStack) -> Gat
 
 
 def _holds_settings(path: Path) -> bool:
-    if surely_settings(path.name) and path.suffix.lower() not in ROWS and path.is_file():
-        with suppress(FormatError), Opened(path) as opened:
-            return path.suffix.lower() in SUFFIXES or parsed(opened) is not None
+    suffix = path.suffix.lower()
+    if suffix in TABLE_SUFFIXES or not (surely_settings(path.name) and path.is_file()):
+        return False
+    if suffix in SUFFIXES:
+        return True
+    with suppress(FormatError), Opened(path) as opened:
+        return parsed(opened) is not None
     return False
 
 

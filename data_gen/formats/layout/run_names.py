@@ -33,8 +33,9 @@ def add_named_numbers(data: Gathered, request: Request) -> None:
     columns = {key: [own[place] for own in pairs] for place, key in enumerate(keys)}
     values = {k: np.array([float(x[2].replace("p", ".")) for x in c]) for k, c in columns.items()}
     named = [k for k in keys if not (_COUNTERS.fullmatch(k) or is_bookkeeping(k))]
-    choosing = not (request.signature or layout.inputs or _has_numbers(data))
-    plain = choosing and any(_is_parameter(columns[key], values[key]) for key in named)
+    choosing = not (request.signature or layout.inputs)
+    telling = any(_is_parameter(columns[key], values[key]) for key in named)
+    plain = choosing and telling and not _has_numbers(data)
     wanted = {*request.from_names, *layout.named, *layout.ignore}
     fields = {name for name, stored in contents.arrays.items() if stored.size > data.bounds[-1]}
     held = {*contents.arrays, *contents.attributes, *data.table, *data.words}

@@ -15,12 +15,12 @@ from data_gen.formats.layout.options import Request
 from data_gen.formats.layout.run_tables import rows_of
 from data_gen.formats.layout.settings_places import DIGITS, give_to_runs
 from data_gen.formats.readers.contents import Contents
+from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
 from data_gen.formats.readers.remarks import VERDICT
 from data_gen.formats.readers.settings_files import (
     NESTED,
     PARAMETERS,
     RESULTS,
-    ROWS,
     may_be_settings,
     parsed,
     surely_settings,
@@ -71,7 +71,7 @@ class RunSettings:
         for path in dict.fromkeys([*run.settings_paths(), *data]):
             sure = surely_settings(path.name)
             # Alone, a CSV file of names and values may well be the run's data.
-            alone = path.suffix.lower() in ROWS and not some_data
+            alone = path.suffix.lower() in TABLE_SUFFIXES and not some_data
             if not sure and (alone or not may_be_settings(path.name)):
                 continue
             if (tree := self._tree(path) if self._wanted(path.name) else {}) is not None:

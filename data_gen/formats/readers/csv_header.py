@@ -10,6 +10,7 @@ from data_gen.errors import FormatError
 from data_gen.formats.readers.csv_cells import is_unit, name_and_units, not_a_number, number
 from data_gen.formats.readers.text_lines import COMMENT, Line
 
+TABLE_SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = "\t;|, "
 # A missing value, or a number with something attached, where a column's name might be.
 _DAMAGED = re.compile(r"^(n/?a|null|none|[-?]+)$|^#|^\W*\d|\d[.,]\d+$", re.IGNORECASE)

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from data_gen.errors import FormatError, LimitError
+from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
 from data_gen.formats.readers.settings_text import parse_dictionary, parse_lines, parse_rows
 from data_gen.formats.readers.storage import Opened
 
@@ -17,8 +18,7 @@ MAX_PLAIN_BYTES = 2**16
 MAX_DEPTH = 16
 NESTED = (".json", ".yaml", ".yml", ".toml")
 SUFFIXES = (*NESTED, ".ini", ".cfg", ".conf", ".nml", ".par", ".prm", ".params")
-ROWS = (".csv", ".tsv")
-_PLAIN = (".txt", ".dat", ".in", "", *ROWS)
+_PLAIN = (".txt", ".dat", ".in", "", *TABLE_SUFFIXES)
 DICTIONARY = "Properties"
 """How the names of OpenFOAM's files of physical constants end."""
 PARAMETERS = re.compile(r"param|config|setting|properties", re.IGNORECASE)
@@ -65,7 +65,7 @@ def parsed(opened: Opened) -> Any:
         raise FormatError(f"is not valid {suffix[1:].upper()}: {what}.") from None
     if opened.path.name.endswith(DICTIONARY):
         return parse_dictionary(text)
-    return parse_rows(text) if suffix in ROWS else parse_lines(text, suffix in SUFFIXES)
+    return parse_rows(text) if suffix in TABLE_SUFFIXES else parse_lines(text, suffix in SUFFIXES)
 
 
 def check_depth(depth: int) -> None:

@@ -94,8 +94,7 @@ def _records(tree: Any) -> Table:
     pairs = records.items() if isinstance(records, dict) else ((x.get(key, ""), x) for x in records)
     names, rows = zip(*((str(name), flattened(record)) for name, record in pairs), strict=True)
     titles = dict.fromkeys(name for row in rows for name in row if name != key)
-    if len(titles) * len(rows) > MAX_TABLE_CELLS:
-        raise LimitError("--table", "more cells", f"at most {MAX_TABLE_CELLS:,}")
+    _check_cells(len(titles) * len(rows))
     table = Table(key, names, tuple(range(1, len(rows) + 1)), {}, {}, {})
     for name in titles:
         cells = [row[name].value if name in row else np.nan for row in rows]
@@ -118,6 +117,10 @@ def _all_blocks(rows: Rows) -> list[Block]:
     for block in rows.blocks(as_text=True):
         blocks.append(block)
         size += block.values.size
-        if size > MAX_TABLE_CELLS:
-            raise LimitError("--table", "more cells", f"at most {MAX_TABLE_CELLS:,}")
+        _check_cells(size)
     return blocks
+
+
+def _check_cells(count: int) -> None:
+    if count > MAX_TABLE_CELLS:
+        raise LimitError("--table", "more cells", f"at most {MAX_TABLE_CELLS:,}")

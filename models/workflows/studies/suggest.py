@@ -82,9 +82,9 @@ class Suggest:
         varied = {(each.name, each.index): each for each in session.space.numbers}
         shares: Arrays = {}
         for column, (variable, index) in enumerate(ranges.owners):
-            each = varied.get((variable.name, () if variable.choices else index))
             if variable.name in session.space.followed:
                 continue
+            each = varied.get((variable.name, () if variable.choices else index))
             if each is None:
                 inside &= np.abs(positions[:, column] - held[column]) < 0.25
                 continue
