@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
+from data_gen.errors import LimitError
 from data_gen.formats.readers.csv_cells import DecimalMarks, is_unit, number
 from data_gen.formats.readers.csv_header import split, trimmed
 
@@ -17,6 +18,14 @@ _SPACED = re.compile(r"([^\W\d]\S*(?: [(\[]\S*[)\]])?)\s+(\S+|[+-]?\.?\d.*)")
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?(?= |$)")
 _NAMES = ("name", "parameter", "param", "key", "variable", "setting", "quantity", "symbol")
 _VALUES = ("value", "values", "val")
+
+
+class _Entry(NamedTuple):
+    section: str
+    name: str
+    parts: dict[int, str]
+    """Its value, by line. A list may go on over several."""
+    in_code: bool
 
 
 class _Found:
@@ -44,16 +53,30 @@ class _Found:
 
 def parse_lines(text: str, certain: bool) -> dict[str, Any] | None:
     """Values by section and name. Unless it is `certain` to hold them, None for a table."""
-    found, section, in_namelist = _Found(), "", False
-    for place, raw in enumerate(text.splitlines(), 1):
+    entries, lines = list[_Entry](), text.splitlines()
+    section, in_namelist, goes_on = "", False, False
+    for place, raw in enumerate(lines, 1):
         line = _COMMENT.sub(lambda match: match[1] or "", raw[:_MAX_LINE].strip()).strip()
         if heading := _SECTION.match(line):
-            section, in_namelist = heading[1] or heading[2], bool(heading[2])
+            section, in_namelist, goes_on = heading[1] or heading[2], bool(heading[2]), False
             line = line[heading.end() :].strip()
-        if not (certain or in_namelist) and _begins_with_number(line):
+        numbers = _begins_with_number(line)
+        if continued := numbers and goes_on:
+            more, *further = _FURTHER.split(line)
+            entries[-1].parts[place] = more
+            pairs = [part.partition("=")[::2] for part in further]
+        elif numbers and not (certain or in_namelist):
             return None
-        for name, value in _assignments(line):
-            found.add(place, section, name, value, in_namelist)
+        else:
+            pairs = [*_assignments(line)]
+        entries += [_Entry(section, name, {place: value}, in_namelist) for name, value in pairs]
+        if line:
+            unended = not line.endswith("/") if in_namelist else line.endswith(",")
+            goes_on = bool(pairs or continued) and unended
+    _check_whole(lines, (place for entry in entries for place in entry.parts))
+    found = _Found()
+    for section, name, parts, in_code in entries:
+        found.add(min(parts), section, name, " ".join(parts.values()), in_code)
     return found.tree()
 
 
@@ -79,7 +102,10 @@ def parse_rows(text: str) -> dict[str, Any] | None:
         stated = amount and (is_unit(units) or {"unit", "units"} & {*titles})
         units = units.strip("[]- ") if stated else ""
         found.add(place, "", name, f"{value} [{units}]" if units else value)
-    return found.tree() if numeric else None
+    if not numeric:
+        return None
+    _check_whole(text.splitlines(), (place for place in rows if place > start))
+    return found.tree()
 
 
 def parse_dictionary(text: str) -> dict[str, Any]:
@@ -95,6 +121,15 @@ def parse_dictionary(text: str) -> dict[str, Any]:
         elif value and "FoamFile" not in groups[:1]:
             found.add(0, "".join(groups[-1:]), name, value.rpartition("]")[2], in_code=True)
     return found.tree()
+
+
+def _check_whole(lines: list[str], used: Iterable[int]) -> None:
+    """Only a line's beginning is looked at, which is enough to pass over a table or a comment."""
+    for place in (place for place in used if len(lines[place - 1].rstrip()) > _MAX_LINE):
+        remedy = "Break a list after a comma, or save the settings as JSON."
+        raise LimitError(
+            f"line {place}", "a longer line", f"at most {_MAX_LINE:,} characters", remedy
+        )
 
 
 def _heading(rows: dict[int, list[str]]) -> tuple[int, list[str]]:

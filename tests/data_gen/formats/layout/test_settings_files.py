@@ -295,3 +295,19 @@ def test_other_numbers_beside_a_file_of_parameters_are_results(tmp_path, load):
     dataset, found = load(tmp_path)
     assert_read(dataset, found)
     assert dataset.provenance["constants"] == {"T_air": 293.15, "length": 0.08}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("extra.nml", "&load g =\n 1.5 2.5 ! two\n\n 3.5, last = 7\n/\n9.5\n"),
+        ("extra_params.txt", "g = 1.5, 2.5,\n    3.5\nlast = 7\n"),
+    ],
+)
+def test_a_list_is_read_whole_or_refused(name, text, tmp_path, load):
+    for run in write(tmp_path).iterdir():
+        (run / name).write_text(text)
+    constants = {"T_air": 293.15, "g_0": 1.5, "g_1": 2.5, "g_2": 3.5, "last": 7}
+    assert load(tmp_path)[0].provenance["constants"] == constants
+    (tmp_path / "run3" / name).write_text("g = " + ", ".join(["1.2345"] * 400))
+    assert "at most 2,000 characters" in load(tmp_path)[0].left_out["run3"]
