@@ -22,10 +22,13 @@ from app.settings import MB, ServerSettings
 from data_gen.allocator import keep_freed_memory
 
 
-async def serve(settings: ServerSettings, slot: int, link: int, doorway: int, ledger: int) -> None:
-    """The last three are file descriptors. Connections come through the `doorway`."""
+async def serve(
+    settings: ServerSettings, slot: int, link: int, doorway: int, ledger: int, shelves: int
+) -> None:
+    """The last four are file descriptors. Connections come through the `doorway`."""
     loop, shared = asyncio.get_running_loop(), memoryview(mmap.mmap(ledger, 0))
-    front = RemoteFront(settings, MemoryBudget(int(settings.max_queue_mb * MB), shared, slot))
+    memory = MemoryBudget(int(settings.max_queue_mb * MB), shared, slot)
+    front = RemoteFront(settings, memory, shelves)
     endpoints = [*predictions.endpoints, *inference.endpoints, *umbridge.endpoints]
     own = [endpoint for endpoint in endpoints if endpoint.in_front]
     gateway = Gateway(front, own, lambda path: False, front.relay)

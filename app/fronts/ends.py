@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.fronts.link import Link
+from app.fronts.shelf import shelves
 from app.http.connection import Caller
 from app.runtime.front import Front, Offer
 from app.runtime.memory import MemoryBudget
@@ -48,9 +49,10 @@ class RemoteFront(Front[RemoteOffer]):
     on_drain: Callable[[], Awaitable[None]]
     """Closes each connection once its request is answered."""
 
-    def __init__(self, settings: ServerSettings, memory: MemoryBudget) -> None:
+    def __init__(self, settings: ServerSettings, memory: MemoryBudget, shared: int) -> None:
         super().__init__(settings, memory)
-        self.link = Link(self)
+        requests, answers = shelves(shared)
+        self.link = Link(self, requests, answers)
         self._offers: dict[tuple[str, str | None], RemoteOffer] = {}
         self._relayed: dict[int, tuple[Receive, Send]] = {}
         self._numbers = itertools.count()
@@ -123,9 +125,10 @@ class RemoteFront(Front[RemoteOffer]):
 class Host:
     """Does in the engine's process what one front asks."""
 
-    def __init__(self, service: "Service", app: ASGIApp) -> None:
+    def __init__(self, service: "Service", app: ASGIApp, shared: int) -> None:
         self.service, self.app = service, app
-        self.link = Link(self)
+        requests, answers = shelves(shared)
+        self.link = Link(self, answers, requests)
         self._models: dict[int, Served] = {}
         self._streams: dict[int, AsyncGenerator[Prediction, None]] = {}
         self._callers: dict[int, Caller] = {}

@@ -5,13 +5,16 @@ import io
 import itertools
 import pickle
 import struct
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from app.errors import as_reported
+from app.fronts.shelf import Shelf
 from app.runtime.logs import log_failure
 from data_gen.errors import FieldcastError
 from data_gen.signature import Array
@@ -19,13 +22,15 @@ from data_gen.signature import Array
 P = ParamSpec("P")
 T = TypeVar("T")
 APART_BYTES = 2**15
-"""A larger array is written from where it lies, and read into a buffer of its own."""
-SIZE = struct.Struct("q")
-"""Comes before each piece. It is negative for an array, which belongs to the next pickle."""
+"""A larger array is not copied into the pickle. It goes on a shelf, or else through the socket."""
+HEAD = struct.Struct("qq")
+"""Comes before each piece: its size, and its place on the shelf or its kind."""
+PICKLE, ARRAY = -1, -2
+"""An array belongs to the next pickle."""
 
 
 class Verb(IntEnum):
-    TELL, CALL, CANCEL, RETURN, RAISE = range(5)
+    TELL, CALL, CANCEL, RETURN, RAISE, FREE = range(6)
 
 
 class LinkLost(ConnectionError):
@@ -40,8 +45,9 @@ class Link(asyncio.BufferedProtocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, own: object) -> None:
+    def __init__(self, own: object, sent: Shelf, received: Shelf) -> None:
         self.own = own
+        self._sent, self._received = sent, received
         self.loop = asyncio.get_running_loop()
         self.lost = asyncio.Event()
         self.calls: dict[int, asyncio.Future[Any]] = {}
@@ -90,15 +96,24 @@ class Link(asyncio.BufferedProtocol):
 
     def _read(self) -> Iterator[memoryview]:
         """Gives each buffer that is to be filled, and goes on once it is."""
-        head, pieces = memoryview(bytearray(SIZE.size)), []
+        head, pieces = memoryview(bytearray(HEAD.size)), []
         while True:
             yield head
-            [size] = SIZE.unpack(head)
-            pieces.append(np.empty(abs(size), np.uint8))
-            yield pieces[-1].data
-            if size > 0:
+            size, place = HEAD.unpack(head)
+            if place in (PICKLE, ARRAY):
+                pieces.append(np.empty(size, np.uint8))
+                yield pieces[-1].data
+            else:
+                pieces.append(self._received.at(place, size))
+                weakref.finalize(pieces[-1], self._give_back, place).atexit = False
+            if place == PICKLE:
                 self._take_all(pickle.loads(pieces.pop().data, buffers=pieces))
                 pieces = []
+
+    def _give_back(self, place: int) -> None:
+        """From whichever thread let go last, which may be after the loop has closed."""
+        with suppress(RuntimeError):
+            self.loop.call_soon_threadsafe(self._post, Verb.FREE, place, None)
 
     def _take_all(self, messages: list[tuple[Verb, int, Any]]) -> None:
         for message in messages:
@@ -110,6 +125,8 @@ class Link(asyncio.BufferedProtocol):
         elif verb is Verb.TELL:
             method, arguments = content
             method(self.own, *arguments)
+        elif verb is Verb.FREE:
+            self._sent.free(number)
         elif verb is Verb.CANCEL:
             if task := self._tasks.pop(number, None):
                 task.cancel()
@@ -136,7 +153,7 @@ class Link(asyncio.BufferedProtocol):
         if self.transport.is_closing():
             return
         try:
-            self.transport.writelines(_pieces(messages))
+            self.transport.writelines(_pieces(messages, self._sent))
         except Exception:
             self.transport.abort()  # Or the calls that were lost would be awaited for ever.
             raise
@@ -155,14 +172,16 @@ class _Pickler(pickle.Pickler):
     dispatch_table = {np.ndarray: _reduce}  # noqa: RUF012
 
 
-def _pieces(messages: object) -> list[bytes | memoryview]:
+def _pieces(messages: object, shelf: Shelf) -> list[bytes | memoryview]:
     pieces: list[bytes | memoryview] = []
 
     def is_small(buffer: pickle.PickleBuffer) -> bool:
         raw = buffer.raw()
         if len(raw) >= APART_BYTES:
-            pieces.extend((SIZE.pack(-len(raw)), raw))
+            place = shelf.put(raw)
+            head = HEAD.pack(len(raw), ARRAY if place is None else place)
+            pieces.extend([head, raw] if place is None else [head])
         return len(raw) < APART_BYTES
 
     _Pickler(file := io.BytesIO(), 5, buffer_callback=is_small).dump(messages)
-    return [*pieces, SIZE.pack(file.tell()), file.getvalue()]
+    return [*pieces, HEAD.pack(file.tell(), PICKLE), file.getvalue()]

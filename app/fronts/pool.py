@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 
 from app.fronts.ends import Host, RemoteFront
 from app.fronts.link import Link, LinkLost
+from app.fronts.shelf import SHELF_BYTES, shared_memory
 from app.runtime.logs import log
 from app.runtime.memory import SLOT_BYTES
 from app.settings import DRAIN_SECONDS
@@ -47,9 +48,7 @@ class Ledger:
     def __init__(self, fronts: int) -> None:
         self.fronts = fronts
         size = SLOT_BYTES * (1 + fronts)
-        self.descriptor = os.memfd_create("fieldcast-ledger") if fronts else -1
-        if fronts:
-            os.ftruncate(self.descriptor, size)
+        self.descriptor = shared_memory("ledger", size) if fronts else -1
         self.view = memoryview(mmap.mmap(self.descriptor, size))
 
 
@@ -125,14 +124,16 @@ class Fronts:
             ours, theirs = zip(socket.socketpair(), socket.socketpair(), strict=True)
             for end in (*ours, *theirs):
                 stack.enter_context(end)
-            descriptors = [*(end.fileno() for end in theirs), self.ledger.descriptor]
+            shelves = shared_memory("shelves", 2 * SHELF_BYTES)
+            stack.callback(os.close, shelves)
+            descriptors = [*(end.fileno() for end in theirs), self.ledger.descriptor, shelves]
             process = _start((self.service.settings, slot, *descriptors), descriptors)
             stack.callback(process.wait)
             stack.callback(process.kill)
             for end in theirs:
                 end.close()
             ours[1].setblocking(False)
-            host = Host(self.service, self.app)
+            host = Host(self.service, self.app, shelves)
             stack.callback(host.close)
             await host.link.loop.connect_accepted_socket(lambda: host.link, ours[0])
             try:

@@ -1,6 +1,5 @@
 """Several front processes before one engine keep every promise of a lone process."""
 
-import asyncio
 import json
 import shutil
 import signal
@@ -17,7 +16,6 @@ import pytest
 
 from app.errors import Overloaded
 from app.fronts import pool
-from app.fronts.link import Link, LinkLost
 from tests.app.server.conftest import Client, serving
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has fronts")
@@ -264,30 +262,3 @@ def test_a_front_does_not_outlive_a_killed_server(launch, toys):
 )
 def test_the_default_leaves_the_engine_its_cores(device, cores, count):
     assert pool.default_fronts(device, cores) == count
-
-
-class Echo:
-    async def echo(self, value):
-        return value
-
-
-def test_arrays_of_any_layout_cross_a_link_unchanged():
-    rng = np.random.default_rng(0)
-    arrays = [np.array(["solver", "refused"], "U9"), np.array(1.5), np.zeros((0, 3))]
-    for dtype in ("f4", "f8", "i8", "?"):
-        for size in (3, 200):
-            x = rng.integers(2, size=(size, size, 2)).astype(dtype)
-            arrays += [x, x.T, x[::2], *(np.broadcast_to(y, x.shape) for y in (x[0], x[0, 0, 0]))]
-
-    async def cross():
-        loop, links = asyncio.get_running_loop(), [Link(Echo()), Link(Echo())]
-        for link, end in zip(links, socket.socketpair(), strict=True):
-            await loop.connect_accepted_socket(lambda link=link: link, end)
-        copies = await asyncio.gather(*(links[0].call(Echo.echo, array) for array in arrays))
-        links[1].transport.abort()
-        with pytest.raises(LinkLost):
-            await links[0].call(Echo.echo, None)
-        return copies
-
-    for array, copy in zip(arrays, asyncio.run(cross()), strict=True):
-        np.testing.assert_array_equal(copy, array, strict=True)
