@@ -62,10 +62,17 @@ class Folder:
     shared: list[Path] = field(default_factory=list)
     beside: list[Path] = field(default_factory=list)
     """Its own files that may hold settings."""
+    above: list[Path] = field(default_factory=list)
+    """The same in the folders that led to it, outermost first."""
     bare: list[Path] = field(default_factory=list)
     """Its subfolders that hold no data."""
     passed_over: list[str] = field(default_factory=list)
     name: str = ""
+
+    def within(self, outer: "Folder") -> "Folder":
+        """Takes on the tables and the settings of a folder that has no other runs."""
+        self.tables, self.above = self.tables + outer.tables, outer.beside + self.above
+        return self
 
 
 def natural(name: str) -> str:
@@ -200,13 +207,14 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
             found.runs.append(Run(name, root, name, listings.setdefault(held, held)))
         else:
             found.bare.append(path / name)
-    if len(subfolders) == 1 and found.bare and not (files or found.beside) and depth < MAX_DEPTH:
-        return _list_folder(found.bare[0], arrays, depth + 1)
+    if len(subfolders) == 1 and found.bare and len(tables) == len(files) and depth < MAX_DEPTH:
+        inner = _list_folder(found.bare[0], arrays, depth + 1)
+        if not (files or found.beside) or _are_numbered([*inner.bare, *inner.beside]):
+            return inner.within(found)
     if len(found.runs) == 1 and len(tables) == len(files) and depth < MAX_DEPTH:
         inner = _list_folder(path / found.runs[0].entry, arrays, depth + 1)
-        if len(inner.runs) > 1 or (inner.runs and not found.tables) or not inner.runs:
-            inner.tables = inner.tables + found.tables
-            return inner
+        if len(inner.runs) != 1 or not found.tables:
+            return inner.within(found)
     run_families = {family(run.name) for run in found.runs}
     beside_runs = len(found.runs) > len(files) - len(tables)
     for name in files:
@@ -216,6 +224,10 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
             found.passed_over.append(name)
     found.runs.sort(key=lambda run: natural(run.name))
     return found
+
+
+def _are_numbered(paths: Sequence[Path]) -> bool:
+    return len({family(path.name) for path in paths}) < len(paths)
 
 
 def is_zipped_folder(opened: Opened) -> bool:

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.errors import FieldcastError, FormatError, LimitError
-from data_gen.formats.layout.folders import Folder, Run, stem
+from data_gen.formats.layout.folders import Folder, Run, family, stem
 from data_gen.formats.layout.options import Request
 from data_gen.formats.layout.run_tables import rows_of
-from data_gen.formats.layout.settings_places import DIGITS, give_to_runs
+from data_gen.formats.layout.settings_places import DIGITS, OF_ALL, give_to_runs, may_hold_for_all
 from data_gen.formats.readers.contents import Contents
+from data_gen.formats.readers.csv_cells import number
 from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
 from data_gen.formats.readers.remarks import VERDICT
 from data_gen.formats.readers.settings_files import (
@@ -31,7 +32,6 @@ from data_gen.formats.readers.tables import read_table
 
 SETTINGS = "settings"
 """The kind of a run that has no other data."""
-_OF_ALL = re.compile(rf"{PARAMETERS.pattern}|input|setup|meta|case|sweep|study|const", re.I)
 _OF_THE_SWEEP = re.compile(r"(.*[_ .-])?(min|max|lo|hi|low|high|lower|upper|ranges?|bounds)", re.I)
 
 
@@ -52,15 +52,24 @@ class RunSettings:
     def attach(self, folder: Folder) -> None:
         """Give each run its own files. Of the others, one may be the table, or hold for all."""
         folder.beside = [path for path in folder.beside if self._wanted(path.name)]
-        for path in give_to_runs(folder):
-            if listed := not RESULTS.search(path.stem) and self._names_runs(path, folder.runs):
+        folder.above = [path for path in folder.above if self._wanted(path.name)]
+        sheets = [path for path in folder.tables if self._is_sheet(path, folder)]
+        folder.tables = [path for path in folder.tables if path not in sheets]
+        folder.runs = [run for run in folder.runs if Path(run.folder, run.entry) not in sheets]
+        left = give_to_runs(folder)
+        names = [run.name for run in folder.runs]
+        for path in left:
+            if listed := not RESULTS.search(path.stem) and self._names_runs(path, names):
                 folder.tables.append(path)
-            of_all = path.suffix.lower() in NESTED if listed else _OF_ALL.search(path.stem)
+            of_all = path.suffix.lower() in NESTED if listed else OF_ALL.search(path.stem)
             if of_all and (tree := self._tree(path)) is not None:
                 self.shared_files.append(path)
                 with reading(path.name):
-                    constant = _constant(tree, {run.name for run in folder.runs})
-                    self._shared[str(path.parent)] |= flattened(constant, self._named)
+                    constant = _constant(tree, {*names})
+                    values = flattened(constant, self._named)
+                for place in {run.folder for run in folder.runs}:
+                    if Path(place).absolute().is_relative_to(path.absolute().parent):
+                        self._shared[place] |= values
             elif not listed:
                 folder.passed_over.append(path.name)
 
@@ -114,10 +123,23 @@ class RunSettings:
         self.ignored |= entries
         return not entries
 
-    def _names_runs(self, path: Path, runs: Sequence[Run]) -> bool:
+    def _is_sheet(self, path: Path, folder: Folder) -> bool:
+        """Whether a CSV file gives settings by name, where a table would give runs."""
+        if not (may_be_settings(path.name) and may_hold_for_all(path)):
+            return False
+        others = {run.name for run in folder.runs} | {x.stem for x in folder.bare + folder.beside}
+        if not (others := others - {path.stem}) or self._names_runs(path, [*others]):
+            return False
+        if not self._wanted(path.name):
+            return True
+        with suppress(UnreadSettings):
+            return _by_name((self._tree(path) or {}).get("", {}), len(others))
+        return False
+
+    def _names_runs(self, path: Path, names: Sequence[str]) -> bool:
         with suppress(FieldcastError):
             table = read_table(path, self.request.untrusted)
-            return bool((rows_of(table, [run.name for run in runs]) >= 0).any())
+            return bool((rows_of(table, names) >= 0).any())
         return False
 
     def _tree(self, path: Path) -> Any:
@@ -133,6 +155,13 @@ def _title(file: str, run: str) -> str:
     """What the name of such a file has in common with those of the other runs."""
     words, own = (re.findall(r"[^\W\d_]+", text) for text in (file, file.replace(run, "")))
     return next(filter(PARAMETERS.search, words), "_".join(own) or SETTINGS)
+
+
+def _by_name(rows: dict[str, Any], runs: int) -> bool:
+    """Not so a table whose runs are misnamed: it has numbered rows, or a title over numbers."""
+    words = [number(str(value).partition(" ")[0]) is None for value in rows.values()]
+    titled = runs < len(words) <= 2 * runs and words[0] and not any(words[1:])
+    return not titled and 2 * len({*map(family, rows)}) > len(rows)
 
 
 def _constant(tree: Any, runs: set[str]) -> Any:

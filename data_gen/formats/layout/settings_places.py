@@ -7,20 +7,37 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from data_gen.formats.layout.folders import Folder, Run, family, is_litter, natural
-from data_gen.formats.readers.settings_files import DICTIONARY, may_be_settings, surely_settings
+from data_gen.formats.readers.settings_files import (
+    DICTIONARY,
+    PARAMETERS,
+    may_be_settings,
+    surely_settings,
+)
 
 DEPTH = 2
 """A run's settings may lie this many folders down, as in `input/params.json`."""
 MAX_FILES = 32
 """More in one run are a solver's records of its steps."""
 DIGITS = re.compile(r"\d{1,18}")
+OF_ALL = re.compile(rf"{PARAMETERS.pattern}|input|setup|meta|case|sweep|study|const", re.I)
+"""In the name of a file beside the runs that holds for all of them."""
+
+
+def may_hold_for_all(path: Path) -> bool:
+    return bool(OF_ALL.search(path.stem)) and not DIGITS.search(path.stem)
 
 
 def give_to_runs(folder: Folder) -> list[Path]:
     """Fills in each run's `settings`, and adds the runs that have nothing else.
 
-    Returns the files that belong to no one run.
+    Returns the files that belong to no one run, outermost first.
     """
+    left = _give_own(folder)
+    above = [path for path in folder.above if path not in folder.tables]
+    return [*_paired(folder.runs, above), *left] if above and folder.runs else left
+
+
+def _give_own(folder: Folder) -> list[Path]:
     tables = {path.name for path in folder.tables}
     own = {path.name for path in folder.beside if surely_settings(path.name)} - tables
     folder.passed_over = [name for name in folder.passed_over if name not in own]
@@ -37,8 +54,11 @@ def give_to_runs(folder: Folder) -> list[Path]:
         run = Run(path.name, str(path.parent), path.name, None)
         folder.runs += [run._replace(settings=files)] if (files := _inside(run)) else []
     if not folder.runs:
-        folder.runs = [Run(p.stem, str(p.parent), "", None, (p.name,)) for p in folder.beside]
-        return []
+        numbered = any(DIGITS.search(path.stem) for path in folder.beside)
+        of_all = [path for path in folder.beside if numbered and may_hold_for_all(path)]
+        own_files = (path for path in folder.beside if path not in of_all)
+        folder.runs = [Run(p.stem, str(p.parent), "", None, (p.name,)) for p in own_files]
+        return of_all
     if folder.bare:
         folder.runs.sort(key=lambda run: natural(run.name))
     entries = {run.entry for run in folder.runs} | tables

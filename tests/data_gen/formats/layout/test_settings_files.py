@@ -311,3 +311,58 @@ def test_a_list_is_read_whole_or_refused(name, text, tmp_path, load):
     assert load(tmp_path)[0].provenance["constants"] == constants
     (tmp_path / "run3" / name).write_text("g = " + ", ".join(["1.2345"] * 400))
     assert "at most 2,000 characters" in load(tmp_path)[0].left_out["run3"]
+
+
+FOR_ALL = {
+    "config.json": '{{"length": {}, "h": 40}}'.format,
+    "config.csv": "name,value,unit\nlength,{},m\nh,40,\n".format,
+    "params.csv": lambda length: f"length;{length}\nh;40\n".replace(".", ","),
+}
+
+
+@pytest.mark.parametrize("name", FOR_ALL)
+@pytest.mark.parametrize("runs", [".", "runs", "out/runs", "zipped"])
+@pytest.mark.parametrize("place", ["run{n}/{name}", "run{n}.json"])
+def test_settings_for_all_runs_may_lie_above_them(name, runs, place, tmp_path, load):
+    def study(title, length, **options):
+        write(tmp_path / title / runs, place=place, **options)
+        (tmp_path / title / name).write_text(FOR_ALL[name](length))
+        if runs == "zipped":
+            return shutil.make_archive(tmp_path / title, "zip", tmp_path, title)
+        return tmp_path / title
+
+    trained, found = load(study("a", 0.08))
+    assert_read(trained, found)
+    assert trained.provenance["constants"] == {"T_air": 293.15, "length": 0.08}
+    assert_read(*for_model(trained, study("b", 0.08, fields=False), False))
+    for fields in (True, False):
+        with pytest.raises(InputError, match=r"length: got 0.1"):
+            for_model(trained, study(f"c{fields}", 0.1, fields=fields), fields)
+    assert_read(*for_model(trained, study("d", 0.1), ignore=[name]))
+
+
+@pytest.mark.parametrize("name", FOR_ALL)
+def test_settings_above_a_lone_run_are_held_to(name, tmp_path, load):
+    for title, length in {"a": 0.08, "b": 0.1}.items():
+        (write(tmp_path / title / "runs").parent / name).write_text(FOR_ALL[name](length))
+    for n in range(2, 9):
+        shutil.rmtree(tmp_path / f"b/runs/run{n}")
+    with pytest.raises(InputError, match=r"length: got 0.1"):
+        for_model(load(tmp_path / "a")[0], tmp_path / "b")
+
+
+def test_the_nearest_settings_hold_and_each_sweep_has_its_own(tmp_path, load):
+    for title, length in {"a": 0.08, "b": 0.1}.items():
+        (write(tmp_path / title / "runs") / "config.json").write_text('{"wind": 2}')
+        (tmp_path / title / "config.json").write_text(f'{{"length": {length}, "wind": 5}}')
+    dataset, found = load([tmp_path / "a", tmp_path / "b"])
+    assert dataset.provenance["constants"] == {"T_air": 293.15, "wind": 2}
+    assert_allclose(found["length"], [0.08] * 8 + [0.1] * 8)
+
+
+@pytest.mark.parametrize("names", [[f"job{n + 10}" for n in range(8)], [*"abcdefgh"]])
+def test_a_table_of_misnamed_runs_is_not_taken_for_settings(names, tmp_path, load):
+    rows = (f"{name},{h}" for name, (h, *_) in zip(names, RUNS, strict=True))
+    (write(tmp_path) / "params.csv").write_text("\n".join(["case,wind", *rows]))
+    with pytest.raises(FormatError, match="names none of the runs"):
+        load(tmp_path)
