@@ -2,6 +2,8 @@
 
 import itertools
 import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +45,16 @@ def origins(plan: Plan) -> dict[str, str]:
         apart = timeline.initial if plan.start < timeline.apart else None
         found[course.state] = of(apart) if apart else f"{frames} of {timeline.later.name}"
     return found
+
+
+def unused_lines(provenance: Mapping[str, Any], unused: Sequence[str]) -> list[str]:
+    constants = provenance.get("constants", {})
+    lines = [f"constant {name} = {value:g}" for name, value in constants.items()]
+    words = {name: word for name, word in provenance.get("words", {}).items() if word}
+    lines += [f"constant {name} = {word}" for name, word in words.items()]
+    if others := [name for name in unused if name not in constants and name not in words]:
+        lines.append(f"not used {some(others, _MAX_RUNS)}")
+    return lines
 
 
 def _assumed_order(plan: Plan) -> list[str]:
@@ -99,13 +111,9 @@ def describe(
         lines.append(f"axis     {axis.name}: {detail}")
     lines += _assumed_order(plan) if plan else []
     lines += filter(None, (_gaps(signature, variable) for variable in signature.variables))
-    constants = provenance.get("constants", {})
-    lines += [f"constant {name} = {value:g}" for name, value in constants.items()]
-    words = {name: word for name, word in provenance.get("words", {}).items() if word}
-    lines += [f"constant {name} = {word}" for name, word in words.items()]
-    unused = [*dataset.unused, *data.contents.unreadable, *data.passed_over]
-    if unused := [name for name in unused if name not in constants | words]:
-        lines.append(f"not used {some(unused, _MAX_RUNS)}")
+    lines += unused_lines(
+        provenance, [*dataset.unused, *data.contents.unreadable, *data.passed_over]
+    )
     left_out = list(dataset.left_out.items())
     lines += [f"left out {name}: {why}" for name, why in left_out[:_MAX_RUNS]]
     if left_out[_MAX_RUNS:]:

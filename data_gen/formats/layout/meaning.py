@@ -130,7 +130,7 @@ def unused_arrays(
     stated = {usual_name(name) for name in unused}
     for name, value in contents.attributes.items():
         if (known := known_as(name)) and usual_name(name) not in stated and name not in used:
-            _check_value(name, np.asarray(value), fixed[known])
+            check_value(name, np.asarray(value), fixed[known])
     for name in unused:
         stored = contents[name]
         if (known := known_as(name)) and stored.nbytes <= 4 * PIECE_BYTES:
@@ -139,7 +139,7 @@ def unused_arrays(
             factor = 1.0 if ignored else conversion(stored.units, units)
             if factor is None:
                 raise InputError(name, f"units of {stored.units}", units, pass_over(name))
-            _check_value(name, _per_run(stored, kept) * factor, fixed[known])
+            check_value(name, _per_run(stored, kept) * factor, fixed[known])
         elif is_bookkeeping(name, stored.units) or name in model.trained_on.get("unused", ()):
             continue
         elif _may_be_input(contents, name, model.signature, used, count, defaults):
@@ -173,7 +173,7 @@ def _related(first: Equation, second: Equation) -> bool:
     return isinstance(first, type(second)) or isinstance(second, type(first))
 
 
-def _check_value(name: str, values: np.ndarray, expected: float) -> None:
+def check_value(name: str, values: np.ndarray, expected: float) -> None:
     wrong = ~np.isclose(values, expected, rtol=1e-4, atol=0)
     if wrong.any():
         got = f"{values[wrong].flat[0]:g}"

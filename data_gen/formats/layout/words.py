@@ -98,9 +98,12 @@ def unused_words(data: Gathered, used: Collection[str], kept: Array) -> dict[str
         if name not in used:
             own = _spoken(words, kept) if words.usable else []
             word = words.distinct[own[0]] if len(own) == 1 else None
-            private = _PRIVATE_NAME.search(name) or _PRIVATE.search(word or "")
-            found[name] = None if private else word
+            found[name] = unless_private(name, word)
     return found
+
+
+def unless_private(name: str, word: str | None) -> str | None:
+    return None if _PRIVATE_NAME.search(name) or _PRIVATE.search(word or "") else word
 
 
 def check_words(
@@ -116,10 +119,13 @@ def check_words(
             raise InputError(name, got, expected, pass_over(name))
         only = known.get(name) or ""
         for place in _spoken(words, kept) if only and words.usable else ():
-            if meaning(word := words.distinct[place]) != meaning(only):
-                got = repr(word) + _where(data, words, place)
-                expected = f"{only}, the only one this model knows"
-                raise InputError(name, got, expected, pass_over(name))
+            check_word(name, words.distinct[place], only, _where(data, words, place))
+
+
+def check_word(name: str, word: str, only: str, where: str) -> None:
+    if meaning(word) != meaning(only):
+        expected = f"{only}, the only one this model knows"
+        raise InputError(name, repr(word) + where, expected, pass_over(name))
 
 
 def _spoken(words: Words, kept: Array) -> list[int]:

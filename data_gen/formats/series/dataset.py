@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from data_gen.datasets.windows import Cuts, Windows
 from data_gen.formats.file_dataset import MAX_LISTED, FileDataset
 from data_gen.formats.layout.arrangement import FileArrangement
+from data_gen.formats.layout.description import unused_lines
 from data_gen.formats.series.clocks import Clock
 from data_gen.formats.series.parts import Source
 from data_gen.series import DATES, SENSOR, UTC_DATES, Record
@@ -29,6 +31,8 @@ class Reading:
     left_out: dict[str, str] = field(default_factory=dict)
     dropped_sensors: int = 0
     """Those of the training data that had no readings to learn from."""
+    held: dict[str, Any] = field(default_factory=dict)
+    """What never changes in the logs that a model is trained on, for its provenance."""
     notes: list[str] = field(default_factory=list)
     """Further lines of the description."""
 
@@ -87,4 +91,4 @@ class SeriesFiles(Windows, FileDataset):
         lines.append(f"window   {self.history:,} past rows, then {self.horizon:,}")
         lines += reading.notes
         lines += [f"left out {name}: {why}" for name, why in list(self.left_out.items())[:12]]
-        return lines + [f"not used {', '.join(self.unused[:MAX_LISTED])}"] * bool(self.unused)
+        return lines + unused_lines(reading.held, self.unused)

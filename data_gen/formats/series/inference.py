@@ -1,6 +1,7 @@
 """Decides what a series is, for a model that is yet to be trained on it."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from data_gen.formats.readers.numpy_files import LONE
 from data_gen.formats.readers.remarks import VERDICT, is_remark
 from data_gen.formats.readers.words import Words
 from data_gen.formats.series import graphs, logs, networks
+from data_gen.formats.series.conditions import held, with_stated
 from data_gen.formats.series.dataset import Reading, SeriesFiles
 from data_gen.formats.series.marks import marks_of
 from data_gen.formats.series.parts import SENSOR_KEY, Source, Wanted
@@ -55,7 +57,7 @@ def infer(source: Source, layout: Layout) -> SeriesFiles:
     if not len(dataset):
         got = f"no {task.history + task.horizon:,} rows in a row with a reading of each output"
         raise InputError(source.title, got, "more rows, or a shorter --history or --horizon")
-    dataset.provenance |= {
+    dataset.provenance |= found.held | {
         "columns": dict(found.columns),
         "dropped_sensors": found.dropped_sensors,
         "zoned": clock and clock.zoned,
@@ -107,10 +109,12 @@ def _log(
     outputs = outputs or {name: name for name in first.readings() if name not in inputs.values()}
     if not outputs:
         raise FormatError(f"{source.title}: has no column left to be an output.")
+    source.parts = [with_stated(x, outputs.values(), inputs.values()) for x in source.parts]
     if not (inputs or layout.horizon):
         inputs = {name: name for name in _settings(source) if name not in outputs.values()}
     columns, history = outputs | inputs, layout.history or LOG_HISTORY
     found = Reading(source, columns, first.clock, unused=source.unused(columns.values()))
+    found.held = held(source, found.unused)
     wanted = _wanted(source, layout, columns, wide=False)
     records = [logs.with_held_controls(part.record(wanted), inputs) for part in source.parts]
     for part in (part for part in source.parts if bool(part.clock) != bool(first.clock)):
@@ -139,7 +143,8 @@ def _settings(source: Source) -> Iterator[str]:
     for name in first.sheet.cells:
         worded = first.sheet.is_text(name) and name != first.key
         worded &= not (is_remark(name) or VERDICT.fullmatch(name))
-        if worded and Words.of(first.sheet.cells[name].ravel().tolist()).repeat:
+        cells = (x.sheet.cells[name].flat for x in source.parts if name in x.sheet.cells)
+        if worded and Words.of(chain.from_iterable(cells)).repeat:
             remedy = f"Give each word a number. {pass_over(name)}"
             raise InputError(name, "words that change", "numbers, for a log's control", remedy)
     for name in first.readings():

@@ -9,6 +9,7 @@ import numpy as np
 from data_gen.errors import FormatError, InputError
 from data_gen.formats.layout.options import Layout, renames
 from data_gen.formats.series import logs, networks
+from data_gen.formats.series.conditions import check_held, following, with_stated
 from data_gen.formats.series.dataset import Reading
 from data_gen.formats.series.graphs import is_coordinate
 from data_gen.formats.series.parts import Part, Source, Wanted, find_parts, sensor_key, time_text
@@ -87,6 +88,9 @@ class Matcher:
     def _logs(self, found: Reading) -> list[Record]:
         pasts, plans = list[Part](), list[Part]()
         outputs = [self.wanted.columns[name] for name in output_names(self.signature)]
+        controls = [self.wanted.columns[name] for name in self.controls]
+        self.source.parts = [with_stated(part, outputs, controls) for part in self.source.parts]
+        check_held(self.source, self.trained_on)
         for part in self.source.parts:
             measured = not self.controls or any(column in part.sheet for column in outputs)
             (pasts if measured else plans).append(part)
@@ -94,12 +98,14 @@ class Matcher:
             expected = f"one file with recent readings of {', '.join(outputs)}, to go on from"
             raise InputError(self.source.title, f"{len(pasts)} histories", expected)
         records = [self._on_model_clock(part, found).record(self.wanted) for part in pasts]
+        plans = [following(plan, pasts[0], controls) for plan in plans]
         records = [self._continued(records[0], plan, found) for plan in plans] or records
         for name in self.names:
             wanted = self.signature.frame_shape(self.inputs[history_name(name)])[1:]
             for shape in {record.values[name].shape[1:] for record in records} - {wanted}:
                 raise InputError(name, f"rows of shape {list(shape)}", f"{list(wanted)}")
-        found.unused = self.source.unused(found.columns.values())
+        known = (*self.trained_on.get("constants", ()), *self.trained_on.get("words", ()))
+        found.unused = self.source.unused([*found.columns.values(), *known])
         return [logs.with_held_controls(record, self.controls) for record in records]
 
     def _continued(self, past: Record, part: Part, found: Reading) -> Record:

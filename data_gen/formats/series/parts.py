@@ -135,7 +135,7 @@ def _along_rows(sheet: Sheet, clock: Clock | None, taken: Collection[str]) -> tu
         if values.ndim in (1, 2) and rows in values.shape and not _names_sensors(sheet, name):
             values = values if len(values) == rows else values.T
             along[name] = values[:, 0] if values.shape[1:] == (1,) else values
-        elif name in taken or name == lead:
+        elif (name in taken and name not in sheet.stated) or name == lead:
             expected = f"[time] or [time, sensor], with {rows:,} times"
             raise InputError(name, f"shape {list(values.shape)}", expected)
         else:

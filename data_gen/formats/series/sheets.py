@@ -15,6 +15,7 @@ from data_gen.formats.readers.csv_files import named_columns
 from data_gen.formats.readers.csv_rows import Block, Rows
 from data_gen.formats.readers.opening import read_arrays
 from data_gen.formats.readers.storage import Opened
+from data_gen.formats.series.stated import Stated, stated_in
 from data_gen.signature import Array, Arrays
 
 UNTITLED = "index"
@@ -43,6 +44,7 @@ class Sheet:
     units: dict[str, str] = field(default_factory=dict)
     lines: Array | None = None
     """A table's line for each row."""
+    stated: Stated = field(default_factory=dict)
 
     def __contains__(self, name: object) -> bool:
         return name in self.numbers
@@ -100,7 +102,8 @@ class Sheet:
         return replace(self, numbers=numbers, cells=cells)
 
     def without(self, names: Collection[str]) -> "Sheet":
-        return self.only({name: x for name, x in self.numbers.items() if name not in names})
+        kept = self.only({name: x for name, x in self.numbers.items() if name not in names})
+        return replace(kept, stated={n: x for n, x in self.stated.items() if n not in names})
 
     def rows(self, chosen: Array) -> "Sheet":
         """Of a sheet whose arrays all lie along its rows."""
@@ -132,7 +135,7 @@ def _of_arrays(opened: Opened, contents: Contents, sheet: Sheet) -> Sheet:
         texts = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
         sheet.numbers[name], sheet.cells[name] = np.full(values.shape, np.nan), texts.astype(str)
         sheet.units[name] = ""
-    return sheet
+    return replace(sheet, stated=stated_in(contents))
 
 
 def _of_table(rows: Rows, sheet: Sheet) -> Sheet:
@@ -153,7 +156,8 @@ def _of_table(rows: Rows, sheet: Sheet) -> Sheet:
             meant = np.array([_WORDS.get(text.lower(), np.nan) for text in distinct.tolist()])
             sheet.numbers[name] = np.fmax(values[:, column], meant[places])
     lines = np.array([line for block in blocks for line, _ in block.lines])
-    return replace(sheet, lines=lines).rows(np.arange(headed, len(lines)))
+    stated = {name: (x, "") for name, x in (rows.settings | rows.stated_words).items()}
+    return replace(sheet, lines=lines, stated=stated).rows(np.arange(headed, len(lines)))
 
 
 def _is_header(first: list[str], values: Array) -> bool:

@@ -4,6 +4,7 @@ import tarfile
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from data_gen.errors import FormatError
@@ -14,6 +15,7 @@ from data_gen.formats.readers.storage import Opened, reading
 from data_gen.formats.series.clocks import may_be_time
 from data_gen.formats.series.parts import Source
 from data_gen.formats.series.sheets import read_sheet
+from data_gen.formats.series.stated import Stated, logs_in
 
 _TARS = (".tar", ".tar.gz", ".tgz")
 
@@ -43,23 +45,39 @@ def _add(source: Source, paths: Sequence[Path], request: Request) -> None:
                     place = _unpacked(opened)
                 upload = opened if request.untrusted else None
             places.append(place)
-        files = [x for x in _files_in(places) if not (graph and x.samefile(graph))]
+        reader = RunReader(request, upload)
+        stated = _files_in(places, reader)
+        files = [x for x in stated if not (graph and x.samefile(graph))]
         own = (x for x in files if any(x.is_relative_to(path.absolute()) for path in paths))
         source.files += dict.fromkeys([*titles, *own])
-        reader, stems = RunReader(request, upload), [folders.stem(path.name) for path in files]
+        stems = [folders.stem(path.name) for path in files]
         # Runs in folders of their own may all have a file of one name.
         alike = len(set(stems)) < len(stems)
         for path, stem in zip(files, stems, strict=True):
             with reader.open(path) as opened, reading(called := titles.get(path, path.name)):
                 name = f"{path.parent.name}/{stem}" if alike else stem
-                source.sheets.append(read_sheet(opened, name, called))
+                sheet = read_sheet(opened, name, called)
+            source.sheets.append(replace(sheet, stated=stated[path] | sheet.stated))
 
 
-def _files_in(places: Sequence[Path]) -> list[Path]:
-    listed = folders.list_paths(places, ())
-    runs = [path for folder in listed for run in folder.runs for path in run.paths()]
-    beside = [path for folder in listed for path in (*folder.shared, *folder.tables)]
-    return list(dict.fromkeys(path.absolute() for path in (*runs, *beside)))
+def _files_in(places: Sequence[Path], reader: RunReader) -> dict[Path, Stated]:
+    listed, files = folders.list_paths(places, ()), dict[Path, Stated]()
+    for folder in listed:
+        own = ((path, Stated()) for run in folder.runs for path in run.paths())
+        found = logs_in(folder, reader.settings) if _has_controls(reader.request) else own
+        files |= {path.absolute(): stated for path, stated in found}
+    for path in (path for folder in listed for path in (*folder.shared, *folder.tables)):
+        files.setdefault(path.absolute(), {})
+    return files
+
+
+def _has_controls(request: Request) -> bool:
+    """Beside a forecast's readings, a table or a file of settings describes the sensors."""
+    layout, signature = request.layout, request.signature
+    if signature:
+        return signature.stepping
+    of_sensors = layout.sensor or layout.graph or layout.geometry == "sensors"
+    return bool(layout.outputs) and not (of_sensors or (layout.horizon and not layout.inputs))
 
 
 def _unpacked(opened: Opened) -> Path:
