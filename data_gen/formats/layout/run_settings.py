@@ -12,7 +12,7 @@ from typing import Any
 from data_gen.errors import FieldcastError, FormatError, LimitError
 from data_gen.formats.layout.folders import Folder, Run, family, stem
 from data_gen.formats.layout.options import Request
-from data_gen.formats.layout.run_tables import rows_of
+from data_gen.formats.layout.run_tables import lists_runs
 from data_gen.formats.layout.settings_places import DIGITS, OF_ALL, give_to_runs, may_hold_for_all
 from data_gen.formats.readers.contents import Contents
 from data_gen.formats.readers.csv_cells import number
@@ -138,8 +138,7 @@ class RunSettings:
 
     def _names_runs(self, path: Path, names: Sequence[str]) -> bool:
         with suppress(FieldcastError):
-            table = read_table(path, self.request.untrusted)
-            return bool((rows_of(table, names) >= 0).any())
+            return lists_runs(read_table(path, self.request.untrusted), names)
         return False
 
     def _tree(self, path: Path) -> Any:
@@ -158,8 +157,9 @@ def _title(file: str, run: str) -> str:
 
 
 def _by_name(rows: dict[str, Any], runs: int) -> bool:
-    """Not so a table whose runs are misnamed: it has numbered rows, or a title over numbers."""
-    words = [number(str(value).partition(" ")[0]) is None for value in rows.values()]
+    """Not so a table whose runs are misnamed: it has like rows, or a title over numbers."""
+    values = [x for each in rows.values() for x in (each if isinstance(each, list) else [each])]
+    words = [number(str(value).partition(" ")[0]) is None for value in values]
     titled = runs < len(words) <= 2 * runs and words[0] and not any(words[1:])
     return not titled and 2 * len({*map(family, rows)}) > len(rows)
 

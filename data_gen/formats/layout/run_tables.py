@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,12 @@ def rows_of(table: Table, names: Sequence[str]) -> Array:
         if listed and (min(numbers), max(numbers)) == (min(numbered), max(numbered)):
             return np.array([numbered[number] for number in numbers], np.int64)
     return found
+
+
+def lists_runs(table: Table, names: Sequence[str]) -> bool:
+    """Whether its first column names some, or another, wrongly placed, names them all."""
+    others = (rows_of(replace(table, names=cells), names) for cells in table.text.values())
+    return bool((rows_of(table, names) >= 0).any()) or any((rows >= 0).all() for rows in others)
 
 
 def _key(name: str) -> str:

@@ -115,6 +115,9 @@ def _log(
     columns, history = outputs | inputs, layout.history or LOG_HISTORY
     found = Reading(source, columns, first.clock, unused=source.unused(columns.values()))
     found.held = held(source, found.unused)
+    stated = {name for part in source.parts for name in part.sheet.stated}
+    spare = (x for x in source.beside if not (x.numbers.keys() & stated))
+    found.unused = [*found.unused, *(name for sheet in spare for name in _spare(sheet))]
     wanted = _wanted(source, layout, columns, wide=False)
     records = [logs.with_held_controls(part.record(wanted), inputs) for part in source.parts]
     for part in (part for part in source.parts if bool(part.clock) != bool(first.clock)):
@@ -140,20 +143,23 @@ def _log(
 def _settings(source: Source) -> Iterator[str]:
     """The columns that could be a log's controls: neither a constant nor a count of the rows."""
     first = source.parts[0]
-    for name in first.sheet.cells:
-        worded = first.sheet.is_text(name) and name != first.key
-        worded &= not (is_remark(name) or VERDICT.fullmatch(name))
-        cells = (x.sheet.cells[name].flat for x in source.parts if name in x.sheet.cells)
-        if worded and Words.of(chain.from_iterable(cells)).repeat:
-            remedy = f"Give each word a number. {pass_over(name)}"
-            raise InputError(name, "words that change", "numbers, for a log's control", remedy)
-    for name in first.readings():
-        if all(name in part.sheet for part in source.parts):
-            columns = [part.sheet.numbers[name] for part in source.parts]
-            every = np.concatenate([column.ravel() for column in columns])
-            counts = all((np.diff(column, axis=0) == 1).all() for column in columns)
-            if np.fmin.reduce(every) < np.fmax.reduce(every) and not counts:
-                yield name
+    for name in dict.fromkeys(name for part in source.parts for name in part.sheet.numbers):
+        sheets = [part.sheet for part in source.parts if name in part.sheet]
+        filled = (x for x in sheets if name in x.cells or np.isfinite(x.numbers[name]).any())
+        if text := all(sheet.is_text(name) for sheet in filled):
+            worded = name != first.key and not (is_remark(name) or VERDICT.fullmatch(name))
+            cells = (sheet.cells[name].flat for sheet in sheets if name in sheet.cells)
+            if worded and Words.of(chain.from_iterable(cells)).repeat:
+                remedy = f"Give each word a number. {pass_over(name)}"
+                raise InputError(name, "words that change", "numbers, for a log's control", remedy)
+        columns = [sheet.numbers[name] for sheet in sheets]
+        every = np.concatenate([column.ravel() for column in columns])
+        counts = all((np.diff(column, axis=0) == 1).all() for column in columns)
+        if text or counts or not np.fmin.reduce(every) < np.fmax.reduce(every):
+            continue
+        for part in (part for part in source.parts if name not in part.sheet):
+            raise InputError(name, f"no value for {part.name}", "one for each log", pass_over(name))
+        yield name
 
 
 def _network(

@@ -1,7 +1,7 @@
 """The values that are stated once for a log: in its file, beside it, or in a table of runs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from data_gen.errors import FormatError
 from data_gen.formats.layout.folders import Folder
 from data_gen.formats.layout.run_settings import RunSettings
-from data_gen.formats.layout.run_tables import check_unique, rows_of
+from data_gen.formats.layout.run_tables import check_unique, lists_runs, rows_of, unmatched
 from data_gen.formats.readers.contents import Contents
-from data_gen.formats.readers.settings_files import NESTED
+from data_gen.formats.readers.settings_files import NESTED, surely_settings
 from data_gen.formats.readers.tables import read_table
 
 Stated = dict[str, tuple[float | str, str]]
@@ -52,10 +52,12 @@ def _add_rows(path: Path, rows: dict[str, Stated], untrusted: bool) -> set[str]:
     """Returns the columns, if this is a table of the runs rather than a log."""
     table, names = None, [name for name in rows if name != path.stem]
     if names and path.stat().st_size <= ROW_BYTES * len(names):
-        with suppress(FormatError):
+        with nullcontext() if surely_settings(path.name) else suppress(FormatError):
             table = read_table(path, untrusted)
-    if table is None or not ((found := rows_of(table, names)) >= 0).any():
+    if table is None or not lists_runs(table, names):
         return set()
+    if ((found := rows_of(table, names)) < 0).all():
+        raise unmatched(path, table, names)
     check_unique(path, table)
     for name, row in ((name, row) for name, row in zip(names, found, strict=True) if row >= 0):
         numbers = {column: x[row] for column, x in table.numbers.items() if np.isfinite(x[row])}

@@ -360,9 +360,17 @@ def test_the_nearest_settings_hold_and_each_sweep_has_its_own(tmp_path, load):
     assert_allclose(found["length"], [0.08] * 8 + [0.1] * 8)
 
 
-@pytest.mark.parametrize("names", [[f"job{n + 10}" for n in range(8)], [*"abcdefgh"]])
-def test_a_table_of_misnamed_runs_is_not_taken_for_settings(names, tmp_path, load):
-    rows = (f"{name},{h}" for name, (h, *_) in zip(names, RUNS, strict=True))
-    (write(tmp_path) / "params.csv").write_text("\n".join(["case,wind", *rows]))
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("case,wind", "job1{n},{h}"),
+        ("case,wind", "{letter},{h}"),
+        ("coat,wind", "zinc,{h}"),
+        ("coat,wind,run", "zinc,{h},run{n}"),
+    ],
+)
+def test_a_table_of_misnamed_runs_is_not_taken_for_settings(header, row, tmp_path, load):
+    rows = (row.format(n=n, letter=chr(96 + n), h=h) for n, (h, *_) in enumerate(RUNS, 1))
+    (write(tmp_path) / "params.csv").write_text("\n".join([header, *rows]))
     with pytest.raises(FormatError, match="names none of the runs"):
         load(tmp_path)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data_gen.errors import InputError
+from data_gen.errors import FieldcastError, InputError
 from tests.data_gen.formats.series.tables import (
     SENSORS,
     for_model,
@@ -115,3 +115,30 @@ def test_a_table_of_stations_still_places_them(flags, tmp_path):
     saved(places, tmp_path / "stations.csv")
     trained = for_training(tmp_path, outputs=("T",), **flags)
     assert trained.signature.axis("sensor").links and not trained.signature.stepping
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("run,ambient\nrun1,280\nrun2,\nrun3,290", "ambient: got no value for run2"),
+        ("run,ambient\nrun2,280\nrun3,290", "ambient: got no value for run1"),
+        ("run,ambient\nrun1,280\nrun2,ca. 300\nrun3,290", "line 3.*ca. 300"),
+        ("ambient,run\n280.5,run1\n300,run2\n290,run3", "its first column, 'ambient', names none"),
+    ],
+)
+def test_a_faulty_table_of_the_logs_is_refused(text, message, tmp_path):
+    (rig(tmp_path / "a", "table", [0] * 3) / "params.csv").write_text(text)
+    with pytest.raises(FieldcastError, match=message):
+        trained_on(tmp_path / "a")
+
+
+def test_a_control_that_one_log_lacks_is_not_dropped(tmp_path):
+    saved(log(), tmp_path / "a.csv")
+    saved(log().assign(fan=np.arange(120) % 4), tmp_path / "b.csv")
+    with pytest.raises(InputError, match=r"fan: got no value for a;.*--ignore fan"):
+        trained_on(tmp_path)
+
+
+def test_a_table_that_is_not_understood_is_named(tmp_path):
+    (rig(tmp_path / "a", "column", [0] * 3) / "parts.csv").write_text("mass,area\n1,2\n3,4\n5,6")
+    assert "not used parts.csv" in trained_on(tmp_path / "a").describe()
