@@ -13,7 +13,10 @@ FILES = (
     "tests/app/server/test_gpu.py",
     "tests/models/workflows/test_on_a_gpu.py",
 )
-SLOW = "cnn xd hybrid chips rods coolers washers gread panda attention ncde and_answers[particles"
+SLOW = (
+    "cnn xd hybrid chips rods coolers washers gread panda attention ncde and_answers[particles"
+    " navier-stokes-fno"
+)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU itself runs them")
