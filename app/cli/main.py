@@ -16,6 +16,10 @@ WAITING = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "1", "OMP_WAIT_POLICY": "
 everything severalfold. So does sleeping at once, as GNU's does under any other policy while two
 threads use torch.
 """
+BLAS_SPIN = "16"
+"""NumPy's and SciPy's idle threads spin for 2 to this power of cycles. Their own 26 holds the cores
+that torch needs next, as between the steps of an optimiser.
+"""
 
 cli = typer.Typer(
     help="Fast PDE surrogates with calibrated error bounds.",
@@ -31,7 +35,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
-    # These are read as torch loads.
+    # These are read as the libraries load.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", BLAS_SPIN)
     if not WAITING.keys() & os.environ.keys():
         os.environ.update(WAITING)
     keep_freed_memory()
