@@ -16,6 +16,7 @@ from data_gen.formats.layout.views import View
 from data_gen.numerics.mesh_geometry.description import CELLS, POINTS
 from data_gen.signature import Axis, Signature, Variable
 
+_MAX_CONSTANTS = 20
 _MAX_RUNS = 20
 
 
@@ -52,6 +53,8 @@ def unused_lines(provenance: Mapping[str, Any], unused: Sequence[str]) -> list[s
     lines = [f"constant {name} = {value:g}" for name, value in constants.items()]
     words = {name: word for name, word in provenance.get("words", {}).items() if word}
     lines += [f"constant {name} = {word}" for name, word in words.items()]
+    if rest := [*constants, *words][_MAX_CONSTANTS:]:
+        lines[_MAX_CONSTANTS:] = [f"constant {some(rest)}"]
     if others := [name for name in unused if name not in constants and name not in words]:
         lines.append(f"not used {some(others, _MAX_RUNS)}")
     return lines

@@ -17,6 +17,7 @@ from data_gen.formats.layout.settings_places import DIGITS, OF_ALL, give_to_runs
 from data_gen.formats.readers.contents import Contents
 from data_gen.formats.readers.csv_cells import number
 from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
+from data_gen.formats.readers.foam_fields import is_start_file
 from data_gen.formats.readers.remarks import VERDICT
 from data_gen.formats.readers.settings_files import (
     NESTED,
@@ -78,7 +79,7 @@ class RunSettings:
         data, found = run.paths(), {}
         some_data = not all(may_be_settings(path.name) for path in data)
         for path in dict.fromkeys([*run.settings_paths(), *data]):
-            sure = surely_settings(path.name)
+            sure = surely_settings(path.name) or is_start_file(path)
             # Alone, a CSV file of names and values may well be the run's data.
             alone = path.suffix.lower() in TABLE_SUFFIXES and not some_data
             if not sure and (alone or not may_be_settings(path.name)):
@@ -113,7 +114,7 @@ class RunSettings:
                 add_setting(contents, name, setting)
                 if path in results and not VERDICT.fullmatch(name):
                     contents.auxiliary.add(name)
-                contents.settings[name] = bool(PARAMETERS.search(path.stem))
+                contents.settings[name] = bool(PARAMETERS.search(path.stem)) or is_start_file(path)
         for name, setting in self._shared.get(run.folder, {}).items():
             if name not in self.columns and not _taken(contents, name):
                 add_setting(contents, name, setting)

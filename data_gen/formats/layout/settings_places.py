@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from data_gen.formats.layout.folders import Folder, Run, family, is_litter, natural
+from data_gen.formats.readers.foam_fields import start_files
 from data_gen.formats.readers.settings_files import (
     DICTIONARY,
     PARAMETERS,
@@ -76,8 +77,10 @@ def _listed(folder: str) -> list[str]:
     # Elsewhere, OpenFOAM's files of such a name hold a run's state.
     found = [x for x in found if not x.endswith(DICTIONARY) or x.startswith("constant/")]
     if len(found) > MAX_FILES:
-        return [name for name in found if not DIGITS.search(name)][:MAX_FILES]
-    return found
+        found = [name for name in found if not DIGITS.search(name)][:MAX_FILES]
+    return (
+        found + start_files(Path(folder)) if any(x.endswith(DICTIONARY) for x in found) else found
+    )
 
 
 def _walked(folder: str, depth: int) -> list[str]:

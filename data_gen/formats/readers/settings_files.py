@@ -9,6 +9,7 @@ import yaml
 
 from data_gen.errors import FormatError, LimitError
 from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
+from data_gen.formats.readers.foam_fields import is_start_file, parse_start_file
 from data_gen.formats.readers.settings_text import parse_dictionary, parse_lines, parse_rows
 from data_gen.formats.readers.storage import Opened
 
@@ -42,6 +43,8 @@ def surely_settings(name: str) -> bool:
 def parsed(opened: Opened) -> Any:
     """The file's own lists and mappings. None for plain text that holds something else."""
     suffix = opened.path.suffix.lower()
+    if is_start_file(opened.path):
+        return parse_start_file(opened.path, opened.bytes.read(0, opened.size))
     if suffix not in SUFFIXES and opened.size > MAX_PLAIN_BYTES:
         return None
     if opened.size > MAX_BYTES:
