@@ -71,8 +71,9 @@ def check_no_results(viewer: Viewer, chosen: Mapping[str, View], kept: Array) ->
         columns, names = columns + own, names + [name] * len(own)
     runs = np.unique(np.column_stack(columns), axis=0)
     # A result differs in nearly every run, unlike a swept parameter or a material's density.
+    certain = {*viewer.contents.inputs, *viewer.contents.prescribed}
     eligible = [
-        len(np.unique(column)) > max(2, len(runs) / 2) and name not in viewer.contents.inputs
+        len(np.unique(column)) > max(2, len(runs) / 2) and name not in certain
         for name, column in zip(names, runs.T, strict=True)
     ]
     if results := [names[tie.column] for tie in find_ties(runs, np.array(eligible))]:

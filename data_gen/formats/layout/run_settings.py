@@ -20,6 +20,7 @@ from data_gen.formats.readers.csv_header import TABLE_SUFFIXES
 from data_gen.formats.readers.foam_fields import is_start_file
 from data_gen.formats.readers.remarks import VERDICT
 from data_gen.formats.readers.settings_files import (
+    DICTIONARY,
     NESTED,
     PARAMETERS,
     RESULTS,
@@ -105,6 +106,7 @@ class RunSettings:
         }
         for path in sorted(found, key=ranks.__getitem__):
             title = _title(path.stem, run.name)
+            prescribed = is_start_file(path) or path.name.endswith(DICTIONARY)
             for name, setting in found[path].items():
                 longer = f"{title}_{name}"
                 if longer not in self._named and _repeats(contents, name, setting):
@@ -114,7 +116,8 @@ class RunSettings:
                 add_setting(contents, name, setting)
                 if path in results and not VERDICT.fullmatch(name):
                     contents.auxiliary.add(name)
-                contents.settings[name] = bool(PARAMETERS.search(path.stem)) or is_start_file(path)
+                contents.settings[name] = prescribed or bool(PARAMETERS.search(path.stem))
+                contents.prescribed |= {name} if prescribed else set()
         for name, setting in self._shared.get(run.folder, {}).items():
             if name not in self.columns and not _taken(contents, name):
                 add_setting(contents, name, setting)

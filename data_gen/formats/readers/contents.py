@@ -170,6 +170,8 @@ class Contents:
     """Arrays that are known to be neither inputs nor outputs."""
     settings: dict[str, bool] = field(default_factory=dict)
     """Those that come from a run's files of settings, and whether from one of its parameters."""
+    prescribed: set[str] = field(default_factory=set)
+    """Those of them that a solver is known to read, so that they cannot be results."""
     signature: Signature | None = None
     equation: Equation | None = None
     provenance: dict[str, Any] = field(default_factory=dict)

@@ -36,8 +36,8 @@ def put(path, kind, text):
     path.write_text(f"FoamFile {{ format ascii; class {kind}; object {path.name}; }}\n{text}\n")
 
 
-def sweep(folder, cold="fixedValue; value $internalField", start=280):
-    for n, (hot, diffusivity) in enumerate(RUNS):
+def sweep(folder, cold="fixedValue; value $internalField", start=280, runs=RUNS):
+    for n, (hot, diffusivity) in enumerate(runs):
         case = folder / f"case{n}"
         for name, content in MESH.items():
             put(case / "constant/polyMesh" / name, *content)
@@ -71,6 +71,11 @@ def test_a_table_that_repeats_a_condition_gives_it_its_name(tmp_path, load):
     rows = (f"case{n},{hot + 1e-3}" for n, (hot, _) in enumerate(RUNS))
     (sweep(tmp_path) / "params.csv").write_text("\n".join(["case,heater", *rows]))
     assert numbers(load(tmp_path, outputs=["T"])[0]) == {"heater", "DT"}
+
+
+def test_conditions_that_go_together_are_not_taken_for_results(tmp_path, load):
+    runs = [(hot, 1e-9 * hot**2) for hot in range(300, 420, 5)]
+    assert numbers(load(sweep(tmp_path, runs=runs), outputs=["T"])[0]) == {"T_hot", "DT"}
 
 
 def test_names_are_followed_and_first_guesses_left_out():
