@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from itertools import chain
 
@@ -24,10 +23,10 @@ from models.surrogates.grid import GridSurrogate
 
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}
 """What a GPU uses when it is allowed each. TF32 is no faster than its float32 kernels."""
-MATRIX_ENTRIES = 2**16
-"""Up to this size, a CPU resamples an axis faster by a matrix than by a stencil or an FFT."""
-TAPED_MATRIX_ENTRIES = 2**18
-"""The same under autograd, for which a matrix is one operation and an FFT a dozen."""
+MATRIX_ENTRIES = 2**18
+"""Up to this size, a CPU resamples an axis faster by a matrix than by a stencil."""
+FFT_ENTRIES, FEW_ROWS = 2**16, 16
+"""From this size an FFT is faster, though not for a few rows or under autograd."""
 
 Choice = Callable[[nn.Module], nn.Module | None]
 """A module's replacement, if it has one."""
@@ -52,7 +51,7 @@ def linearise(surrogate: Surrogate) -> Surrogate:
     fast = _sharing_weights(surrogate)
     with torch.no_grad():
         _with_kernels(_replace(fast, _folded), _linearised)
-        _replace(fast, functools.partial(_by_matrices, entries=TAPED_MATRIX_ENTRIES))
+        _replace(fast, _by_matrices)
     return fast
 
 
@@ -85,16 +84,18 @@ def _folded(module: nn.Module) -> nn.Module | None:
     return module.for_inference() if isinstance(module, Foldable) else None
 
 
-def _by_matrices(module: nn.Module, entries: int = MATRIX_ENTRIES) -> None:
+def _by_matrices(module: nn.Module) -> None:
     if isinstance(module, GridSurrogate):
-        module.resampled = functools.partial(_resampled, module.space, entries)  # type: ignore[method-assign]
+        module.resampled = functools.partial(_resampled, module.space)  # type: ignore[method-assign]
 
 
-def _resampled(
-    space: Sequence[Axis], entries: int, values: torch.Tensor, grid: tuple[int, ...]
-) -> torch.Tensor:
-    if max(map(operator.mul, values.shape[-len(grid) :], grid)) > entries:
-        return resample(values, space, grid)
+def _resampled(space: Sequence[Axis], values: torch.Tensor, grid: tuple[int, ...]) -> torch.Tensor:
+    for axis, source, size in zip(space, values.shape[-len(grid) :], grid, strict=True):
+        many = values.numel() > FEW_ROWS * source and not torch.is_grad_enabled()
+        if source * size > (
+            FFT_ENTRIES if many and axis.convention == "periodic" else MATRIX_ENTRIES
+        ):
+            return resample(values, space, grid)
     return resample_by_matrices(space, values, grid)
 
 

@@ -57,6 +57,14 @@ def test_any_batch_matches_the_plain_model(make_fno, device, small_pieces, sampl
         assert_matches(to_arrays(engine.run(to_tensors(each, device))), answer)
 
 
+@pytest.mark.parametrize("convention", ["periodic", "endpoints"])
+@pytest.mark.parametrize("shape", [(1, 300), (1, 1024), (40, 1024), (2, 5000)])
+def test_any_grid_reaches_the_working_grid_as_in_the_plain_model(make_fno, convention, shape):
+    surrogate, inputs = make_fno((1024,), convention, resolution=128), fields(*shape)
+    assert surrogate.working_grid == (128,)
+    assert_matches(Engine(surrogate, "cpu").predict(inputs), exact(surrogate, inputs))
+
+
 def test_rollout_matches_the_plain_model(make_fno, device, small_pieces):
     surrogate, inputs = make_fno(steps=3), fields(11, 12, 10)
     engine = Engine(surrogate, device)
