@@ -143,12 +143,12 @@ class Graphs:
         samples = sample_count(inputs)
         repeated = torch.arange(bucket(samples), device=self.device) % samples
         static = {name: x.to(self.device)[repeated] for name, x in inputs.items()}
-        graph, stream = torch.cuda.CUDAGraph(), _capture_stream(self.device)
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream), holding() as constants:
-            function(static)  # Compiles kernels and builds constants, which a capture cannot.
-            stream.synchronize()
-            with capturing(graph, self.pool):
+        graph = torch.cuda.CUDAGraph()
+        with holding() as constants:
+            # Compiles kernels and builds constants, which a capture cannot. On the capture's stream
+            # it would share cuBLAS's workspace with the graphs that other threads are replaying.
+            function(static)
+            with torch.cuda.stream(_capture_stream(self.device)), capturing(graph, self.pool):
                 outputs = function(static)
         return _Graph(graph, static, outputs, constants)
 
