@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 
+from data_gen.numerics.constants import constant
 from data_gen.numerics.mesh_geometry.description import has_mesh
 from data_gen.numerics.mesh_geometry.mesh import meshes
 from data_gen.numerics.particles.description import has_particles
@@ -35,7 +36,8 @@ def reduced(
     elif quantity.kind == "at":
         return _probe(values, signature.space, quantity.position)
     else:
-        weights = _weights(signature, values.shape[leading:]).to(values)
+        space = signature.space if signature.geometry == "grid" else ()
+        weights = _weights(space, tuple(values.shape[leading:]), values.device, values.dtype)
     values = values.flatten(leading)
     absent = values.isnan() if variable.gaps else None
     volume = weights.sum(-1)
@@ -63,14 +65,17 @@ def _cell_sizes(axis: Axis, size: int) -> Array:
     return np.diff([ends[0], *(nodes[1:] + nodes[:-1]) / 2, ends[1]])
 
 
-def _weights(signature: Signature, extent: tuple[int, ...]) -> torch.Tensor:
+@constant
+def _weights(
+    space: tuple[Axis, ...], extent: tuple[int, ...], device: torch.device, dtype: torch.dtype
+) -> torch.Tensor:
     """Flat. Points that lie on no grid count alike."""
-    if signature.geometry != "grid":
-        return torch.ones(math.prod(extent), dtype=torch.float64)
+    if not space:
+        return torch.ones(math.prod(extent), device=device, dtype=dtype)
     weights = np.ones(1)
-    for axis, size in zip(signature.space, extent, strict=True):
+    for axis, size in zip(space, extent, strict=True):
         weights = np.outer(weights, _cell_sizes(axis, size)).ravel()
-    return torch.from_numpy(weights)
+    return torch.from_numpy(weights).to(device, dtype)
 
 
 def _probe(
