@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.harness import Row, Run
 from data_gen.formats import Layout, open_dataset
 
-SECONDS = {"cpu": 90, "cuda": 90}
+SECONDS = {"cpu": 90}
 ONE_CORE = True
 COUNTS = (1_000, 10_000)
 ROUNDS = 3
