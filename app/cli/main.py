@@ -17,8 +17,8 @@ everything severalfold. So does sleeping at once, as GNU's does under any other 
 threads use torch.
 """
 BLAS_SPIN = "16"
-"""NumPy's and SciPy's idle threads spin for 2 to this power of cycles. Their own 26 holds the cores
-that torch needs next, as between the steps of an optimiser.
+"""NumPy's and SciPy's idle threads spin for 2 to this power of cycles. Left to spin far longer,
+they hold the cores that torch needs next, as between the steps of an optimiser.
 """
 
 cli = typer.Typer(

@@ -139,7 +139,7 @@ def _run_numbers(viewer: Viewer) -> dict[str, bool]:
                 found[name] = varies and not is_bookkeeping(name, stored.units)
     listed = {*data.table, *(name for name, own in contents.settings.items() if own)}
     if data.table and not contents.published:
-        listed -= {name for name in found.keys() & contents.settings if _in_table(viewer, name)}
+        listed -= {name for name in found.keys() & contents.prescribed if _in_table(viewer, name)}
         return {name: drives and name in listed for name, drives in found.items()}
     if any(map(found.get, listed)):
         found |= dict.fromkeys(found.keys() & contents.settings.keys() - listed, False)
@@ -150,9 +150,9 @@ def _in_table(viewer: Viewer, name: str) -> bool:
     """Whether a setting repeats a column under another name, perhaps to fewer digits."""
     own = viewer.contents[name].whole().ravel()
     columns = (stored.whole() for other, stored in viewer.data.table.items() if other != name)
-    there = np.isfinite(own)
+    there, slack = np.isfinite(own), 1e-3 * (np.fmax.reduce(own) - np.fmin.reduce(own))
     return name not in viewer.data.table and any(
-        x.shape == own.shape and np.allclose(x[there], own[there], 1e-4, 0) for x in columns
+        x.shape == own.shape and (abs(x - own)[there] <= slack).all() for x in columns
     )
 
 

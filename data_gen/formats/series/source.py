@@ -46,9 +46,12 @@ def _add(source: Source, paths: Sequence[Path], request: Request) -> None:
                 upload = opened if request.untrusted else None
             places.append(place)
         reader = RunReader(request, upload)
-        stated = _files_in(places, reader)
+        listed = folders.list_paths(places, ())
+        stated = _files_in(listed, reader)
         files = [x for x in stated if not (graph and x.samefile(graph))]
-        own = (x for x in files if any(x.is_relative_to(path.absolute()) for path in paths))
+        beside = [x for folder in listed for run in folder.runs for x in run.settings_paths()]
+        read = (x.absolute() for x in (*files, *beside, *reader.settings.shared_files))
+        own = (x for x in read if any(x.is_relative_to(path.absolute()) for path in paths))
         source.files += dict.fromkeys([*titles, *own])
         stems = [folders.stem(path.name) for path in files]
         # Runs in folders of their own may all have a file of one name.
@@ -60,8 +63,8 @@ def _add(source: Source, paths: Sequence[Path], request: Request) -> None:
             source.sheets.append(replace(sheet, stated=stated[path] | sheet.stated))
 
 
-def _files_in(places: Sequence[Path], reader: RunReader) -> dict[Path, Stated]:
-    listed, files = folders.list_paths(places, ()), dict[Path, Stated]()
+def _files_in(listed: Sequence[folders.Folder], reader: RunReader) -> dict[Path, Stated]:
+    files = dict[Path, Stated]()
     for folder in listed:
         own = ((path, Stated()) for run in folder.runs for path in run.paths())
         found = logs_in(folder, reader.settings) if _has_controls(reader.request) else own

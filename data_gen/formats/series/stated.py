@@ -41,6 +41,7 @@ def logs_in(folder: Folder, settings: RunSettings) -> Iterator[tuple[Path, State
         # Any other stays, as it may yet place the sensors of a network.
         if columns & settings.request.arrays or path.suffix.lower() in NESTED:
             folder.tables.remove(path)
+            settings.shared_files.append(path)
             folder.runs = [run for run in folder.runs if run.entry != path.name]
     for run in folder.runs:
         found, paths = settings.read(run)

@@ -73,6 +73,13 @@ def test_a_table_that_repeats_a_condition_gives_it_its_name(tmp_path, load):
     assert numbers(load(tmp_path, outputs=["T"])[0]) == {"heater", "DT"}
 
 
+def test_a_column_of_like_size_is_no_copy_of_a_condition(tmp_path, load):
+    runs = [(101325 + n % 3, 1e-5) for n in range(5)]
+    rows = (f"case{n},{101325 + n % 2}" for n in range(5))
+    (sweep(tmp_path, runs=runs) / "params.csv").write_text("\n".join(["case,outside", *rows]))
+    assert numbers(load(tmp_path, outputs=["T"])[0]) == {"outside", "T_hot"}
+
+
 def test_conditions_that_go_together_are_not_taken_for_results(tmp_path, load):
     runs = [(hot, 1e-9 * hot**2) for hot in range(300, 420, 5)]
     assert numbers(load(sweep(tmp_path, runs=runs), outputs=["T"])[0]) == {"T_hot", "DT"}

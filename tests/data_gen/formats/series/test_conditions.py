@@ -62,6 +62,8 @@ def test_what_differs_between_logs_is_a_control(way, tmp_path):
     assert [{*x.values["ambient"]} for x in trained.records] == [{280}, {300}, {290}]
     later = for_model(trained, rig(tmp_path / "b", way, [285, 295]), steps=3)
     assert later.read(0, 2)["ambient"].tolist() == [[285] * 3, [295] * 3]
+    # No result may be written over any of these.
+    assert {*later.files} == {x for x in (tmp_path / "b").rglob("*") if x.is_file()}
 
 
 @pytest.mark.parametrize("way", WAYS)
