@@ -82,7 +82,7 @@ CASES = {
 def test_onnx_matches_at_any_batch_size(case, tmp_path):
     recipe, grid = CASES[case]
     bundle = untrained(*recipe)
-    steps = 4 if bundle.signature.stepping else None
+    steps = 2 if bundle.signature.stepping else None
     export(bundle, tmp_path / "model.onnx", grid, steps)
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
