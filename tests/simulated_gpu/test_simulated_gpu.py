@@ -15,7 +15,7 @@ FILES = (
 )
 SLOW = (
     "cnn xd hybrid chips rods coolers washers gread panda attention ncde and_answers[particles"
-    " navier-stokes-fno"
+    " navier-stokes-fno navier-stokes-transport networks metals-pod"
 )
 
 
