@@ -149,7 +149,7 @@ def _run_numbers(viewer: Viewer) -> dict[str, bool]:
 def _in_table(viewer: Viewer, name: str) -> bool:
     """Whether a setting repeats a column under another name, perhaps to fewer digits."""
     own = viewer.contents[name].whole().ravel()
-    columns = (stored.whole() for other, stored in viewer.data.table.items() if other != name)
+    columns = (stored.whole() for stored in viewer.data.table.values())
     there, slack = np.isfinite(own), 1e-3 * (np.fmax.reduce(own) - np.fmin.reduce(own))
     return name not in viewer.data.table and any(
         x.shape == own.shape and (abs(x - own)[there] <= slack).all() for x in columns

@@ -144,8 +144,7 @@ def _are_runs(directories: Sequence[Path]) -> bool:
     """Whether these folders each hold the same few files, rather than runs."""
     (files, subfolders), (others, _) = (_entries(str(path)) for path in directories)
     numbered = len({family(path.name) for path in directories}) == 1
-    series = len({family(name) for name in files}) < len(files)
-    return not subfolders and not series and (numbered or files == others)
+    return not subfolders and not _are_numbered(files) and (numbered or files == others)
 
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:
@@ -209,7 +208,9 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
             found.bare.append(path / name)
     if len(subfolders) == 1 and found.bare and len(tables) == len(files) and depth < MAX_DEPTH:
         inner = _list_folder(found.bare[0], arrays, depth + 1)
-        if not (files or found.beside) or _are_numbered([*inner.bare, *inner.beside]):
+        if not (files or found.beside) or _are_numbered(
+            [x.name for x in inner.bare + inner.beside]
+        ):
             return inner.within(found)
     if len(found.runs) == 1 and len(tables) == len(files) and depth < MAX_DEPTH:
         inner = _list_folder(path / found.runs[0].entry, arrays, depth + 1)
@@ -226,8 +227,9 @@ def _list_folder(path: Path, arrays: Collection[str], depth: int = 0) -> Folder:
     return found
 
 
-def _are_numbered(paths: Sequence[Path]) -> bool:
-    return len({family(path.name) for path in paths}) < len(paths)
+def _are_numbered(names: Sequence[str]) -> bool:
+    """Whether any two differ only in their numbers."""
+    return len({*map(family, names)}) < len(names)
 
 
 def is_zipped_folder(opened: Opened) -> bool:
@@ -240,8 +242,7 @@ def is_zipped_folder(opened: Opened) -> bool:
             return False
     if not all(name.endswith(".npy") for name in names):
         return any(name.lower().endswith(_ALL_SUFFIXES + settings_files.SUFFIXES) for name in names)
-    families = {family(name) for name in names}
-    return len(families) < len(names) and (opened.path.suffix == ".zip" or "/" in names[0])
+    return _are_numbered(names) and (opened.path.suffix == ".zip" or "/" in names[0])
 
 
 def unzip(opened: Opened) -> Path:

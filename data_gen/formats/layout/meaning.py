@@ -134,11 +134,8 @@ def unused_arrays(
     for name in unused:
         stored = contents[name]
         if (known := known_as(name)) and stored.nbytes <= 4 * PIECE_BYTES:
-            units = model.trained_on.get("constant_units", {}).get(known, "")
             ignored = UNITS in viewer.layout.ignore
-            factor = 1.0 if ignored else conversion(stored.units, units)
-            if factor is None:
-                raise InputError(name, f"units of {stored.units}", units, pass_over(name))
+            factor = 1.0 if ignored else to_trained(name, stored.units, known, model.trained_on)
             check_value(name, _per_run(stored, kept) * factor, fixed[known])
         elif is_bookkeeping(name, stored.units) or name in model.trained_on.get("unused", ()):
             continue
@@ -171,6 +168,14 @@ def _may_be_input(
 
 def _related(first: Equation, second: Equation) -> bool:
     return isinstance(first, type(second)) or isinstance(second, type(first))
+
+
+def to_trained(name: str, units: str, known: str, trained_on: Mapping[str, Any]) -> float:
+    """The factor from these units to those of the constant that the model knows as `known`."""
+    expected = trained_on.get("constant_units", {}).get(known, "")
+    if (factor := conversion(units, expected)) is None:
+        raise InputError(name, f"units of {units}", expected, pass_over(name))
+    return factor
 
 
 def check_value(name: str, values: np.ndarray, expected: float) -> None:

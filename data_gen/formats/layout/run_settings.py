@@ -55,9 +55,9 @@ class RunSettings:
         """Give each run its own files. Of the others, one may be the table, or hold for all."""
         folder.beside = [path for path in folder.beside if self._wanted(path.name)]
         folder.above = [path for path in folder.above if self._wanted(path.name)]
-        sheets = [path for path in folder.tables if self._is_sheet(path, folder)]
-        folder.tables = [path for path in folder.tables if path not in sheets]
-        folder.runs = [run for run in folder.runs if Path(run.folder, run.entry) not in sheets]
+        for sheet in [path for path in folder.tables if self._is_sheet(path, folder)]:
+            folder.tables.remove(sheet)
+            folder.runs = [run for run in folder.runs if Path(run.folder, run.entry) != sheet]
         left = give_to_runs(folder)
         names = [run.name for run in folder.runs]
         for path in left:

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from data_gen.choices import meaning
-from data_gen.errors import InputError
-from data_gen.formats.layout.grids import pass_over
-from data_gen.formats.layout.meaning import check_value, is_bookkeeping, is_count
+from data_gen.formats.layout.meaning import check_value, is_bookkeeping, is_count, to_trained
 from data_gen.formats.layout.words import check_word, unless_private
 from data_gen.formats.readers.remarks import is_remark
 from data_gen.formats.series.parts import Part, Source
 from data_gen.formats.series.sheets import Sheet
-from data_gen.units import conversion
 
 _TIMING = re.compile(
     r"(.*[_ .-])?(duration|(start|stop|end|total)[_ .-]?time|steps|rows|samples)"
@@ -82,9 +79,7 @@ def check_held(source: Source, trained_on: Mapping[str, Any]) -> None:
     for sheet in (part.sheet for part in source.parts):
         for name, value in trained_on.get("constants", {}).items():
             if name in sheet:
-                units = trained_on.get("constant_units", {}).get(name, "")
-                if (factor := conversion(sheet.units[name], units)) is None:
-                    raise InputError(name, f"units of {sheet.units[name]}", units, pass_over(name))
+                factor = to_trained(name, sheet.units[name], name, trained_on)
                 check_value(name, _finite(sheet, name) * factor, value)
         for name, only in trained_on.get("words", {}).items():
             for word in words_in(sheet, name) if only and name in sheet else ():
